@@ -1,0 +1,1 @@
+"""Counting grams in arrays, for input too large for dicts."""
