@@ -1,0 +1,102 @@
+"""Module M11.2: perplexity from negative log-likelihoods (NLLs), in nats."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tinyllm.parallel import spans
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+FSUM_LIMIT = 512  # up to this many values, plain fsum is the faster way
+
+
+def perplexity(nll_sum: float, n_tokens: float) -> float:
+    if not n_tokens > 0:
+        raise ValueError(f"perplexity needs at least one token, but there are {n_tokens}")
+    if not nll_sum >= 0:
+        raise ValueError(f"a sum of NLLs must be at least 0, but it is {nll_sum}")
+    try:
+        return math.exp(nll_sum / n_tokens)
+    except OverflowError:
+        return math.inf
+
+
+def exact_sum(values: NDArray[np.float64]) -> float:
+    """`math.fsum` of a 1-D array, at the speed of numpy."""
+    try:
+        if len(values) <= FSUM_LIMIT:
+            return math.fsum(values.tolist())
+        return math.fsum(x for span in spans(0, len(values)) for x in _partial_sums(values[span]))
+    except OverflowError:
+        return math.inf
+
+
+def _partial_sums(values: NDArray[np.float64]) -> list[float]:
+    """A few floats whose exact sum is that of `values`.
+
+    Adding and subtracting a large power of two rounds every value to one coarse grid, on which
+    numpy adds without error. What the rounding left over goes through the same step.
+    """
+    sums = []
+    while largest := float(max(values.max(), -values.min())):
+        if not largest < 1e300:
+            return [*values.tolist()]
+        shift = math.ldexp(2.0, math.frexp(largest * len(values))[1])
+        coarse = values + shift - shift
+        sums.append(float(coarse.sum()))
+        values = values - coarse
+    return sums
+
+
+class NLLAccumulator:
+    """A running total of NLLs that loses no precision over a long text."""
+
+    def __init__(self) -> None:
+        self._sum = 0.0
+        self._rounded_off = 0.0
+        self._tokens = 0
+        self._bytes = 0
+
+    def add(self, nll: ArrayLike, mask: ArrayLike | None = None, n_bytes: int = 0) -> None:
+        """Count the NLLs where `mask` is true, as the cost of `n_bytes` bytes of text."""
+        values = np.asarray(nll, dtype=np.float64)
+        if mask is not None:
+            counted = np.asarray(mask, dtype=bool)
+            if counted.shape != values.shape:
+                raise ValueError(f"the mask has shape {counted.shape}, but nll has {values.shape}")
+            values = values[counted]
+        if values.size and not values.min() >= 0:
+            raise ValueError(f"an NLL must be at least 0, but one is {values.min()}")
+        if n_bytes < 0:
+            raise ValueError(f"n_bytes must be at least 0, but it is {n_bytes}")
+        self._include(exact_sum(values.ravel()), 0.0, values.size, n_bytes)
+
+    def merge(self, other: NLLAccumulator) -> None:
+        self._include(other._sum, other._rounded_off, other._tokens, other._bytes)
+
+    def result(self) -> dict[str, float]:
+        nats = self._sum + self._rounded_off
+        ppl = perplexity(nats, self._tokens)
+        bits = nats / math.log(2)
+        return {
+            "nll_sum": nats,
+            "n_tokens": float(self._tokens),
+            "n_bytes": float(self._bytes),
+            "nll_mean": nats / self._tokens,
+            "ppl": ppl,
+            "bits_per_token": bits / self._tokens,
+            "bpb": bits / self._bytes if self._bytes else math.nan,
+        }
+
+    def _include(self, nats: float, rounded_off: float, n_tokens: int, n_bytes: int) -> None:
+        total = self._sum + nats
+        if total < math.inf:
+            self._rounded_off += math.fsum([-total, self._sum, nats, rounded_off])
+        self._sum = total
+        self._tokens += n_tokens
+        self._bytes += n_bytes

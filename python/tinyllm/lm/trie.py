@@ -1,0 +1,92 @@
+"""The grams of a model, as a trie with one sorted array for each order.
+
+A gram is a node, numbered by its place in its level. Its key is `parent * radix + token`, where
+the parent is the node of the gram without its last token. So a key fits in 64 bits at any order,
+each level ascends as the model file does, and the successors of a history are one slice.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tinyllm.lm.index import DenseIndex, Index, build_index
+from tinyllm.parallel import spans
+from tinyllm.symbols import BREAK, Ints
+
+ABSENT = 0  # node 0 of every level stands for all the grams that the level lacks
+ROOT = 1  # the one node of level 0: the empty history
+START_NODE = 1  # <s> is the first node of level 1: a history, but no gram
+
+
+def first_gram(k: int) -> int:
+    """The first node of level k that is a gram."""
+    return START_NODE + 1 if k == 1 else ABSENT + 1
+
+
+class Trie:
+    def __init__(self, vocab_size: int) -> None:
+        self.vocab_size = vocab_size
+        self.radix = np.array(vocab_size - BREAK, np.int64)  # room for the markers, too
+        self.keys: list[Ints] = [np.array([ABSENT, ROOT], np.int64)]
+        self.indexes: list[Index] = [DenseIndex(self.keys[0])]
+
+    @property
+    def order(self) -> int:
+        return len(self.keys) - 1
+
+    def size(self, k: int) -> int:
+        """The number of nodes of order k, ABSENT included."""
+        return len(self.keys[k])
+
+    def key(self, parents: Ints, tokens: Ints) -> Ints:
+        keys = parents * self.radix
+        keys += tokens
+        return keys
+
+    def add_level(self, keys: Ints, index: Index | None = None) -> None:
+        """Add the next order. `keys` ascend strictly, from a 0 for ABSENT."""
+        self.indexes.append(index or build_index(keys, len(self.keys[-1]) * int(self.radix)))
+        self.keys.append(keys)
+
+    def child(self, k: int, parents: Ints, tokens: Ints) -> Ints:
+        """The nodes of order k that extend `parents` by `tokens`."""
+        return self.indexes[k].find(self.keys[k], self.key(parents, tokens))
+
+    def find(self, columns: Ints) -> Ints:
+        """The node of each gram."""
+        nodes = np.full(columns.shape[1], ROOT, np.int64)
+        for k, tokens in enumerate(columns, 1):
+            nodes = self.child(k, nodes, tokens)
+        return nodes
+
+    def match(self, symbols: Ints) -> list[Ints]:
+        """`match(symbols)[k][t]` is the node of `symbols[t : t + k]`, for every order k."""
+        symbols = symbols.astype(np.int64)
+        nodes = [np.full(len(symbols) + 1, ROOT, np.int64)]
+        for k in range(1, len(self.keys)):
+            nodes.append(self.child(k, nodes[-1][:-1], symbols[k - 1 :]))
+        return nodes
+
+    def parents(self, k: int, nodes: slice | Ints) -> Ints:
+        return (self.keys[k][nodes] - BREAK) // self.radix
+
+    def columns(self, k: int, nodes: slice | Ints) -> Ints:
+        """The symbols of nodes of order k: the inverse of `find`."""
+        columns = np.empty((k, len(self.keys[k][nodes])), np.int32)
+        for j in range(k, 0, -1):
+            keys, nodes = self.keys[j][nodes], self.parents(j, nodes)
+            columns[j - 1] = keys - nodes * self.radix
+        return columns
+
+    def successors(self, k: int, parent: int) -> tuple[slice, Ints]:
+        """The nodes of order k that extend one parent by a token, and those tokens."""
+        keys, base = self.keys[k], parent * int(self.radix)
+        nodes = slice(keys.searchsorted(base), keys.searchsorted(base + self.vocab_size))
+        return nodes, keys[nodes] - base
+
+    def families(self, k: int) -> list[slice]:
+        """Level k in blocks, cut so that nodes with one parent stay together."""
+        firsts = np.array([span.start for span in spans(1, self.size(k))], np.int64)
+        eldest = self.keys[k].searchsorted(self.parents(k, firsts) * self.radix + BREAK)
+        cuts = sorted({*eldest.tolist(), self.size(k)})
+        return [slice(start, stop) for start, stop in zip(cuts, cuts[1:])]

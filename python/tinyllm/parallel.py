@@ -1,0 +1,82 @@
+"""Work on blocks of an array, on several cores.
+
+numpy releases the GIL, so threads are enough. Results come back in order and no block depends on
+another, so no number depends on how many threads there are.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import chain, islice
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Large enough to hide the cost of a numpy call, small enough to keep temporaries in the cache.
+BLOCK = 1 << 16
+
+_cap: ContextVar[int | None] = ContextVar("thread cap", default=None)
+
+
+@contextmanager
+def max_threads(count: int | None) -> Iterator[None]:
+    """Use at most `count` worker threads inside the block. None means every core."""
+    if count is not None and count < 1:
+        raise ValueError(f"the number of threads must be at least 1, but it is {count}")
+    token = _cap.set(count)
+    try:
+        yield
+    finally:
+        _cap.reset(token)
+
+
+def thread_count() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min(cores, _cap.get() or cores)
+
+
+def spans(start: int, stop: int, size: int | None = None) -> list[slice]:
+    size = size or BLOCK
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+def pmap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, on the thread pool. It reads only a few items ahead of its consumer."""
+    items = iter(items)
+    head = deque(islice(items, 2))
+    threads = thread_count() if len(head) > 1 else 1
+    items = chain((head.popleft() for _ in range(len(head))), items)
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pool = _pool(os.getpid(), threads)
+    pending: deque[Future[R]] = deque()
+    for item in items:
+        pending.append(pool.submit(function, item))
+        if len(pending) > threads:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
+    deque(pmap(function, items), maxlen=0)
+
+
+@cache
+def _pool(process: int, threads: int) -> Executor:
+    """One pool for all stages, so that they share the cap. A forked process needs its own."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import; small jobs never need it
+
+    # A worker that waited on its own pool could deadlock, so nested maps run inline.
+    return ThreadPoolExecutor(threads, initializer=_cap.set, initargs=(1,))
