@@ -23,6 +23,7 @@ START = -1  # <s>
 BREAK = -2  # cuts the history like START, but without saying that a sequence begins
 MAX_ORDER = 64
 MAX_VOCAB_SIZE = 1 << 26
+NO_HISTORY: Ints = np.full(MAX_ORDER, BREAK, np.int8)  # what comes before a stream
 SHORT = 256  # shorter sequences are gathered in a list, to share the cost of a numpy call
 
 
@@ -40,7 +41,7 @@ def as_ids(sequence: Any, vocab_size: int) -> Ints:
     """The sequence as an array, once it is known to hold only ids below `vocab_size`."""
     ids = _sliceable(sequence)
     if not len(ids):
-        return np.empty(0, np.int32)
+        return np.empty(0, np.int16)
     if isinstance(ids, list):
         for example in dict(zip(map(type, ids), ids)).values():
             if not is_integer(example):
@@ -56,7 +57,7 @@ def as_ids(sequence: Any, vocab_size: int) -> Ints:
             f"token id {low if low < 0 else high} is outside 0..{vocab_size - 1} "
             f"({limit} is {vocab_size})"
         )
-    return ids.astype(np.int32)
+    return ids.astype(np.int16 if high < 1 << 15 else np.int32)
 
 
 def id_tuple(sequence: Any, vocab_size: int) -> tuple[int, ...]:
@@ -120,15 +121,18 @@ def symbol_stream(sequences: Iterable[Any], vocab_size: int) -> Iterator[Ints]:
         yield flush()
 
 
-def sequence_spans(symbols: Ints) -> Iterator[slice]:
-    """Where the tokens of each sequence are."""
-    starts = (symbols == START).nonzero()[0].tolist()
-    return (slice(start + 1, stop) for start, stop in zip(starts, [*starts[1:], len(symbols)]))
+def sequence_spans(blocks: Iterable[Ints]) -> list[slice]:
+    """Where the tokens of each sequence are, in the stream as a whole."""
+    starts, length = [], 0
+    for symbols in blocks:
+        starts += ((symbols == START).nonzero()[0] + length).tolist()
+        length += len(symbols)
+    return [slice(start + 1, stop) for start, stop in zip(starts, [*starts[1:], length])]
 
 
 def overlapping(stream: Iterable[Ints], size: int, overlap: int) -> Iterator[Ints]:
     """Cut a stream into blocks of `size` symbols, each led by the `overlap` symbols before it."""
-    held, length = [np.full(overlap, START, np.int8)], overlap
+    held, length = [NO_HISTORY[:overlap]], overlap
     for symbols in stream:
         held.append(symbols)
         length += len(symbols)

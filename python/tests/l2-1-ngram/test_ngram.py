@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
 from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM
 
 A, B, C = 0, 1, 2

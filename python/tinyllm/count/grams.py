@@ -60,7 +60,7 @@ def tally(columns: Ints, counts: Ints | None = None) -> Grams:
         return Grams(_unpack(keys[heads], order, bits), np.diff(heads, append=size))
     ranking = ascending(columns)
     columns = columns.take(ranking, 1)
-    heads = changes(columns).any(0).nonzero()[0]
+    heads = np.flatnonzero(changes(columns).any(0))
     totals = np.diff(heads, append=size) if counts is None else run_sums(counts[ranking], heads)
     return Grams(columns.take(heads, 1), totals)
 
@@ -111,7 +111,8 @@ def _pack(columns: Ints, bits: int, dtype: type[np.unsignedinteger[Any]]) -> Pac
     keys = np.zeros(columns.shape[1], dtype)
     for column in columns:
         keys <<= bits
-        np.add(keys, column - START, out=keys, dtype=dtype, casting="unsafe")
+        np.add(keys, column, out=keys, dtype=dtype, casting="unsafe")
+        keys += -START
     return keys
 
 

@@ -1,4 +1,4 @@
-"""Sort and add up more grams than one sort can hold: tally blocks into runs, then merge the runs."""
+"""Sort and add up more grams than one sort can hold: tally blocks into runs, then merge them."""
 
 from __future__ import annotations
 

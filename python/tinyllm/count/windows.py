@@ -28,7 +28,7 @@ def count_in_arrays(stream: Iterable[Ints], n: int) -> Iterator[Grams]:
 def windows(symbols: Ints, n: int) -> Ints:
     """Every full window of a block, as columns."""
     columns = np.empty((n, len(symbols)), symbols.dtype)
-    columns[0] = symbols
+    np.maximum(symbols, START, out=columns[0])  # the lead of the first block is only padding
     sequence_ends = (symbols[1:] == START).nonzero()[0]
     for j in range(1, n):
         columns[j, :-j] = columns[j - 1, 1 : len(symbols) - j + 1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -49,6 +49,13 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
         if isinstance(error, OSError) and error.errno and error.filename in (None, temporary):
             error.filename = os.fspath(path)
         raise
+
+
+def refuse_overwriting(outputs: Iterable[StrPath], inputs: Iterable[StrPath]) -> None:
+    sources = [path for path in inputs if os.path.exists(path)]
+    for output in filter(os.path.exists, outputs):
+        if any(os.path.samefile(output, source) for source in sources):
+            raise ValueError(f"{os.fspath(output)} is also an input; choose another output")
 
 
 def json_object(data: bytes | str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAGIC = struct.pack("<i", 20240520)
 HEADER_BYTES = 1024
-ID_DTYPES = {1: np.dtype("<u2"), 2: np.dtype("<u4")}  # by version
+ID_DTYPES: dict[int, np.dtype[Any]] = {1: np.dtype("<u2"), 2: np.dtype("<u4")}  # by version
 READ_IDS = 1 << 18
 
 
@@ -75,4 +75,6 @@ def _check_size(header: dict[str, int], size: int) -> None:
 
 def _check_ids(header: dict[str, int], ids: NDArray[Any]) -> None:
     if header["vocab_size"] and (largest := int(ids.max(initial=0))) >= header["vocab_size"]:
-        raise ValueError(f"it holds id {largest}, but states a vocabulary of {header['vocab_size']}")
+        raise ValueError(
+            f"it holds id {largest}, but states a vocabulary of {header['vocab_size']}"
+        )

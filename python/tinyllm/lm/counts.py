@@ -81,6 +81,6 @@ def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
     return Counts((joined(orders.pop(0)) for _ in range(n)), vocab_size)
 
 
-def _refuse(grams: Grams, faulty: Mask, fault: str) -> None:
+def _refuse(grams: Grams, faulty: Mask | np.bool_, fault: str) -> None:
     if faulty.any():
         raise ValueError(f"the gram {grams.columns[:, faulty.argmax()].tolist()} {fault}")

@@ -47,6 +47,9 @@ __all__ = ["FALLBACK_DISCOUNTS", "NGramLM"]
 
 MAX_DICT_TOKENS = 150_000  # more tokens than this are counted by sorting arrays
 
+NOT_FITTED = "the model has learned nothing yet: call fit first"
+NO_COUNTS = "this needs counts, which ARPA and compiled models lack: use the model as trained"
+
 
 def count_in_dicts(sequences: Iterable[list[int]], n: int) -> list[Grams]:
     """The raw count of every run of up to n symbols that ends at a token."""
@@ -64,13 +67,13 @@ def count_grams(stream: Iterator[Ints], n: int) -> Iterable[Grams]:
     head, tokens = [], 0
     for symbols in stream:
         head.append(symbols)
-        tokens += np.count_nonzero(symbols != START)
+        tokens += int(np.count_nonzero(symbols != START))
         if tokens > MAX_DICT_TOKENS:
             return count_in_arrays(chain(head, stream), n)
     if not tokens:
         raise ValueError(f"there is no token to train the {n}-gram model on")
-    symbols = np.concatenate(head)
-    return count_in_dicts((symbols[span].tolist() for span in sequence_spans(symbols)), n)
+    symbols = np.concatenate(head).tolist()
+    return count_in_dicts((symbols[span] for span in sequence_spans(head)), n)
 
 
 def estimate(counts: Counts, discount: Discount) -> tuple[Tables, list[Discounts | None]]:
@@ -111,20 +114,45 @@ class NGramLM:
         self._learn(collect(count_grams(stream, self.n), self.n, self._given_vocab_size))
 
     def _learn(self, counts: Counts) -> None:
-        tables, self._discounts = estimate(counts, self.discount)
-        self._counts, self._tables, self.vocab_size = counts, tables, counts.trie.vocab_size
-        self._successors, self._uniform = Successors(tables), float(tables.probs[0][ROOT])
+        self._adopt(*estimate(counts, self.discount))
+        self._counts = counts
+
+    def _adopt(self, tables: Tables, discounts: list[Discounts | None]) -> None:
+        self._tables, self._successors = tables, Successors(tables)
+        self._uniform = float(tables.probs[0][ROOT])
+        self.vocab_size, self.estimated_discounts = tables.trie.vocab_size, discounts
+
+    @classmethod
+    def from_counts(cls, counts: Counts, discount: Discount = "modified") -> NGramLM:
+        lm = cls(counts.trie.order, discount, counts.trie.vocab_size)
+        lm._learn(counts)
+        return lm
+
+    @classmethod
+    def from_tables(cls, tables: Tables, discounts: Iterable[Discounts | None] = ()) -> NGramLM:
+        """A model that was estimated elsewhere. It answers queries, but has no counts."""
+        lm = cls(tables.order, vocab_size=tables.trie.vocab_size)
+        lm._adopt(tables, list(discounts))
+        return lm
 
     @property
     def tables(self) -> Tables:
         if self._tables is None:
-            raise ValueError("the model has learned nothing yet: call fit first")
+            raise ValueError(NOT_FITTED)
         return self._tables
+
+    @property
+    def counts(self) -> Counts:
+        if self._counts is None:
+            raise ValueError(NOT_FITTED if self._tables is None else NO_COUNTS)
+        return self._counts
 
     def discounts(self, order: int) -> tuple[float, float, float]:
         """What is taken from adjusted counts of 1, 2, and 3 or more at this order."""
         order = bounded_int("order", order, 1, self.tables.order)
-        return self._discounts[order - 1] or FALLBACK_DISCOUNTS
+        if not self.estimated_discounts:
+            raise ValueError(NO_COUNTS)
+        return self.estimated_discounts[order - 1] or FALLBACK_DISCOUNTS
 
     def _history(self, context: Sequence[int]) -> tuple[int, ...]:
         """The last n - 1 symbols. A shorter context is the start of a sequence."""
@@ -154,7 +182,9 @@ class NGramLM:
 
     def nll_batch(self, sequences: Iterable[Sequence[int]]) -> list[Floats]:
         """`nll` of each sequence, in one pass."""
-        return self.tables.nll_of_sequences(symbol_stream(sequences, self.vocab_size))
+        blocks = list(symbol_stream(sequences, self.tables.trie.vocab_size))
+        nll = self.tables.nll_of_blocks(blocks)
+        return [nll[span] for span in sequence_spans(blocks)]
 
     def perplexity(self, ids: Sequence[int]) -> float:
         """exp of the mean NLL of one sequence."""
@@ -164,18 +194,16 @@ class NGramLM:
 
     def save(self, path: str) -> None:
         """Write the raw counts as safetensors. A failure leaves an earlier file as it was."""
-        settings = Settings(self.n, self.discount, self.tables.trie.vocab_size)
-        assert self._counts is not None
-        write_model(path, settings, self._counts.blocks())
+        write_model(path, Settings(self.n, self.discount, self.vocab_size), self.counts.blocks())
 
     @classmethod
     def load(cls, path: str) -> NGramLM:
         with open_model(path) as file:
-            lm = cls(*file.settings)
-            lm._learn(Counts(file.orders(), lm.vocab_size))
-        return lm
+            counts = Counts(file.orders(), file.settings.vocab_size)
+            return cls.from_counts(counts, file.settings.discount)
 
     def __repr__(self) -> str:
-        settings = f"n={self.n}, discount={self.discount!r}, vocab_size={self.vocab_size}"
-        state = f"grams={self._tables.sizes}" if self._tables else "not fitted"
-        return f"NGramLM({settings}, {state})"
+        counted = self._counts or not self._tables
+        discount = f"discount={self.discount!r}" if counted else "no counts"
+        grams = f"grams={self._tables.sizes}" if self._tables else "not fitted"
+        return f"NGramLM(n={self.n}, {discount}, vocab_size={self.vocab_size}, {grams})"

@@ -6,16 +6,14 @@ longer histories. Kneser-Ney fits this form exactly, and so does any backoff mod
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tinyllm.lm.trie import ABSENT, ROOT, Trie, first_gram
-from tinyllm.parallel import BLOCK, for_each, spans
-from tinyllm.symbols import BREAK, MAX_ORDER, Floats, Ints, sequence_spans
-
-_NO_HISTORY = np.full(MAX_ORDER, BREAK, np.int8)
+from tinyllm.parallel import BLOCK, pmap, spans
+from tinyllm.symbols import NO_HISTORY, Floats, Ints, overlapping
 
 
 class Backoff(NamedTuple):
@@ -87,25 +85,23 @@ class Tables(NamedTuple):
             unmatched, weight = unmatched[still], weights[still]
         return np.subtract(0.0, log(p), out=p)  # negating would turn a 0 into -0
 
-    def nll_of_block(self, symbols: Ints) -> Floats:
-        """`nll` of every symbol of a block that begins with a marker, however long it is."""
-        context = self.order - 1
-        padded = np.concatenate((_NO_HISTORY[:context], symbols))
-        if len(symbols) <= BLOCK:
-            return self.nll(padded)
-        nll = np.empty(len(symbols))
-
-        def score(span: slice) -> None:
-            nll[span] = self.nll(padded[span.start : span.stop + context])
-
-        for_each(score, spans(0, len(symbols)))
+    def nll_of_blocks(self, blocks: list[Ints]) -> Floats:
+        """`nll` of every symbol of a stream, however long it is. The first has no history."""
+        context, length = self.order - 1, sum(map(len, blocks))
+        if length <= BLOCK:
+            return self.nll(np.concatenate([NO_HISTORY[:context], *blocks]))
+        nll = np.empty(length)
+        scored = pmap(self.nll, overlapping(blocks, BLOCK, context))
+        for span, values in zip(spans(0, length, BLOCK), scored):
+            nll[span] = values
         return nll
 
-    def nll_of_sequences(self, stream: Iterable[Ints]) -> list[Floats]:
-        """The NLLs of each sequence's tokens, as views of one array."""
-        symbols = np.concatenate([_NO_HISTORY[:0], *stream])
-        nll = self.nll_of_block(symbols)
-        return [nll[span] for span in sequence_spans(symbols)]
+    def matched_orders(self, symbols: Ints) -> Ints:
+        """The length of the longest known gram that ends at each symbol."""
+        orders = np.zeros(len(symbols), np.int8)
+        for k, nodes in enumerate(self.trie.match(symbols)[1:], 1):
+            orders[k - 1 :][nodes != ABSENT] = k
+        return orders
 
 
 def log(p: Floats) -> Floats:

@@ -7,6 +7,8 @@ each level ascends as the model file does, and the successors of a history are o
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from tinyllm.lm.index import DenseIndex, Index, build_index
@@ -89,4 +91,4 @@ class Trie:
         firsts = np.array([span.start for span in spans(1, self.size(k))], np.int64)
         eldest = self.keys[k].searchsorted(self.parents(k, firsts) * self.radix + BREAK)
         cuts = sorted({*eldest.tolist(), self.size(k)})
-        return [slice(start, stop) for start, stop in zip(cuts, cuts[1:])]
+        return [slice(start, stop) for start, stop in pairwise(cuts)]

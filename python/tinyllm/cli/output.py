@@ -1,0 +1,79 @@
+"""What the commands print: strict JSON and tables on stdout, progress on stderr."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+TICK_SECONDS = 0.5
+
+
+def finite(value: Any) -> Any:
+    """JSON has no infinity, so it becomes null."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    return [finite(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def json_line(result: dict[str, Any]) -> str:
+    return json.dumps(finite(result)) + "\n"
+
+
+def emit(result: dict[str, Any]) -> None:
+    sys.stdout.write(json_line(result))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        print("  ".join(cell.rjust(width) for cell, width in zip(row, widths)))
+
+
+class Progress:
+    """A line on stderr that says what is going on. Only a terminal gets it, and only slow work."""
+
+    def __init__(self) -> None:
+        self._stage, self._read, self._shown = "working", 0, 0
+        self._done = threading.Event()
+        self._ticker = threading.Thread(target=self._tick, daemon=True)
+
+    def stage(self, name: str) -> None:
+        self._stage, self._read = name, 0
+
+    def on_read(self, size: int) -> None:
+        self._read += size
+
+    def stop(self) -> None:
+        """Clear the line, before anything else is printed to the terminal."""
+        self._done.set()
+        if self._ticker.is_alive():
+            self._ticker.join()
+        if self._shown:
+            self._show("")
+
+    def _tick(self) -> None:
+        start = time.monotonic()
+        while not self._done.wait(TICK_SECONDS):
+            read = f", {self._read / 1e6:,.0f} MB read" if self._read else ""
+            self._show(f"{self._stage}{read}, {time.monotonic() - start:.0f} s")
+
+    def _show(self, line: str) -> None:
+        sys.stderr.write(f"\r{line.ljust(self._shown)}\r")
+        sys.stderr.flush()
+        self._shown = len(line)
+
+    def __enter__(self) -> Progress:
+        if sys.stderr.isatty():
+            self._ticker.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()

@@ -1,0 +1,144 @@
+"""The commands and their flags. Each names the function of `commands` that runs it."""
+
+from __future__ import annotations
+
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tinyllm import __version__
+
+TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
+EVAL = "tinyllm eval --model model --data held-out.txt"
+
+
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def parse_number(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) <= high and value < math.inf:
+                return value
+        except ValueError:
+            pass
+        what = "an integer" if kind is int else "a number"
+        limits = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
+        raise ArgumentTypeError(f"{text!r} is not {what} {limits}")
+
+    return parse_number
+
+
+def share(text: str) -> float:
+    if (value := float(number(float, 0, 1)(text))) == 0:
+        raise ArgumentTypeError(f"{text!r} is not above 0")
+    return value
+
+
+def discount(text: str) -> str | float:
+    try:
+        return text if text == "modified" else share(text)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"{text!r} is neither 'modified' nor in (0, 1]") from None
+
+
+order = number(int, 1, 64)
+
+
+def _described(summary: str, examples: Sequence[str]) -> dict[str, Any]:
+    epilog = "examples:\n" + "".join(f"  {example}\n" for example in examples)
+    return {
+        "description": summary,
+        "epilog": epilog,
+        "formatter_class": RawDescriptionHelpFormatter,
+    }
+
+
+def _group(parent: Any, name: str, summary: str, *examples: str) -> Any:
+    parser = parent.add_parser(name, help=summary, **_described(summary, examples))
+    return parser.add_subparsers(required=True, metavar="COMMAND")
+
+
+def _command(parent: Any, name: str, run: str, summary: str, *examples: str) -> ArgumentParser:
+    parser: ArgumentParser = parent.add_parser(name, help=summary, **_described(summary, examples))
+    parser.set_defaults(run=run, parser=parser)
+    parser.add_argument(
+        "--threads", type=number(int, 1), metavar="N", help="use at most N cores (default: all)"
+    )
+    return parser
+
+
+def _model(parser: ArgumentParser) -> None:
+    what = "a model directory, a .safetensors file, or ARPA"
+    parser.add_argument("--model", required=True, metavar="M", help=what)
+
+
+def _files(parser: ArgumentParser, *flags: str) -> None:
+    what = "text, JSON Lines or token files (.bin), perhaps .gz, .bz2 or .xz; - is stdin"
+    for flag in flags:
+        parser.add_argument(flag, required=True, nargs="+", action="extend", metavar="F", help=what)
+    parser.add_argument("--field", help="read JSON Lines, with the text in this field")
+    parser.add_argument("--encoding", help="the files' encoding (default: UTF-8)")
+
+
+def _tokenizer(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--tokenizer",
+        default="bytes",
+        metavar="T",
+        help="bytes (default), words, verbatim (as KenLM), chars, or a tokenizer.json",
+    )
+    add("--lines", action="store_true", help="for bytes: each line is a sequence, not each file")
+    add("--lowercase", action="store_true", help="lower-case the text, now and when scoring")
+    add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
+    add("--vocab-size", type=number(int, 1, 1 << 26), metavar="V", help="if token files state none")
+
+
+def _add_train(lm: Any) -> None:
+    words = "tinyllm lm train ngram --n 5 --tokenizer words --train a.txt b.jsonl.gz --out model"
+    train = _group(lm, "train", "train a model", TRAIN)
+    parser = _command(train, "ngram", "train", "count a Kneser-Ney n-gram model", TRAIN, words)
+    add = parser.add_argument
+    add("--n", required=True, type=order, help="the order, from 1 to 64")
+    _files(parser, "--train")
+    add("--out", required=True, metavar="DIR", help="the model directory to write")
+    add("--discount", type=discount, default="modified", metavar="D", help="modified, or in (0, 1]")
+    _tokenizer(parser)
+
+
+def _add_eval(top: Any) -> None:
+    parser = _command(top, "eval", "evaluate", "the perplexity of a whole corpus", EVAL)
+    _model(parser)
+    _files(parser, "--data")
+
+
+def _add_score(lm: Any) -> None:
+    example = "tinyllm lm score --model model --data sentences.txt --per-token"
+    parser = _command(lm, "score", "score", "score each line or record", example)
+    _model(parser)
+    _files(parser, "--data")
+    parser.add_argument("--per-token", action="store_true", help="add each token's NLL and order")
+
+
+def _add_info(lm: Any) -> None:
+    parser = _command(lm, "info", "info", "describe a model", "tinyllm lm info --model model")
+    _model(parser)
+
+
+def _add_export(lm: Any) -> None:
+    example = "tinyllm lm export --model model --out model.arpa.gz"
+    parser = _command(lm, "export", "export", "write a model as ARPA", example)
+    _model(parser)
+    parser.add_argument("--out", required=True, metavar="F", help="F.arpa, or F.arpa.gz")
+    parser.add_argument("--ids", action="store_true", help="name the tokens by their numbers")
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    summary = "N-gram language models. The last line of every command's output is JSON."
+    parser = ArgumentParser(prog="tinyllm", **_described(summary, [TRAIN, EVAL]))
+    parser.add_argument("--version", action="version", version=f"tinyllm-ngram {__version__}")
+    top = parser.add_subparsers(required=True, metavar="COMMAND")
+    lm = _group(top, "lm", "train, inspect and use n-gram models", TRAIN)
+    for add in _add_train, _add_score, _add_info, _add_export:
+        add(lm)
+    _add_eval(top)
+    return parser.parse_args(argv)

@@ -1,0 +1,41 @@
+"""Open whatever `--model` names: a model directory, a bare safetensors file, or ARPA."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tinyllm.io.files import StrPath
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.text import directory, sniff
+from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.vocabulary import Verbatim
+
+
+def load_model(path: StrPath) -> tuple[NGramLM, Tokenizer]:
+    if folder := directory.model_directory(path):
+        return _load_directory(folder)
+    path = os.fspath(path)
+    with sniff.reading(path), sniff.open_bytes(path) as stream:
+        kind = sniff.model_kind(stream.peek())
+        if kind == sniff.SAFETENSORS or (not kind and path.endswith(".safetensors")):
+            lm = NGramLM.load(path)
+            return lm, directory.default_tokenizer(lm.vocab_size)
+        if kind not in (None, sniff.ARPA):
+            raise ValueError(f"this is {kind}; give a model directory or an ARPA file instead")
+        sniff.refuse_packed(path, stream.peek())
+        from tinyllm.arpa.reader import read_arpa
+
+        tables, words = read_arpa(stream)
+        return NGramLM.from_tables(tables), Verbatim(words=words)
+
+
+def _load_directory(folder: Path) -> tuple[NGramLM, Tokenizer]:
+    config, tokenizer = directory.read_config(folder)
+    path = folder / directory.COUNTS_FILE
+    if not path.is_file():
+        raise ValueError(f"{folder}: {path.name} is missing")
+    lm = NGramLM.load(str(path))
+    if (lm.n, lm.vocab_size) != (config.get("n", lm.n), tokenizer.vocab_size):
+        raise ValueError(f"{path}: {lm} is not the model that {directory.CONFIG_FILE} describes")
+    return lm, tokenizer

@@ -1,0 +1,132 @@
+"""Tokenizers that learn their vocabulary from the training text: words, verbatim and chars."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count, islice, repeat
+
+import numpy as np
+
+from tinyllm.symbols import MAX_VOCAB_SIZE, START, Ints
+from tinyllm.text.corpus import Text
+from tinyllm.text.lines import LineTokenizer
+from tinyllm.text.tokenizer import Options, utf8
+from tinyllm.text.words import Split, split_characters, split_words
+
+EOS, UNK = 0, 1
+WORDS_FILE = "model.words.txt"
+NEWLINE = b"\xff"  # UTF-8 never holds this byte, so no word can be mistaken for it
+RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
+
+# What `str.split` splits on and `bytes.split` does not.
+_ASCII_SPACES = "\x1c\x1d\x1e\x1f"
+_OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+_OPENING_MARKER = re.compile(r"\n[^\S\n]*<s>(?!\S)", re.ASCII)
+_CLOSING_MARKER = re.compile(r"</s>(?<=\s</s>)[^\S\n]*(?=\n)", re.ASCII)
+
+
+class VocabularyTokenizer(LineTokenizer[Split]):
+    """</s> is 0, <unk> is 1, and the words follow in order of first appearance."""
+
+    eos, unk = EOS, UNK
+
+    def __init__(self, options: Options | None = None, words: Iterable[bytes] = ()) -> None:
+        super().__init__(0, options)
+        self._id_of: defaultdict[bytes, int] = defaultdict(None, RESERVED)
+        self._id_of.update(zip(words, count(UNK + 1)))
+        self._names: list[str] = []
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self._id_of) - len(RESERVED) + UNK + 1
+
+    def words(self) -> list[bytes]:
+        """The vocabulary after </s> and <unk>."""
+        return list(islice(self._id_of, len(RESERVED), None))
+
+    def names(self) -> list[str]:
+        if len(self._names) != self.vocab_size:
+            self._names = b"\n".join([b"</s>", b"<unk>", *self.words()]).decode().split("\n")
+        return self._names
+
+    def decode(self, ids: list[int]) -> str:
+        names = self.names()
+        return self.separator.join(names[token] for token in ids if token != EOS)
+
+    def files(self) -> dict[str, bytes]:
+        return {WORDS_FILE: b"\n".join([*self.words(), b""])}
+
+    def learn(self, words: list[bytes]) -> Ints:
+        """The ids of words, of which the new ones join the vocabulary."""
+        self._id_of.default_factory = count(self.vocab_size).__next__
+        try:
+            ids = np.fromiter(map(self._id_of.__getitem__, words), np.int32, len(words))
+        finally:
+            self._id_of.default_factory = None  # a counter cannot be pickled
+        if self.vocab_size > MAX_VOCAB_SIZE:
+            raise ValueError(f"the text has more than {MAX_VOCAB_SIZE} distinct tokens, the limit")
+        return ids
+
+    def _ids(self, parts: Split, learn: bool) -> Ints:
+        words, where = parts
+        if learn:
+            return self.learn(words)[where]
+        return np.fromiter(map(self._id_of.get, words, repeat(UNK)), np.int32, len(words))[where]
+
+
+class Verbatim(VocabularyTokenizer):
+    """As KenLM: words between ASCII whitespace, unchanged. A blank line is a sentence."""
+
+    name = "verbatim"
+    separator = " "
+    cr_ends_line = False
+
+    def clean(self, text: str) -> str:
+        if ">" in text:  # a line may carry its own markers
+            text = _CLOSING_MARKER.sub("", _OPENING_MARKER.sub("\n", text))
+        return super().clean(text)
+
+    def _split(self, piece: str) -> Split:
+        return split_words(utf8(self.clean(piece)).replace(b"\n", b" " + NEWLINE + b" "))
+
+
+class Words(Verbatim):
+    """NFC words between Unicode whitespace. Blank lines are skipped."""
+
+    name = "words"
+    cr_ends_line = True
+    skips_blank_lines = True
+
+    def clean(self, text: str) -> str:
+        # A search for each space in turn is many times as fast as one regular expression.
+        for space in _ASCII_SPACES if text.isascii() else _ASCII_SPACES + _OTHER_SPACES:
+            if space in text:
+                text = text.replace(space, " ")
+        return unicodedata.normalize("NFC", super().clean(text))
+
+
+class Chars(VocabularyTokenizer):
+    """NFC characters."""
+
+    name = "chars"
+    may_spell_bytes = True
+
+    def clean(self, text: str) -> str:
+        return unicodedata.normalize("NFC", super().clean(text))
+
+    def bytes_spelled(self, texts: list[Text]) -> int | None:
+        text = self._joined(texts)[0]
+        return len(utf8(text)) if self.clean(text) == text else None
+
+    def _split(self, piece: str) -> Split:
+        return split_characters(self.clean(piece), NEWLINE)
+
+
+BY_NAME: dict[str, type[VocabularyTokenizer]] = {
+    kind.name: kind for kind in (Words, Verbatim, Chars)
+}
