@@ -28,7 +28,7 @@ def read_tokens_header(path: StrPath) -> dict[str, int]:
     return header
 
 
-def open_tokens(path: StrPath) -> np.memmap[Any, np.dtype[Any]]:
+def open_tokens(path: StrPath) -> NDArray[Any]:
     """The ids, as a read-only memory map."""
     header = read_tokens_header(path)
     dtype = ID_DTYPES[header["version"]]

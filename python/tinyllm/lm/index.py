@@ -31,7 +31,7 @@ def scramble(keys: np.ndarray[Any, Any]) -> Hashes:
     return hashes
 
 
-MULTIPLIERS: Hashes = scramble(np.arange(1, 1 + (1 << 13), dtype=np.int64)) | 1
+MULTIPLIERS: Hashes = scramble(np.arange(1, 1 + (1 << 13), dtype=np.int64)) | np.uint64(1)
 
 
 class DenseIndex(NamedTuple):

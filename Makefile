@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+RUN := $(BIN)/python
+
+.PHONY: demo test test-peers lint contract pitfalls mutate
+
+# Train on Python's reference manual, then evaluate.
+demo: $(VENV)/with-test
+	$(RUN) course/demo.py
+
+# Needs no compiler and no download beyond numpy and pytest.
+test: $(VENV)/with-test
+	$(RUN) -m pytest -q
+
+# Against other toolkits and the optional extras. Compiles KenLM, and needs IRSTLM.
+test-peers: $(VENV)/with-peers
+	$(RUN) -m pytest -q python/tests/peers
+
+lint: $(VENV)/with-dev
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+# The class matches its stub, and the golden values match the oracle.
+contract: $(VENV)/with-dev
+	MYPYPATH=course/contracts/py $(RUN) -m mypy.stubtest tinyllm.lm.ngram --ignore-missing-stub
+	$(RUN) course/oracle/L2.1/kn_golden.py --check
+
+pitfalls: $(VENV)/with-test
+	$(RUN) course/mutants/plant.py
+
+mutate: $(VENV)/with-dev pitfalls
+	$(RUN) course/mutants/mutate.py graded core
+
+$(VENV)/ready:
+	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/with-%: pyproject.toml $(VENV)/ready
+	$(RUN) -m pip install -q -e ".[$*]"
+	touch $@
