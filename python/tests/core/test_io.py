@@ -37,7 +37,9 @@ def test_canonical_bytes(tmp_path):
 
 
 def test_every_dtype_comes_back_as_a_writable_copy(tmp_path):
-    tensors = {code: np.arange(6, dtype=code).reshape(2, 3).T for code in ["f4", "i4", "f2", "i1", "u1"]}
+    tensors = {
+        code: np.arange(6, dtype=code).reshape(2, 3).T for code in ["f4", "i4", "f2", "i1", "u1"]
+    }
     tensors |= {"empty": np.empty((0, 2), np.int32), "scalar": np.array(2, np.float32)}
     save_safetensors(tmp_path / "t", tensors, {"k": "v"})
     loaded, meta = load_safetensors(tmp_path / "t")

@@ -83,8 +83,7 @@ class Tokenizer:
         return file.records(lenient=lenient, **self._reading(file))
 
     def clean(self, text: str) -> str:
-        if self.options.lowercase:
-            text = text.lower()
+        text = self._unmarked(text.lower() if self.options.lowercase else text)
         return text.translate(WITHOUT_PUNCTUATION) if self.options.strip_punctuation else text
 
     def encode(self, texts: list[Text]) -> Batch:
@@ -108,6 +107,10 @@ class Tokenizer:
     def files(self) -> dict[str, bytes]:
         """What a model directory must hold besides the options."""
         return {}
+
+    def _unmarked(self, text: str) -> str:
+        """Without any <s> and </s> of its own around its lines."""
+        return text
 
     def _reading(self, file: File) -> dict[str, bool]:
         return {}

@@ -86,10 +86,10 @@ class Verbatim(VocabularyTokenizer):
     separator = " "
     cr_ends_line = False
 
-    def clean(self, text: str) -> str:
-        if ">" in text:  # a line may carry its own markers
+    def _unmarked(self, text: str) -> str:
+        if ">" in text:
             text = _CLOSING_MARKER.sub("", _OPENING_MARKER.sub("\n", text))
-        return super().clean(text)
+        return text
 
     def _split(self, piece: str) -> Split:
         return split_words(utf8(self.clean(piece)).replace(b"\n", b" " + NEWLINE + b" "))

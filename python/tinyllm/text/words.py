@@ -58,7 +58,7 @@ class Fields:
     def _first_occurrences(self, starts: Ints, lengths: Ints) -> Ints:
         """For each word, the first word with its hash if their bytes are equal, else itself."""
         heads = self.eight_bytes(starts, lengths)
-        hashes, tails = heads.copy(), []
+        hashes, tails = heads ^ (lengths.view(np.uint64) << 56), []
         long = (lengths > 8).nonzero()[0]
         for offset in range(8, MAX_COMPARED, 8):
             tail = self.eight_bytes(starts[long] + offset, lengths[long] - offset)

@@ -1,0 +1,22 @@
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def train(in_a_scratch_folder):
+    """Lines of Python's reference manual, which are also in train.txt."""
+    lines = "\n".join(topics.values()).split("\n")[:3000]
+    Path("train.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return lines
+
+
+@pytest.fixture
+def held_out():
+    return "\n".join(topics.values()).split("\n")[2950:3300]

@@ -1,0 +1,113 @@
+import io
+import json
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tinyllm.arpa import reader, writer
+from tinyllm.cli.main import main
+from tinyllm.text import corpus, scoring, words
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def prose():
+    """25 lines of text."""
+    paths = (folder / "course/fixtures/L2.1/corpus.txt" for folder in Path(__file__).parents)
+    return next(filter(Path.exists, paths)).read_text().splitlines()
+
+
+@pytest.fixture(params=["whole", "in pieces"])
+def chunking(request, monkeypatch):
+    """Also run with tiny chunks, so that short texts take the paths of long ones."""
+    if request.param == "in pieces":
+        monkeypatch.setattr(corpus, "CHUNK", 24)
+        monkeypatch.setattr(corpus, "MAX_DOCUMENTS", 3)
+        monkeypatch.setattr(words, "MIN_BYTES", 0)
+        monkeypatch.setattr(scoring, "BLOCK", 50)
+        monkeypatch.setattr(reader, "BLOCK_BYTES", 70)
+        monkeypatch.setattr(writer, "BLOCK_LINES", 7)
+
+
+@pytest.fixture
+def write():
+    def write_file(name, content):
+        if isinstance(content, list):
+            content = "".join(line + "\n" for line in content)
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    return write_file
+
+
+@pytest.fixture
+def write_tokens(write):
+    def write_token_file(name, ids, vocab_size):
+        header = struct.pack("<4i", 20240520, 1, len(ids), vocab_size).ljust(1024, b"\0")
+        return write(name, header + np.array(list(ids), "<u2").tobytes())
+
+    return write_token_file
+
+
+@pytest.fixture
+def close():
+    """`approx` of a result, some of whose values are None."""
+    return lambda result, rel: {
+        key: pytest.approx(value, rel=rel) if isinstance(value, float) else value
+        for key, value in result.items()
+    }
+
+
+class Tinyllm:
+    """Runs commands in this process."""
+
+    def __init__(self, capsys, monkeypatch):
+        self._capsys, self._monkeypatch = capsys, monkeypatch
+
+    def _run(self, command, stdin):
+        self._monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        try:
+            status = main(command.split() if isinstance(command, str) else command)
+        except SystemExit as stop:
+            status = stop.code
+        self.out, self.err = self._capsys.readouterr()
+        return status
+
+    def __call__(self, command, stdin=b""):
+        """The last line of a command that succeeds."""
+        assert (self._run(command, stdin), self.err) == (0, "")
+        *self.lines, last = self.out.splitlines()
+        assert json.dumps(json.loads(last), allow_nan=False) == last
+        return json.loads(last)
+
+    def rows(self, command, stdin=b""):
+        self.last = self(command, stdin)
+        return [json.loads(line, parse_constant=pytest.fail) for line in self.lines]
+
+    def fails(self, command, stdin=b"", status=1):
+        assert self._run(command, stdin) == status
+        return self.err
+
+    def train(self, arguments, out="m", n=3, stdin=b""):
+        """The files of the model directory."""
+        self.last = self(f"lm train ngram --n {n} --out {out} --train {arguments}", stdin)
+        return self.files(out)
+
+    def train_fails(self, arguments, stdin=b""):
+        reason = self.fails(f"lm train ngram --n 2 --out never --train {arguments}", stdin)
+        assert not Path("never").exists()
+        return reason
+
+    def files(self, folder):
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.fixture
+def tinyllm(capsys, monkeypatch):
+    return Tinyllm(capsys, monkeypatch)

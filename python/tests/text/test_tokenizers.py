@@ -1,0 +1,111 @@
+import random
+import sys
+
+import numpy as np
+import pytest
+from tinyllm.text import Corpus, TextLM, vocabulary, words
+from tinyllm.text.tokenizer import Options
+from tinyllm.text.training import new_tokenizer
+
+
+def spelled(name, texts, **options):
+    """The tokens that training sees, with | for <s>."""
+    tokenizer = new_tokenizer(name, Options(**options))
+    symbols = np.concatenate(list(tokenizer.stream(texts, learn=True))).tolist()
+    return [[*tokenizer.names(), "|"][symbol] for symbol in symbols]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("words", "a\u2003e\u0301\n\nb\rc", "|,a,é,</s>,|,|,b,</s>,|,c,</s>"),
+        ("verbatim", "a\xa0e\u0301\n\nb\rc", "|,a\xa0e\u0301,</s>,|,</s>,|,b,c,</s>"),
+        ("chars", "e\u0301 b\r\n\n😀", "|,é, ,b,</s>,|,</s>,|,😀,</s>"),
+        ("words", "a <unk> b", "|,a,<unk>,b,</s>"),
+        ("words", "<s> <s> a </s> b </s> </s>", "|,<unk>,a,<unk>,b,<unk>,</s>"),
+        ("words", "</s> a <s>\n<s>a b</s>", "|,<unk>,a,<unk>,</s>,|,<s>a,b</s>,</s>"),
+        ("verbatim", "<s> </s>\n<s> a </s>\r", "|,</s>,|,a,</s>"),
+        ("words", "half \ud83d pair", "|,half,?,pair,</s>"),
+        ("bytes", "a\né", "|,a,\n,\\xc3,\\xa9"),
+    ],
+)
+def test_tokens(name, text, expected, chunking):
+    assert ",".join(spelled(name, [text])) == expected
+
+
+def test_options(chunking):
+    both = {"lowercase": True, "strip_punctuation": True}
+    assert spelled("words", ["<S> Don't — «GO» 1+1 </s>"], **both) == "| dont go 1+1 </s>".split()
+    assert spelled("chars", ["É!"], **both) == ["|", "é", "</s>"]
+    assert spelled("bytes", [b"A!"], **both) == ["|", "a"]
+    assert "".join(spelled("bytes", ["a\r\n\nb", "c\n"], lines=True)) == "|a\r\n|\n|b\n|c\n"
+
+
+def test_line_ends_in_files(write, chunking):
+    assert spelled("verbatim", Corpus(write("a", "a\rb\r\n"))) == "| a b </s>".split()
+    assert spelled("verbatim", Corpus(write("a", "a\rb\r"))) == "| a </s> | b </s>".split()
+    assert "".join(spelled("bytes", Corpus(write("a", "a\n\nb"), "a"), lines=True)) == (
+        "|a\n|\n|b\n" * 2
+    )
+
+
+def test_every_unicode_space_splits_words():
+    spaces = [c for c in map(chr, range(sys.maxunicode + 1)) if c.isspace() and c not in "\r\n"]
+    for space in spaces:
+        assert spelled("words", [f"a{space}b"]) == ["|", "a", "b", "</s>"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_long_lines_are_cut_without_changing_a_token(seed, chunking):
+    rng = random.Random(seed)
+    parts = ["a", "bb", "w" * 30, "<s>", "</s>", " ", "\t"]
+    lines = [" ".join(rng.choices(parts, k=rng.choice([0, 1, 40]))) for _ in range(5)]
+    expected = []
+    for line in map(str.split, lines):
+        line = line[line[:1] == ["<s>"] :]
+        line = line[:-1] if line[-1:] == ["</s>"] else line
+        expected += ["|", *("<unk>" if "<" in word else word for word in line), "</s>"]
+    assert spelled("verbatim", lines) == expected
+    assert "".join(spelled("chars", lines)) == "".join(f"|{line}</s>" for line in lines)
+
+
+def test_a_long_line_is_never_held_whole(write):
+    stream = new_tokenizer("words", Options()).stream(Corpus(write("a", "word " * 700_000)))
+    assert max(map(len, stream)) < 220_000
+
+
+@pytest.mark.parametrize("colliding", [False, True])
+def test_array_splitting_is_bytes_split(colliding, monkeypatch):
+    if colliding:
+        monkeypatch.setattr(words, "scramble", lambda keys: keys & np.uint64(0))
+    rng = random.Random(0)
+    for size in 1, 7, 8, 9, 16, 17, 24, 25, 32, 33, 50:
+        stem = b"x" * size
+        near = [stem[:i] + b"y" + stem[i + 1 :] for i in range(size)]
+        pool = [stem, stem + b"\0", stem + b"x", b"\x08\x0e\x1f!\xff", *near]
+        gaps = b" ", b"\t", b"\n", b"\r\n", b"\v", b"\f"
+        data = stem + b"".join(rng.choice(gaps) + rng.choice(pool) for _ in range(3000))
+        distinct, where = words.split_words(data)
+        assert [distinct[i] for i in where] == data.split()
+        assert list(dict.fromkeys(distinct)) == list(dict.fromkeys(data.split()))
+        assert colliding or size >= 32 or len(distinct) < 400
+
+
+def test_ids_follow_first_appearance(chunking):
+    model = TextLM.train(["c a c", "b a d"], 1)
+    assert model.tokenizer.names() == ["</s>", "<unk>", "c", "a", "b", "d"]
+    assert TextLM.train(["cac", "b"], 1, tokenizer="chars").tokenizer.names()[2:] == list("cab")
+    model.perplexity("new words")
+    assert model.tokenizer.vocab_size == 6
+
+
+def test_the_vocabulary_has_a_limit(monkeypatch):
+    monkeypatch.setattr(vocabulary, "MAX_VOCAB_SIZE", 4)
+    TextLM.train(["a b"], 1)
+    with pytest.raises(ValueError, match="more than 4 distinct"):
+        TextLM.train(["a b c"], 1)
+
+
+def test_a_missing_extra_is_named(monkeypatch, tinyllm, write):
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    assert '".[tokenizers]"' in tinyllm.train_fails(f"{write('a', 'a')} --tokenizer a")
