@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RUN := $(BIN)/python
 
-.PHONY: demo test test-peers lint contract pitfalls mutate
+.PHONY: demo test test-peers lint contract pitfalls mutate bench
 
 # Train on Python's reference manual, then evaluate.
 demo: $(VENV)/with-test
@@ -32,6 +32,10 @@ pitfalls: $(VENV)/with-test
 
 mutate: $(VENV)/with-dev pitfalls
 	$(RUN) course/mutants/mutate.py graded core
+
+# Side by side with KenLM. For another text: make bench ARGS="--corpus FILE"
+bench: $(VENV)/with-bench
+	$(RUN) python/benchmarks/bench.py $(ARGS)
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)

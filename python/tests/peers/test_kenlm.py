@@ -43,11 +43,15 @@ def test_a_file_pruned_by_irstlm(train, held_out):
     Path("marked.txt").write_text("".join(f"<s> {line} </s>\n" for line in train), "utf-8")
     for command in (
         "tlm -tr=marked.txt -n=4 -lm=wb -ps=no -o=whole.arpa",
-        "prune-lm --threshold=1e-4 whole.arpa pruned.arpa",
+        "prune-lm --threshold=1e-5 whole.arpa pruned.arpa",
     ):
         subprocess.run(["irstlm", *command.split()], check=True, capture_output=True)
     assert Path("pruned.arpa").stat().st_size < Path("whole.arpa").stat().st_size
-    config = kenlm.Config()
-    config.probing_multiplier = 5  # room for the suffixes that pruning removed
+    grams = {
+        line.split("\t")[1]
+        for line in Path("pruned.arpa").read_text("utf-8").split("\n")
+        if "\t" in line
+    }
+    assert any(gram.split(" ", 1)[-1] not in grams for gram in grams), "no suffix was pruned"
     for path in "whole.arpa", "pruned.arpa":
-        assert_scores_match(TextLM.load(path), kenlm.Model(path, config), held_out)
+        assert_scores_match(TextLM.load(path), kenlm.Model(path), held_out)

@@ -126,7 +126,7 @@ def test_a_byte_model_of_whole_files_scores_lines_as_if_after_a_newline(tinyllm,
     text = "Once\nab\nab\n"
     tinyllm.train(write("a", text))
     model, lm = TextLM.load("m"), NGramLM.load("m/model.safetensors")
-    # The byte 255 never occurs, so a context that ends in 255 and a newline matches only the newline.
+    # The byte 255 never occurs, so it cuts the history.
     expected = lm.nll(b"\xff\nOnce")[2:].sum()
     assert tinyllm.rows("lm score --model m --data a")[0]["nll"] == approx(expected)
     assert -model.logprob("Once") == approx(expected) != lm.nll(b"Once").sum()

@@ -10,6 +10,7 @@ from tinyllm.cli.output import Progress, print_table
 from tinyllm.io.files import refuse_overwriting
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.directory import model_files
+from tinyllm.text.loading import verify_tables
 from tinyllm.text.report import ScoreReport
 from tinyllm.text.tokenizer import Options, Tokenizer
 from tinyllm.text.training import new_tokenizer, train_to_directory
@@ -73,7 +74,9 @@ def score(args: Namespace, progress: Progress) -> Result:
 
 
 def info(args: Namespace, progress: Progress) -> Result:
-    found = _load(args, progress, "describing").info()
+    found = _load(args, progress, "verifying").info()
+    if args.verify:
+        verify_tables(args.model)
     progress.stop()
     print(f"{found['n']}-gram of {found['tokenizer']}, vocabulary of {found['vocab_size']:,}")
     rows = [["order", "grams", "D1", "D2", "D3+", "fallback"]]
@@ -82,7 +85,14 @@ def info(args: Namespace, progress: Progress) -> Result:
         fallback = {True: "yes", False: "no", None: "-"}[order["fallback"]]
         rows.append([order["order"], f"{order['grams']:,}", *discounts, fallback])
     print_table(rows)
-    return {"model": "ngram", **found}
+    return {"model": "ngram", **found, "verified": args.verify}
+
+
+def compile_model(args: Namespace, progress: Progress) -> Result:
+    refuse_overwriting(model_files(args.out), model_files(args.model))
+    model = _load(args, progress, "writing")
+    model.compile(args.out)
+    return {"out": args.out, "grams": model.lm.tables.sizes, **_settings(model)}
 
 
 def export(args: Namespace, progress: Progress) -> Result:

@@ -67,7 +67,7 @@ def _command(parent: Any, name: str, run: str, summary: str, *examples: str) -> 
 
 
 def _model(parser: ArgumentParser) -> None:
-    what = "a model directory, a .safetensors file, or ARPA"
+    what = "a trained or compiled model directory, a .safetensors file, or ARPA"
     parser.add_argument("--model", required=True, metavar="M", help=what)
 
 
@@ -122,6 +122,16 @@ def _add_score(lm: Any) -> None:
 def _add_info(lm: Any) -> None:
     parser = _command(lm, "info", "info", "describe a model", "tinyllm lm info --model model")
     _model(parser)
+    parser.add_argument("--verify", action="store_true", help="also check the stored checksums")
+
+
+def _add_compile(lm: Any) -> None:
+    example = "tinyllm lm compile --model model --out compiled"
+    parser = _command(
+        lm, "compile", "compile_model", "precompute tables that open at once", example
+    )
+    _model(parser)
+    parser.add_argument("--out", required=True, metavar="DIR", help="the directory to write")
 
 
 def _add_export(lm: Any) -> None:
@@ -138,7 +148,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     parser.add_argument("--version", action="version", version=f"tinyllm-ngram {__version__}")
     top = parser.add_subparsers(required=True, metavar="COMMAND")
     lm = _group(top, "lm", "train, inspect and use n-gram models", TRAIN)
-    for add in _add_train, _add_score, _add_info, _add_export:
+    for add in _add_train, _add_score, _add_info, _add_compile, _add_export:
         add(lm)
     _add_eval(top)
     return parser.parse_args(argv)

@@ -71,7 +71,9 @@ def _refuse_foreign_config(path: Path) -> None:
         raise ValueError(f"{path} belongs to something else; choose another directory")
 
 
-def write_config(staging: Path, tokenizer: Tokenizer, model: dict[str, Any]) -> None:
+def write_config(
+    staging: Path, tokenizer: Tokenizer, model: dict[str, Any], **checksums: int
+) -> None:
     """Write the tokenizer's files and the config, which also holds the entries of `model`."""
     files = tokenizer.files()
     config = {
@@ -81,7 +83,7 @@ def write_config(staging: Path, tokenizer: Tokenizer, model: dict[str, Any]) -> 
         "vocab_size": tokenizer.vocab_size,
         **model,
         "tokenizer": {"name": tokenizer.name, **asdict(tokenizer.options)},
-        "crc32": {name: zlib.crc32(data) for name, data in files.items()},
+        "crc32": {name: zlib.crc32(data) for name, data in files.items()} | checksums,
     }
     files[CONFIG_FILE] = (json.dumps(config, indent=2) + "\n").encode()
     for name, data in files.items():
@@ -127,13 +129,18 @@ def default_tokenizer(vocab_size: int) -> Tokenizer:
     return Bytes(Options(whole_files=True)) if vocab_size == 256 else Tokenizer(vocab_size)
 
 
+def check_sum(config: dict[str, Any], path: Path, checksum: int) -> None:
+    sums = config.get("crc32")
+    if not isinstance(sums, dict) or sums.get(path.name) != checksum:
+        raise ValueError(f"{path} fails its checksum: it was changed, or is another model's")
+
+
 def _tokenizer(folder: Path, config: dict[str, Any], size: int) -> Tokenizer:
     def checked(name: str) -> bytes:
         if not (folder / name).exists():
             raise ValueError(f"it needs {name}, which is missing")
-        data, sums = (folder / name).read_bytes(), config.get("crc32")
-        if not isinstance(sums, dict) or sums.get(name) != zlib.crc32(data):
-            raise ValueError(f"{name} fails its checksum: it was changed, or is another model's")
+        data = (folder / name).read_bytes()
+        check_sum(config, folder / name, zlib.crc32(data))
         return data
 
     match config.get("tokenizer"), config.get("tl_tokenizer"):

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import zlib
 from pathlib import Path
+from typing import Any
 
 from tinyllm.io.files import StrPath
+from tinyllm.lm.compiled import open_tables
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import directory, sniff
 from tinyllm.text.tokenizer import Tokenizer
@@ -32,10 +35,26 @@ def load_model(path: StrPath) -> tuple[NGramLM, Tokenizer]:
 
 def _load_directory(folder: Path) -> tuple[NGramLM, Tokenizer]:
     config, tokenizer = directory.read_config(folder)
-    path = folder / directory.COUNTS_FILE
+    compiled = is_compiled(config)
+    path = folder / (directory.TABLES_FILE if compiled else directory.COUNTS_FILE)
     if not path.is_file():
         raise ValueError(f"{folder}: {path.name} is missing")
-    lm = NGramLM.load(str(path))
+    lm = NGramLM.from_tables(*open_tables(path)) if compiled else NGramLM.load(str(path))
     if (lm.n, lm.vocab_size) != (config.get("n", lm.n), tokenizer.vocab_size):
         raise ValueError(f"{path}: {lm} is not the model that {directory.CONFIG_FILE} describes")
     return lm, tokenizer
+
+
+def is_compiled(config: dict[str, Any]) -> bool:
+    return config.get("compiled") is True
+
+
+def verify_tables(path: StrPath) -> None:
+    """Check a compiled model's tables against their checksum. Loading checks all other files."""
+    folder = directory.model_directory(path)
+    if folder and is_compiled(config := directory.read_config(folder)[0]):
+        checksum = 0
+        with open(folder / directory.TABLES_FILE, "rb") as file:
+            while data := file.read(1 << 20):
+                checksum = zlib.crc32(data, checksum)
+        directory.check_sum(config, folder / directory.TABLES_FILE, checksum)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinyllm.io.files import StrPath
+from tinyllm.lm.compiled import write_tables
 from tinyllm.lm.counts import collect
 from tinyllm.lm.model_file import Discount, Settings, checked_settings
 from tinyllm.lm.ngram import NGramLM, count_grams
@@ -57,7 +58,7 @@ class TextLM:
 
     @classmethod
     def load(cls, path: StrPath) -> TextLM:
-        """Open a model directory, a bare `.safetensors` file, or an ARPA file."""
+        """Open a trained or compiled directory, a bare `.safetensors` file, or an ARPA file."""
         return cls(*load_model(path))
 
     def save(self, folder: StrPath) -> None:
@@ -66,6 +67,15 @@ class TextLM:
         with directory.replacing_model(folder) as staging:
             write_counts(
                 staging, self.tokenizer, Settings(lm.n, lm.discount, lm.vocab_size), blocks
+            )
+
+    def compile(self, folder: StrPath) -> None:
+        """Write a directory that opens at once and gives the same scores, but holds no counts."""
+        lm, name = self.lm, directory.TABLES_FILE
+        with directory.replacing_model(folder) as staging:
+            checksums = {name: write_tables(staging / name, lm.tables, lm.estimated_discounts)}
+            directory.write_config(
+                staging, self.tokenizer, {"n": lm.n, "compiled": True}, **checksums
             )
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:

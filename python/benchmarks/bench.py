@@ -1,0 +1,69 @@
+"""Run tinyllm and its peers in turn on the same text, check that they agree, and print medians."""
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import jobs
+import numpy as np
+from measure import Table, write_lines
+from peers import CACHE, default_corpus, split_corpus
+
+GROUPS = {
+    group.__name__: group
+    for group in (jobs.pipelines, jobs.byte_models, jobs.queries, jobs.fitting, jobs.against_nltk)
+}
+MAX_NLTK_WORDS = 200_000
+
+
+def draw(path: Path, tables: dict[str, Table]) -> None:
+    from matplotlib import pyplot
+
+    names = [job for job in [*tables.values()][-1].ratios if not job.startswith("NLTK")]
+    figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
+    for (title, table), marker in zip(tables.items(), "^so" * len(tables)):
+        labels = [name.replace("`", "") for name in names]
+        axes.plot([table.ratios[name] for name in names], labels, marker, label=title)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xscale="log", xlabel="speed-up over KenLM (left of the line, we lose)")
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--corpus", type=Path, help="UTF-8 text, a sentence on each line")
+    parser.add_argument("--words", type=float, nargs="+", help="sizes in millions; 0 is all")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="a PNG to write")
+    args = parser.parse_args()
+    corpus = (args.corpus or default_corpus()).resolve()
+    print(f"Python {platform.python_version()}, numpy {np.__version__}, {os.cpu_count()} cores")
+
+    tables = {}
+    for millions in args.words or ([0] if args.corpus else [0.1, 1, 0]):
+        train, test = split_corpus(corpus, int(millions * 1e6))
+        words = sum(len(line.split()) for line in train)
+        title = f"{words / 1e6:.1f}M words"
+        tables[title] = Table(title, args.repeats)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            os.chdir(folder)
+            write_lines("train.txt", train)
+            write_lines("test.txt", test)
+            for name in args.only:
+                if name != "against_nltk" or words <= MAX_NLTK_WORDS:
+                    GROUPS[name](tables[title], train, test)
+            os.chdir(CACHE)
+    if args.chart:
+        draw(args.chart, tables)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,208 @@
+"""The rows of the benchmark. Each function works in the current folder, on train.txt and test.txt.
+
+`pipelines` comes first, because it leaves the models that the others query.
+"""
+
+import math
+import re
+from pathlib import Path
+
+import kenlm
+import numpy as np
+from measure import Ran, Table, agree, call, command, tinyllm, write_lines
+from peers import kenlm_program
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.text import TextLM
+
+TRAIN = "lm train ngram --n 5 --tokenizer verbatim --train train.txt --out ours"
+SAME = 1e-5
+# Below this many words, lmplz's discounts depend a little on the order of the lines.
+LARGE, SIMILAR = 5_000_000, 1e-3
+
+
+def lmplz(n: int, text: str, arpa: str, *flags: str) -> Ran:
+    options = f"-o {n} -S 1G -T . --discount_fallback --text {text} --arpa {arpa}".split()
+    return command(kenlm_program("lmplz"), *options, *flags)
+
+
+def build_binary(arpa: str, binary: str) -> Ran:
+    return command(kenlm_program("build_binary"), arpa, binary)
+
+
+def query(model: str, text: str) -> Ran:
+    ran = command(kenlm_program("query"), "-v", "summary", model, stdin=text)
+    values = map(float, re.findall(r":\t(\S+)\n", ran.answer))
+    return ran._replace(answer=dict(zip(["ppl", "ppl_known", "oov", "tokens"], values)))
+
+
+def same_result(what: str, ours: dict[str, float], theirs: dict[str, float], rel: float) -> None:
+    for key, value in theirs.items():
+        agree(f"{what}, {key}", ours[key], value, rel if "ppl" in key else 0)
+
+
+def pipelines(table: Table, train: list[str], test: list[str]) -> None:
+    rel = SAME if sum(map(len, train)) > 4 * LARGE else SIMILAR
+    ours, theirs = table.row(
+        "Text to perplexity",
+        lambda: tinyllm(TRAIN) + tinyllm("eval --model ours --data test.txt"),
+        lambda: (
+            lmplz(5, "train.txt", "k.arpa")
+            + build_binary("k.arpa", "k.bin")
+            + query("k.bin", "test.txt")
+        ),
+    )
+    same_result("our model", ours.answer, theirs.answer, rel)
+    table.row(
+        "Text to ARPA",
+        lambda: tinyllm(TRAIN) + tinyllm("lm export --model ours --out ours.arpa"),
+        lambda: lmplz(5, "train.txt", "k.arpa"),
+    )
+    same_result("our ARPA in KenLM", ours.answer, query("ours.arpa", "test.txt").answer, SAME)
+    table.row(
+        "ARPA to compiled",
+        lambda: tinyllm("lm compile --model k.arpa --out compiled"),
+        lambda: build_binary("k.arpa", "k.bin"),
+    )
+    compiled, _ = table.row(
+        "`eval` of a compiled model",
+        lambda: tinyllm("eval --model compiled --data test.txt"),
+        lambda: query("k.bin", "test.txt"),
+    )
+    same_result("lmplz's ARPA here", compiled.answer, theirs.answer, SAME)
+    table.row("`lm train` alone", lambda: tinyllm(TRAIN), lambda: lmplz(5, "train.txt", "k.arpa"))
+
+
+def byte_models(table: Table, train: list[str], test: list[str]) -> None:
+    # KenLM needs each byte as a word. Its </s> plays the part of our newline.
+    names = [str(byte) for byte in range(256)]
+    write_lines("bytes.txt", [" ".join(map(names.__getitem__, line.encode())) for line in train])
+    table.row(
+        "Byte 4-gram: `lm train`",
+        lambda: tinyllm("lm train ngram --n 4 --lines --train train.txt --out bytes"),
+        lambda: lmplz(4, "bytes.txt", "b.arpa") + build_binary("b.arpa", "b.bin"),
+    )
+    ours, theirs = table.row(
+        "Byte 4-gram: `eval` on its text",
+        lambda: tinyllm("eval --model bytes --data train.txt"),
+        lambda: query("b.bin", "bytes.txt"),
+    )
+    same_result("bytes", ours.answer, theirs.answer, SIMILAR)
+    lm, data = TextLM.load("bytes").lm, Path("train.txt").read_bytes()
+    table.row(
+        "Byte 4-gram: `nll`, per million bytes",
+        lambda: call(lambda: lm.nll(data)[0], len(data) / 1e6),
+    )
+
+
+def queries(table: Table, train: list[str], test: list[str]) -> None:
+    model, peer = TextLM.load("compiled"), kenlm.Model("k.bin")
+    ours, theirs = table.row(
+        "`perplexities`",
+        lambda: call(lambda: model.perplexities(test)),
+        lambda: call(lambda: [peer.score(line) for line in test]),
+    )
+    tokens = np.array([len(line.encode().split()) + 1 for line in test])
+    agree("perplexities", -np.log10(ours.answer) @ tokens, math.fsum(theirs.answer), SAME)
+
+    some = test[:: len(test) // 5000 + 1]
+    ours, theirs = table.row(
+        "`perplexity`, a sentence a call",
+        lambda: call(lambda: [model.perplexity(line) for line in some], len(some)),
+        lambda: call(lambda: [peer.perplexity(line) for line in some], len(some)),
+    )
+    agree("perplexity", np.log(ours.answer).sum(), np.log(theirs.answer).sum(), SAME)
+
+    def state_after(words: list[str]) -> kenlm.State:
+        state = kenlm.State()
+        peer.NullContextWrite(state)
+        for word in words:
+            peer.BaseScore(state, word, state := kenlm.State())
+        return state
+
+    lm, vocabulary, scratch = model.lm, model.tokenizer.names(), kenlm.State()
+    long = [line.split() for line in some if len(line.split()) > 8]
+    histories = [words[:8][-4:] for words in long[:: len(long) // (5 * table.repeats) + 1]]
+    for_us = iter([model.tokenizer.context(" ".join(words)) for words in histories * 2])
+    for_them = iter([state_after(words) for words in histories * 2])
+    ours, theirs = table.row(
+        "`logprobs`, a new context",
+        lambda: call(lambda: [lm.logprobs(next(for_us)).sum() for _ in range(4)], 4),
+        lambda: call(
+            lambda: [
+                sum(peer.BaseScore(state, word, scratch) for word in vocabulary)
+                for _, state in zip(range(4), for_them)
+            ],
+            4,
+        ),
+    )
+    agree("logprobs", sum(ours.answer) / math.log(10), sum(theirs.answer), SAME)
+
+    words = [word for line in some for word in line.split(" ") if word][:5000]
+    ids = model.tokenizer.context(" ".join(words))
+    contexts = [model.tokenizer.context(" ".join(history)) for history in histories]
+    states = list(map(state_after, histories))
+    for context in contexts:
+        lm.prob(context, 0)
+    ours, theirs = table.row(
+        "`prob`, a history asked before",
+        lambda: call(
+            lambda: [lm.prob(c, w) for c in contexts for w in ids], len(contexts) * len(ids)
+        ),
+        lambda: call(
+            lambda: [peer.BaseScore(s, w, scratch) for s in states for w in words],
+            len(states) * len(words),
+        ),
+    )
+    agree("prob", np.log10(ours.answer).sum(), math.fsum(theirs.answer), SAME)
+
+    table.row(
+        "Open a compiled model, score a line",
+        lambda: call(lambda: TextLM.load("compiled").perplexity(test[0])),
+        lambda: call(lambda: kenlm.Model("k.bin").perplexity(test[0])),
+    )
+    write_lines("line.txt", test[:1])
+    table.row(
+        "The same as a command",
+        lambda: tinyllm("lm score --model compiled --data line.txt"),
+        lambda: query("k.bin", "line.txt"),
+    )
+
+
+def fitting(table: Table, train: list[str], test: list[str]) -> None:
+    id_of: dict[str, int] = {}
+    sequences = [[id_of.setdefault(w, len(id_of)) for w in line.split()] for line in train]
+    table.row("`fit` from lists of word ids", lambda: call(lambda: NGramLM(5).fit(sequences)))
+    flat = [token % 50_000 for sequence in sequences[:20_000] for token in sequence]
+    prompts = [flat[start : start + 200] for start in range(0, len(flat) - 200, 200)][:300]
+
+    def draft() -> None:
+        for prompt in prompts:
+            lm = NGramLM(3, vocab_size=50_000)
+            lm.fit([prompt])
+            lm.logprobs(prompt)
+
+    table.row("Fit a 200-token trigram, one `logprobs`", lambda: call(draft, len(prompts)))
+
+
+def against_nltk(table: Table, train: list[str], test: list[str]) -> None:
+    """NLTK has one discount, other padding and no floor, so its numbers cannot be compared."""
+    from nltk.lm import KneserNeyInterpolated
+    from nltk.lm.preprocessing import padded_everygram_pipeline
+
+    def fit_nltk() -> KneserNeyInterpolated:
+        model = KneserNeyInterpolated(3, discount=0.75)
+        model.fit(*padded_everygram_pipeline(3, [line.split() for line in train]))
+        return model
+
+    ours, theirs = table.row(
+        "NLTK: train a trigram",
+        lambda: call(lambda: TextLM.train(train, 3, discount=0.75)),
+        lambda: call(fit_nltk),
+    )
+    words = " ".join(test).split()[:32]
+    grams = [(words[i : i + 2], words[i + 2]) for i in range(30)]
+    table.row(
+        "NLTK: score a word",
+        lambda: call(lambda: [ours.answer.prob(context, w) for context, w in grams], len(grams)),
+        lambda: call(lambda: [theirs.answer.score(w, context) for context, w in grams], len(grams)),
+    )

@@ -1,0 +1,84 @@
+"""KenLM's programs and the corpus, kept in a cache outside the checkout."""
+
+import gzip
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+CACHE = Path(os.environ.get("TINYLLM_BENCH_DIR", Path.home() / ".cache/tinyllm-bench"))
+KENLM = "kenlm-0.3.0"
+PROGRAMS = ["lmplz", "build_binary", "query"]
+BOOST = [f"libboost-{part}-dev" for part in ("program-options", "system", "thread", "test")]
+BUILD_PACKAGES = ["cmake", "g++", "zlib1g-dev", *BOOST]
+
+
+def _run(*command: str | Path, cwd: Path) -> None:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(
+            f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}\n"
+            f"On Debian, the benchmark needs: apt-get install {' '.join(BUILD_PACKAGES)}"
+        )
+
+
+def _apt(*arguments: str, cwd: Path) -> None:
+    if os.geteuid() == 0:
+        _run("apt-get", "update", cwd=cwd)
+    _run("apt-get", *arguments, cwd=cwd)
+
+
+def kenlm_program(name: str) -> Path:
+    build = CACHE / KENLM / "build"
+    if not (build / "bin" / name).exists():
+        print("building KenLM", file=sys.stderr)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        if shutil.which("apt-get") and os.geteuid() == 0:
+            _apt("install", "-y", *BUILD_PACKAGES, cwd=CACHE)
+        download = "download", "--no-deps", "--no-binary=kenlm", KENLM.replace("-", "==")
+        _run(sys.executable, "-m", "pip", *download, cwd=CACHE)
+        with tarfile.open(CACHE / f"{KENLM}.tar.gz") as archive:
+            archive.extractall(CACHE, filter="data")
+        _run("cmake", "-S", KENLM, "-B", build, "-DCMAKE_BUILD_TYPE=Release", cwd=CACHE)
+        _run("cmake", "--build", build, f"-j{os.cpu_count()}", "--target", *PROGRAMS, cwd=CACHE)
+    return build / "bin" / name
+
+
+def default_corpus() -> Path:
+    """Debian's dict-gcide and linux-doc: a paragraph on each line, punctuation split from words."""
+    path = CACHE / "corpus.txt"
+    if path.exists():
+        return path
+    if not shutil.which("apt-get"):
+        sys.exit("the default corpus comes from Debian's packages; pass --corpus FILE")
+    print("fetching the corpus", file=sys.stderr)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as name:
+        folder = Path(name)
+        _apt("download", "dict-gcide", "linux-doc-6.1", cwd=folder)
+        for package in folder.glob("*.deb"):
+            _run("dpkg", "-x", package, ".", cwd=folder)
+        texts = [gzip.decompress((folder / "usr/share/dictd/gcide.dict.dz").read_bytes())]
+        sources = folder / "usr/share/doc/linux-doc-6.1/html/_sources"
+        texts += [source.read_bytes() for source in sorted(sources.rglob("*.txt"))]
+        with open(folder / path.name, "w", encoding="utf-8") as out:
+            for text in texts:
+                for paragraph in re.split(r"\n\s*\n", text.decode(errors="ignore")):
+                    if words := re.findall(r"\w+|[^\w\s]+", paragraph):
+                        print(*words, file=out)
+        (folder / path.name).replace(path)
+    return path
+
+
+def split_corpus(path: Path, words: int | None) -> tuple[list[str], list[str]]:
+    """Lines to train on, thinned evenly to about `words`, and the tenth that is held out."""
+    lines = path.read_text(encoding="utf-8").splitlines()
+    # lmplz refuses these words.
+    lines = [line for line in lines if not {"<s>", "</s>", "<unk>"} & set(line.split())]
+    if words:
+        lines = lines[:: max(1, round(0.9 * sum(len(line.split()) for line in lines) / words))]
+    return [line for i, line in enumerate(lines) if i % 10 != 9], lines[9::10]

@@ -1,0 +1,126 @@
+"""A compiled model's tables: one file that opens by memory map, with nothing left to compute.
+
+    MAGIC, u32 version, u32 length of the header, u32 CRC-32 of the header, the header (JSON),
+    then the arrays in the order of `_layout`, little-endian, each starting at a multiple of 64.
+
+A change to this layout, or to the hash of `index`, needs a new VERSION.
+"""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyllm.io.files import StrPath, blame, json_object, replacing
+from tinyllm.lm.index import SHARD, DenseIndex, PerfectHash
+from tinyllm.lm.kneser_ney import Discounts
+from tinyllm.lm.tables import Tables
+from tinyllm.lm.trie import Trie
+from tinyllm.symbols import MAX_ORDER, MAX_VOCAB_SIZE, bounded_int
+
+MAGIC = b"tinyllm tables\0\0"
+VERSION = 1
+ALIGNMENT = 64
+MAX_HEADER_BYTES = 1 << 16
+_PREFIX = struct.Struct("<16s3I")
+
+
+def _layout(levels: list[list[int]]) -> Iterator[tuple[str, int]]:
+    """The dtype and length of each array. A level is [nodes, slots, pilots]."""
+    yield "<f8", 2  # probs of order 0
+    below = 2
+    for nodes, slots, pilots in levels:
+        # The gammas of the histories, then keys, probs, slots and pilots.
+        yield from zip(("<f8", "<i8", "<f8", "<i4", "<i2"), (below, nodes, nodes, slots, pilots))
+        below = nodes
+
+
+def write_tables(path: StrPath, tables: Tables, discounts: Sequence[Discounts | None]) -> int:
+    """Write the file, and return its CRC-32."""
+    arrays: list[Any] = [tables.probs[0]]
+    levels = []
+    for k in range(1, tables.order + 1):
+        keys, index = tables.trie.keys[k], tables.trie.indexes[k]
+        pilots = index.pilots if isinstance(index, PerfectHash) else np.empty(0, np.int16)
+        arrays += [tables.gammas[k - 1], keys, tables.probs[k], index.slots, pilots]
+        levels.append([len(keys), len(index.slots), len(pilots)])
+    fields = {"vocab_size": tables.trie.vocab_size, "levels": levels, "discounts": discounts}
+    header = json.dumps(fields).encode()
+    parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header]
+    parts += [np.asarray(array, dtype) for array, (dtype, _) in zip(arrays, _layout(levels))]
+    checksum = 0
+    with replacing(path) as file:
+        for part in parts:
+            for data in bytes(-file.tell() % ALIGNMENT), part:
+                file.write(data)
+                checksum = zlib.crc32(data, checksum)
+    return checksum
+
+
+def open_tables(path: StrPath) -> tuple[Tables, list[Discounts | None]]:
+    """Check the version, the header and the size. The arrays are read only as queries need them."""
+    with open(path, "rb") as file, blame(path):
+        size = os.fstat(file.fileno()).st_size
+        header = _checked_header(file.read(MAX_HEADER_BYTES))
+        vocab_size, levels, discounts = _parse_header(header)
+        end, places = _PREFIX.size + len(header), []
+        for dtype, length in _layout(levels):
+            start = end + -end % ALIGNMENT
+            places.append((dtype, length, start))
+            end = start + length * np.dtype(dtype).itemsize
+        if end != size:
+            raise ValueError(f"cut short or damaged: it has {size} bytes, but should have {end}")
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    arrays: Iterator[Any] = (np.frombuffer(memory, *place) for place in places)
+    tables = Tables(Trie(vocab_size), [next(arrays)], [])
+    for gammas, keys, probs, slots, pilots in zip(*[arrays] * 5):
+        tables.trie.add_level(
+            keys, PerfectHash(slots, pilots) if len(pilots) else DenseIndex(slots)
+        )
+        tables.probs.append(probs)
+        tables.gammas.append(gammas)
+    return tables, discounts
+
+
+def _checked_header(head: bytes) -> bytes:
+    if len(head) < _PREFIX.size or not head.startswith(MAGIC):
+        raise ValueError(f"not the tables of a compiled model: it begins with {head[:16]!r}")
+    _, version, length, checksum = _PREFIX.unpack_from(head)
+    if version != VERSION:
+        raise ValueError(f"its format is version {version}, but this release reads {VERSION}")
+    text = head[_PREFIX.size :][:length]
+    if zlib.crc32(text) != checksum:
+        raise ValueError(f"its header of {length} bytes fails its checksum")
+    return text
+
+
+def _parse_header(text: bytes) -> tuple[int, list[list[int]], list[Discounts | None]]:
+    match json_object(text):
+        case {"vocab_size": size, "levels": list(levels), "discounts": list(discounts)} if (
+            1 <= len(levels) <= MAX_ORDER
+            and all(map(_is_level, levels))
+            and len(discounts) in (0, len(levels))
+            and all(d is None or _is_triple(d, float) for d in discounts)
+        ):
+            size = bounded_int("vocab_size", size, 1, MAX_VOCAB_SIZE)
+            return size, levels, [d and tuple(d) for d in discounts]
+    raise ValueError(f"its header does not describe a model: {text[:80]!r}")
+
+
+def _is_level(level: Any) -> bool:
+    if not _is_triple(level, int):
+        return False
+    nodes, slots, pilots = level
+    hashed = pilots == slots and slots % SHARD == 0
+    return bool(nodes > 0 and slots > 0 and (pilots == 0 or hashed))
+
+
+def _is_triple(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and list(map(type, value)) == [kind] * 3
