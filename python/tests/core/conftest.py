@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from tinyllm import parallel, symbols
 from tinyllm.count import runs
-from tinyllm.lm import index, ngram, tables
+from tinyllm.lm import ngram, tables, trie
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def as_if_large(monkeypatch):
         monkeypatch.setattr(runs, "RUN_ROWS", 16)
         monkeypatch.setattr(runs, "MERGE_ROWS", 12)
         monkeypatch.setattr(runs, "GROWTH", 3)
-        monkeypatch.setattr(index, "DENSE_SLOTS", 0)
+        monkeypatch.setattr(trie, "DENSE_SLOTS", 0)
 
     return shrink
 

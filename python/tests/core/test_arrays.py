@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from tinyllm import parallel
 from tinyllm.count import runs
 from tinyllm.count.grams import Grams, ascending, joined, tally
-from tinyllm.lm import index
+from tinyllm.lm import index, trie
 from tinyllm.parallel import max_threads, pmap, spans, thread_count
 
 
@@ -52,7 +52,7 @@ def test_disjoint_runs_merge(as_if_large):
 def test_an_index_finds_its_keys_and_nothing_else(size, stride, monkeypatch):
     monkeypatch.setattr(index, "FILL_SLOTS", index.SHARD)
     keys = np.arange(size + 1) * 2 * stride
-    built = index.build_index(keys, keys[-1] + 2)
+    built = index.build_index(keys, keys[-1] + 2, 10**6)
     assert_array_equal(built.find(keys, keys), np.arange(size + 1))
     assert not built.find(keys, np.append(keys + 1, -2)).any()
     assert isinstance(built, index.DenseIndex) == (stride <= 3 or size == 0)
@@ -61,15 +61,30 @@ def test_an_index_finds_its_keys_and_nothing_else(size, stride, monkeypatch):
 
 def test_a_damaged_index_still_answers():
     keys = np.arange(100) * 10**6
-    damaged = index.PerfectHash(np.full(4096, 2**30, np.int32), np.full(4096, 32767, np.int16))
+    damaged = index.PerfectHash(np.full(4096, 2**30, np.int32), np.full(4096, 32767, np.int16), 0)
     assert not damaged.find(keys, keys + 1).any()
     assert not index.DenseIndex(np.zeros(4, np.int32)).find(keys, keys).any()
 
 
-def test_keys_that_defeat_the_hash_are_refused(monkeypatch):
+def test_keys_that_crowd_one_bucket_get_another_seed(monkeypatch):
+    """Multiples of the first multiplier's inverse hash to 1, 2, 3, ..., which is all bucket 0."""
+    keys = (np.arange(99, dtype=np.uint64) * pow(int(index.MULTIPLIERS[-1]), -1, 2**64)).view(int)
+    built = index.build_index(keys, 2**63, 0)
+    assert (built.seed, built.find(keys, keys).tolist()) == (1, list(range(99)))
+    monkeypatch.setattr(index, "SEEDS", 1)
+    with pytest.raises(ValueError, match="98 grams cannot be indexed"):
+        index.build_index(keys, 2**63, 0)
     monkeypatch.setattr(index, "MULTIPLIERS", index.MULTIPLIERS[:1])
-    with pytest.raises(ValueError, match="999 grams cannot be indexed"):
-        index.build_index(np.random.default_rng(0).integers(1, 2**50, 1000), 2**50)
+    with pytest.raises(ValueError, match="cannot be indexed"):
+        index.build_index(np.random.default_rng(0).integers(1, 2**50, 1000), 2**50, 0)
+
+
+def test_dense_indexes_share_one_allowance(monkeypatch, fitted):
+    """Orders 2 and 3 would take 32 * 32 and 902 * 32 slots."""
+    ids = np.random.default_rng(0).integers(0, 30, 7000)
+    for allowance, kind in (30_000, index.DenseIndex), (29_000, index.PerfectHash):
+        monkeypatch.setattr(trie, "DENSE_SLOTS", allowance)
+        assert isinstance(fitted([ids], 3).tables.trie.indexes[3], kind)
 
 
 def test_spans():

@@ -31,8 +31,8 @@ def test_perplexity():
 def test_exact_sum_is_fsum(size, spread):
     rng = np.random.default_rng(size + spread)
     values = rng.random(size) * 10.0 ** rng.uniform(-spread, spread, size)
-    for signed in values, -values, np.append(values, -values[1:]):
-        assert exact_sum(signed) == math.fsum(signed)
+    for sample in values, values[::2], np.full(size, 0.1), np.append(2.0**53, np.ones(size)):
+        assert exact_sum(sample) == math.fsum(sample)
 
 
 @pytest.mark.parametrize("value", [math.inf, 1e308])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tinyllm.arpa import reader, writer
 from tinyllm.cli.main import main
-from tinyllm.text import corpus, scoring, words
+from tinyllm.text import corpus, scoring, vocabulary
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def chunking(request, monkeypatch):
     if request.param == "in pieces":
         monkeypatch.setattr(corpus, "CHUNK", 24)
         monkeypatch.setattr(corpus, "MAX_DOCUMENTS", 3)
-        monkeypatch.setattr(words, "MIN_BYTES", 0)
+        monkeypatch.setattr(vocabulary, "MIN_BYTES", 0)
         monkeypatch.setattr(scoring, "BLOCK", 50)
         monkeypatch.setattr(reader, "BLOCK_BYTES", 70)
         monkeypatch.setattr(writer, "BLOCK_LINES", 7)

@@ -1,12 +1,15 @@
 import gzip
 import math
+import random
 import re
 from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
+from tinyllm.arpa.numbers import parse_floats
 from tinyllm.text import TextLM
+from tinyllm.text.words import Fields
 
 ARPA = """\
 \\data\\
@@ -172,3 +175,12 @@ def test_whitespace_is_escaped():
     model.export("m.arpa")
     escaped = TextLM.load("m.arpa").logprob("a <U+0020> b <U+0009>")
     assert escaped == approx(model.logprob("a b\t"), abs=1e-6)
+
+
+def test_numbers_are_parsed_as_float_parses_them():
+    rng = random.Random(0)
+    texts = [f"{rng.uniform(-11, 2):.{rng.randrange(18)}f}" for _ in range(3000)]
+    texts += "0 -0 7 1. .5 -.5 +1 1e5 -2.5e-05 -0.12345678e1 -inf".split()
+    assert parse_floats(Fields.of(" ".join(texts).encode())).tolist() == list(map(float, texts))
+    wrong = b"- -- : -:.1 1,5 1./ 1.: 0.1.2 0.12345678: 0.\xb1 1x1"
+    assert all(map(math.isnan, parse_floats(Fields.of(wrong))))

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from tinyllm.text import Corpus, TextLM, vocabulary, words
+from tinyllm.text import Corpus, TextLM, corpus, vocabulary, words
 from tinyllm.text.tokenizer import Options
 from tinyllm.text.training import new_tokenizer
 
@@ -75,20 +75,32 @@ def test_a_long_line_is_never_held_whole(write):
 
 
 @pytest.mark.parametrize("colliding", [False, True])
-def test_array_splitting_is_bytes_split(colliding, monkeypatch):
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 16, 17, 24, 25, 32, 33, 300])
+def test_the_lexicon_answers_as_the_dict_does(size, colliding, monkeypatch):
     if colliding:
-        monkeypatch.setattr(words, "scramble", lambda keys: keys & np.uint64(0))
-    rng = random.Random(0)
-    for size in 1, 7, 8, 9, 16, 17, 24, 25, 32, 33, 50:
-        stem = b"x" * size
-        near = [stem[:i] + b"y" + stem[i + 1 :] for i in range(size)]
-        pool = [stem, stem + b"\0", stem + b"x", b"\x08\x0e\x1f!\xff", *near]
-        gaps = b" ", b"\t", b"\n", b"\r\n", b"\v", b"\f"
-        data = stem + b"".join(rng.choice(gaps) + rng.choice(pool) for _ in range(3000))
-        distinct, where = words.split_words(data)
-        assert [distinct[i] for i in where] == data.split()
-        assert list(dict.fromkeys(distinct)) == list(dict.fromkeys(data.split()))
-        assert colliding or size >= 32 or len(distinct) < 400
+        monkeypatch.setattr(words, "_ODD", 0)
+    rng, stem = random.Random(0), b"x" * size
+    near = [stem[:i] + b"y" + stem[i + 1 :] for i in range(size)]
+    pool = [stem, stem + b"\0", stem + b"x", b"\x08\x0e\x1f!\xff", *near]
+    id_of = {word: 7 + i for i, word in enumerate(pool[::2])}
+    gaps = b" ", b"\t", b"\n", b"\r\n", b"\v", b"\f"
+    data = stem + b"".join(rng.choice(gaps) + rng.choice(pool) for _ in range(1000))
+    split = words.Lexicon(id_of).split(words.Fields.of(data))
+    ids = split.ids(id_of.get(word, 1) for word in split.words)
+    assert ids.tolist() == [id_of.get(word, 1) for word in data.split()]
+    assert (stem in split.words) == (size > 32)
+
+
+def test_the_lexicon_keeps_up_with_training(monkeypatch):
+    asked, learn = [], vocabulary.Words.learn
+    monkeypatch.setattr(corpus, "CHUNK", 10_000)
+    monkeypatch.setattr(
+        vocabulary.Words,
+        "learn",
+        lambda self, split: (asked.append(split.words), learn(self, split))[1],
+    )
+    TextLM.train(["to be or not to be\n" * 9000], 1)
+    assert len(asked[0]) > 1000 > len(asked[-2])
 
 
 def test_ids_follow_first_appearance(chunking):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import count, repeat
 from typing import IO
@@ -11,11 +11,12 @@ from typing import IO
 import numpy as np
 
 from tinyllm.arpa.assembly import Assembly, Entries, concatenated
+from tinyllm.arpa.numbers import parse_floats
 from tinyllm.lm.tables import Tables
 from tinyllm.parallel import pmap
-from tinyllm.symbols import MAX_ORDER, MAX_VOCAB_SIZE, START, Floats, Ints, Mask
+from tinyllm.symbols import MAX_ORDER, MAX_VOCAB_SIZE, START, Mask
 from tinyllm.text.vocabulary import EOS, UNK
-from tinyllm.text.words import Fields
+from tinyllm.text.words import Fields, Lexicon
 
 BLOCK_BYTES = 1 << 20
 MAX_PROSE_BYTES = 1 << 20
@@ -56,11 +57,11 @@ class Lines:
             "not a model: neither safetensors, nor ARPA in UTF-8 with a line \\data\\ near its top"
         )
 
-    def section(self) -> Iterator[tuple[int, bytes]]:
+    def section(self, last: bool) -> Iterator[tuple[int, bytes]]:
         """Blocks of lines up to the next heading, each with the number of its first line."""
         while block := self._ahead or self._stream.read(BLOCK_BYTES) + self._stream.readline():
-            # The plain searches are much faster than the pattern, and nearly always say no.
-            heading = (b"-grams:" in block or b"\\end\\" in block) and _HEADING.search(block)
+            # The plain search is much faster than the pattern, and nearly always says no.
+            heading = (b"\\end\\" if last else b"-grams:") in block and _HEADING.search(block)
             cut = heading.start() if heading else len(block)
             block, self._ahead = block[:cut], block[cut:]
             yield self.number + 1, block
@@ -75,12 +76,13 @@ def read_arpa(stream: IO[bytes]) -> tuple[Tables, list[bytes]]:
     sizes, heading = _header(lines)
     for k, size in enumerate(sizes, 1):
         _expect(lines, heading, b"\\%d-grams:" % k)
+        blocks: Iterable[tuple[int, bytes]] = lines.section(last=k == len(sizes))
         if k == 1:
-            blocks = list(lines.section())
+            blocks = list(blocks)
             words, id_of = _vocabulary(blocks)
-            assembly = Assembly(len(words) + UNK + 1)
-        parse = partial(_entries, k, id_of)
-        entries = concatenated(k, pmap(parse, blocks if k == 1 else lines.section()))
+            assembly, lexicon = Assembly(len(words) + UNK + 1), Lexicon(id_of)
+        parse = partial(_entries, k, id_of, lexicon)
+        entries = concatenated(k, pmap(parse, blocks))
         heading = lines.next_nonblank()
         if entries.size != size:
             raise ValueError(
@@ -125,8 +127,9 @@ class _Block:
     """The fields of a block's nonblank lines."""
 
     def __init__(self, k: int, first_number: int, data: bytes) -> None:
-        self.fields = fields = Fields(data + b"\n")
-        stops = fields.starts.searchsorted((fields.bytes == ord("\n")).nonzero()[0])
+        self.fields = fields = Fields.of(data + b"\n")
+        newlines = (np.frombuffer(fields.text, np.uint8) == ord("\n")).nonzero()[0]
+        stops = fields.starts.searchsorted(newlines)
         widths = np.diff(stops, prepend=0)
         nonblank = widths.nonzero()[0]
         self.numbers = first_number + nonblank
@@ -134,40 +137,18 @@ class _Block:
         wrong = (self.widths < k + 1) | (self.widths > k + 2)
         self.refuse(wrong, f"is not a probability, {k} words and perhaps a backoff (cut short?)")
 
-    def words(self, fields: Ints) -> list[bytes]:
-        return self.fields.words(self.fields.starts[fields], self.fields.lengths[fields])
-
-    def ids(self, fields: Ints, id_of: dict[bytes, int]) -> Ints:
-        words, where = self.fields.split(self.fields.starts[fields], self.fields.lengths[fields])
-        return np.fromiter(map(id_of.get, words, repeat(_NO_WORD)), np.int32, len(words))[where]
-
-    def floats(self, fields: Ints) -> Floats:
-        """NaN for anything that is not a number."""
-        words, where = self.fields.split(self.fields.starts[fields], self.fields.lengths[fields])
-        try:
-            return np.fromiter(map(float, words), np.float64, len(words))[where]
-        except ValueError:
-            return np.array([_float_or_nan(word) for word in words])[where]
-
     def refuse(self, wrong: Mask, fault: str) -> None:
         if wrong.any():
             at = wrong.argmax()
-            line = b" ".join(self.words(self.firsts[at] + np.arange(self.widths[at])))
+            line = b" ".join(self.fields.at(self.firsts[at] + np.arange(self.widths[at])).words())
             raise ValueError(f"line {self.numbers[at]}: {_shown(line)} {fault}")
-
-
-def _float_or_nan(word: bytes) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        return np.nan
 
 
 def _vocabulary(blocks: list[tuple[int, bytes]]) -> tuple[list[bytes], dict[bytes, int]]:
     listed: dict[bytes, None] = {}
     for number, data in blocks:
         block = _Block(1, number, data)
-        words = block.words(block.firsts + 1)
+        words = block.fields.at(block.firsts + 1).words()
         if not data.isascii():
             mangled = np.array([word.decode(errors="ignore").encode() != word for word in words])
             block.refuse(mangled, "is not UTF-8; convert the file, with iconv for example")
@@ -180,14 +161,17 @@ def _vocabulary(blocks: list[tuple[int, bytes]]) -> tuple[list[bytes], dict[byte
     return words, id_of
 
 
-def _entries(k: int, id_of: dict[bytes, int], numbered: tuple[int, bytes]) -> Entries:
+def _entries(
+    k: int, id_of: dict[bytes, int], lexicon: Lexicon, numbered: tuple[int, bytes]
+) -> Entries:
     block = _Block(k, *numbered)
-    columns = block.ids((block.firsts + np.arange(1, k + 1)[:, None]).ravel(), id_of).reshape(k, -1)
+    split = lexicon.split(block.fields.at((block.firsts + np.arange(1, k + 1)[:, None]).ravel()))
+    columns = split.ids(map(id_of.get, split.words, repeat(_NO_WORD))).reshape(k, -1)
     block.refuse((columns == _NO_WORD).any(0), "has a word that is not among the unigrams")
-    probs, backoffs = block.floats(block.firsts), np.zeros(len(block.firsts))
+    probs, backoffs = parse_floats(block.fields.at(block.firsts)), np.zeros(len(block.firsts))
     block.refuse(~(probs <= MAX_LOG10_PROB), "does not begin with a log10 probability")
     backed = (block.widths == k + 2).nonzero()[0]
-    backoffs[backed] = block.floats(block.firsts[backed] + k + 1)
+    backoffs[backed] = parse_floats(block.fields.at(block.firsts[backed] + k + 1))
     block.refuse(~(backoffs <= MAX_LOG10_BACKOFF), "does not end with a log10 backoff")
     return Entries(columns, 10.0**probs, 10.0**backoffs, block.numbers)
 

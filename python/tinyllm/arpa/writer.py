@@ -8,34 +8,24 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
+from tinyllm.arpa import numbers
+from tinyllm.arpa.numbers import FILLER, log10_cells
 from tinyllm.io.files import StrPath, replacing
-from tinyllm.lm.index import Hashes
 from tinyllm.lm.tables import Tables
 from tinyllm.lm.trie import ROOT
 from tinyllm.parallel import pmap, spans
-from tinyllm.symbols import START, Floats, Ints
+from tinyllm.symbols import START, Floats, Hashes, Ints
 from tinyllm.text import sniff
 from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Tokenizer
 from tinyllm.text.vocabulary import Verbatim
 
-LOG_ZERO = -99.0
 BLOCK_LINES = 1 << 14
-_FILLER = b"\xff"
-
-
-def _cells(texts: Iterable[bytes]) -> Hashes:
-    return np.frombuffer(b"".join(text + _FILLER * (-len(text) % 8) for text in texts), "<u8")
-
-
-_WHOLES = 400  # no float64 has a larger log10
-_SIGNED = _cells(b"\t%s%d." % (sign, i) for sign in (b"", b"-") for i in range(_WHOLES))
-_FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % i for i in range(10_000)), "<u4").astype(np.uint64)
 
 
 def write_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) -> None:
@@ -96,9 +86,9 @@ def _parts(tables: Tables, names: list[str]) -> Iterator[partial[bytes]]:
 class _Spelling:
     def __init__(self, names: list[str]) -> None:
         # The entry before the last keeps room for a number, and the last is what START indexes.
-        words = [*(b" " + name.encode() for name in names), _FILLER * 16, b" <s>"]
+        words = [*(b" " + name.encode() for name in names), FILLER * 16, b" <s>"]
         self._room = len(names)
-        self._cells = _cells(words)
+        self._cells = numbers.cells(words)
         self._widths = (np.fromiter(map(len, words), np.int64) + 7) // 8
         self._firsts = self._widths.cumsum() - self._widths
 
@@ -111,19 +101,9 @@ class _Spelling:
         places = np.repeat(self._firsts.take(fields.ravel()) - offsets, widths)
         cells: Hashes = self._cells.take(places + np.arange(len(places)))
         offsets = offsets.reshape(fields.shape)
-        cells[offsets[:, 0]], cells[offsets[:, 0] + 1] = _log10_cells(probs)
+        cells[offsets[:, 0]], cells[offsets[:, 0] + 1] = log10_cells(probs)
         cells[offsets[:, 0]] ^= ord("\t") ^ ord("\n")
         cells[offsets[:, 1]] ^= ord(" ") ^ ord("\t")
         if gammas is not None:
-            cells[offsets[:, -1]], cells[offsets[:, -1] + 1] = _log10_cells(gammas)
-        return cells.tobytes().translate(None, _FILLER)
-
-
-def _log10_cells(values: Floats) -> tuple[Hashes, Hashes]:
-    """A tab, the sign and the whole part in one cell, and eight decimals in another."""
-    logs = np.log10(values, out=np.full(len(values), LOG_ZERO), where=values > 0)
-    digits = np.rint(np.abs(logs) * 1e8).astype(np.int64)
-    whole, high = digits // 10**8, digits // 10**4
-    decimals = _FOUR_DIGITS.take(high - whole * 10**4)
-    decimals |= _FOUR_DIGITS.take(digits - high * 10**4) << 32
-    return _SIGNED.take(whole + _WHOLES * (logs < 0), mode="clip"), decimals
+            cells[offsets[:, -1]], cells[offsets[:, -1] + 1] = log10_cells(gammas)
+        return cells.tobytes().translate(None, FILLER)

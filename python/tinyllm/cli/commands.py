@@ -91,6 +91,7 @@ def info(args: Namespace, progress: Progress) -> Result:
 def compile_model(args: Namespace, progress: Progress) -> Result:
     refuse_overwriting(model_files(args.out), model_files(args.model))
     model = _load(args, progress, "writing")
+    verify_tables(args.model)  # damage must not pass into a file with a fresh checksum
     model.compile(args.out)
     return {"out": args.out, "grams": model.lm.tables.sizes, **_settings(model)}
 
@@ -98,5 +99,6 @@ def compile_model(args: Namespace, progress: Progress) -> Result:
 def export(args: Namespace, progress: Progress) -> Result:
     refuse_overwriting([args.out], model_files(args.model))
     model = _load(args, progress, "writing")
+    verify_tables(args.model)  # damage must not pass into a file with a fresh checksum
     model.export(args.out, ids=args.ids)
     return {"out": args.out, **_settings(model)}

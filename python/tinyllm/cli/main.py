@@ -18,6 +18,8 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
+    # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         from tinyllm.cli import commands  # only now, so that --help need not wait for numpy
 

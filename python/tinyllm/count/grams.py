@@ -108,11 +108,12 @@ def _symbol_bits(columns: Ints) -> int:
 
 
 def _pack(columns: Ints, bits: int, dtype: type[np.unsignedinteger[Any]]) -> Packed:
-    keys = np.zeros(columns.shape[1], dtype)
-    for column in columns:
+    """Each gram as one integer, with a digit of `bits` bits for each symbol, counted from START."""
+    keys: Packed = columns[0].astype(dtype)
+    for column in columns[1:]:
         keys <<= bits
         np.add(keys, column, out=keys, dtype=dtype, casting="unsafe")
-        keys += -START
+    keys += sum(-START << bits * digit for digit in range(len(columns)))
     return keys
 
 

@@ -27,30 +27,32 @@ def perplexity(nll_sum: float, n_tokens: float) -> float:
 
 
 def exact_sum(values: NDArray[np.float64]) -> float:
-    """`math.fsum` of a 1-D array, at the speed of numpy."""
+    """`math.fsum` of NLLs, which are not negative, at the speed of numpy."""
     try:
         if len(values) <= FSUM_LIMIT:
             return math.fsum(values.tolist())
         return math.fsum(x for span in spans(0, len(values)) for x in _partial_sums(values[span]))
     except OverflowError:
         return math.inf
+    except ValueError:  # infinities of both signs
+        return math.nan
 
 
 def _partial_sums(values: NDArray[np.float64]) -> list[float]:
-    """A few floats whose exact sum is that of `values`.
+    """Two floats that carry the sum to about 80 bits.
 
     Adding and subtracting a large power of two rounds every value to one coarse grid, on which
-    numpy adds without error. What the rounding left over goes through the same step.
+    numpy adds without error. What the rounding left over is too small for its errors to show.
     """
-    sums = []
-    while largest := float(max(values.max(), -values.min())):
-        if not largest < 1e300:
-            return [*values.tolist()]
-        shift = math.ldexp(2.0, math.frexp(largest * len(values))[1])
-        coarse = values + shift - shift
-        sums.append(float(coarse.sum()))
-        values = values - coarse
-    return sums
+    largest = float(values.max())
+    if not largest < 1e300:
+        return [*values.tolist()]
+    shift = math.ldexp(2.0, math.frexp(largest * len(values))[1])
+    parts = values + shift
+    parts -= shift
+    coarse = float(parts.sum())
+    parts -= values
+    return [coarse, -float(parts.sum())]
 
 
 class NLLAccumulator:

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from tinyllm.io.files import StrPath, blame, json_object, replacing
-from tinyllm.lm.index import SHARD, DenseIndex, PerfectHash
+from tinyllm.lm.index import SEEDS, SHARD, DenseIndex, PerfectHash
 from tinyllm.lm.kneser_ney import Discounts
 from tinyllm.lm.tables import Tables
 from tinyllm.lm.trie import Trie
@@ -32,11 +32,13 @@ MAX_HEADER_BYTES = 1 << 16
 _PREFIX = struct.Struct("<16s3I")
 
 
-def _layout(levels: list[list[int]]) -> Iterator[tuple[str, int]]:
-    """The dtype and length of each array. A level is [nodes, slots, pilots]."""
+def _layout(levels: list[Any]) -> Iterator[tuple[str, int]]:
+    """The dtype and length of each array. A level is [nodes, slots, seed], where a dense index has
+    no seed and no pilots."""
     yield "<f8", 2  # probs of order 0
     below = 2
-    for nodes, slots, pilots in levels:
+    for nodes, slots, seed in levels:
+        pilots = 0 if seed is None else slots
         # The gammas of the histories, then keys, probs, slots and pilots.
         yield from zip(("<f8", "<i8", "<f8", "<i4", "<i2"), (below, nodes, nodes, slots, pilots))
         below = nodes
@@ -48,9 +50,9 @@ def write_tables(path: StrPath, tables: Tables, discounts: Sequence[Discounts | 
     levels = []
     for k in range(1, tables.order + 1):
         keys, index = tables.trie.keys[k], tables.trie.indexes[k]
-        pilots = index.pilots if isinstance(index, PerfectHash) else np.empty(0, np.int16)
+        pilots, seed = (index.pilots, index.seed) if isinstance(index, PerfectHash) else ((), None)
         arrays += [tables.gammas[k - 1], keys, tables.probs[k], index.slots, pilots]
-        levels.append([len(keys), len(index.slots), len(pilots)])
+        levels.append([len(keys), len(index.slots), seed])
     fields = {"vocab_size": tables.trie.vocab_size, "levels": levels, "discounts": discounts}
     header = json.dumps(fields).encode()
     parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header]
@@ -79,14 +81,14 @@ def open_tables(path: StrPath) -> tuple[Tables, list[Discounts | None]]:
             raise ValueError(f"cut short or damaged: it has {size} bytes, but should have {end}")
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     arrays: Iterator[Any] = (np.frombuffer(memory, *place) for place in places)
-    tables = Tables(Trie(vocab_size), [next(arrays)], [])
-    for gammas, keys, probs, slots, pilots in zip(*[arrays] * 5):
-        tables.trie.add_level(
-            keys, PerfectHash(slots, pilots) if len(pilots) else DenseIndex(slots)
+    trie, all_probs, all_gammas = Trie(vocab_size), [next(arrays)], []
+    for (*_, seed), gammas, keys, probs, slots, pilots in zip(levels, *[arrays] * 5):
+        trie.add_level(
+            keys, DenseIndex(slots) if seed is None else PerfectHash(slots, pilots, seed)
         )
-        tables.probs.append(probs)
-        tables.gammas.append(gammas)
-    return tables, discounts
+        all_probs.append(probs)
+        all_gammas.append(gammas)
+    return Tables(trie, all_probs, all_gammas), discounts
 
 
 def _checked_header(head: bytes) -> bytes:
@@ -101,13 +103,13 @@ def _checked_header(head: bytes) -> bytes:
     return text
 
 
-def _parse_header(text: bytes) -> tuple[int, list[list[int]], list[Discounts | None]]:
+def _parse_header(text: bytes) -> tuple[int, list[Any], list[Discounts | None]]:
     match json_object(text):
         case {"vocab_size": size, "levels": list(levels), "discounts": list(discounts)} if (
             1 <= len(levels) <= MAX_ORDER
             and all(map(_is_level, levels))
             and len(discounts) in (0, len(levels))
-            and all(d is None or _is_triple(d, float) for d in discounts)
+            and all(map(_are_discounts, discounts))
         ):
             size = bounded_int("vocab_size", size, 1, MAX_VOCAB_SIZE)
             return size, levels, [d and tuple(d) for d in discounts]
@@ -115,12 +117,13 @@ def _parse_header(text: bytes) -> tuple[int, list[list[int]], list[Discounts | N
 
 
 def _is_level(level: Any) -> bool:
-    if not _is_triple(level, int):
-        return False
-    nodes, slots, pilots = level
-    hashed = pilots == slots and slots % SHARD == 0
-    return bool(nodes > 0 and slots > 0 and (pilots == 0 or hashed))
+    match level:
+        case [int(nodes), int(slots), None]:
+            return nodes > 0 and slots > 0
+        case [int(nodes), int(slots), int(seed)]:
+            return nodes > 0 and slots > 0 and slots % SHARD == 0 and 0 <= seed < SEEDS
+    return False
 
 
-def _is_triple(value: Any, kind: type) -> bool:
-    return isinstance(value, list) and list(map(type, value)) == [kind] * 3
+def _are_discounts(value: Any) -> bool:
+    return value is None or (isinstance(value, list) and list(map(type, value)) == [float] * 3)

@@ -6,53 +6,59 @@ every access, so even a damaged index cannot hang or crash a query.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tinyllm.parallel import for_each, spans
-from tinyllm.symbols import Ints
-
-Hashes = np.ndarray[Any, np.dtype[np.uint64]]
+from tinyllm.parallel import for_each, pmap, spans
+from tinyllm.symbols import Hashes, Ints
 
 SHARD = 1 << 12  # a key stays among these slots, so shards can be filled apart, in the cache
 FILL_SLOTS = 64 * SHARD
-DENSE_SLOTS = 1 << 23
+MAX_BUCKET = 12  # more keys than this would hardly ever find free slots all at once
+SEEDS = 16
 
-# As arrays, because converting a Python int costs more than a short multiplication.
-_ODD, _HALF, _TO_SHARD = (np.array(x, np.uint64) for x in (0x9E3779B97F4A7C15, 32, 52))
-
-
-def scramble(keys: np.ndarray[Any, Any]) -> Hashes:
-    """A one-to-one hash of 64-bit integers, whose high bits depend on every bit of the key."""
-    hashes: Hashes = keys.view(np.uint64) * _ODD
-    hashes ^= hashes >> _HALF
-    hashes *= _ODD
-    return hashes
+# Scalars are kept as arrays, because converting a Python int takes as long as a short operation.
+_TO_SHARD = np.array(64 - 12, np.uint64)
 
 
-MULTIPLIERS: Hashes = scramble(np.arange(1, 1 + (1 << 13), dtype=np.int64)) | np.uint64(1)
+def _odd_numbers(count: int) -> Hashes:
+    """Fixed, but as good as random."""
+    numbers = np.arange(1, count + 1, dtype=np.uint64)
+    for _ in range(3):
+        numbers = (numbers ^ (numbers >> 32)) * 0x9E3779B97F4A7C15
+    return numbers | np.uint64(1)
 
 
-class DenseIndex(NamedTuple):
+MULTIPLIERS = _odd_numbers(1 << 13)
+
+
+class DenseIndex:
     """A slot for every possible key."""
 
-    slots: Ints
+    def __init__(self, slots: Ints) -> None:
+        self.slots = slots
 
     def find(self, keys: Ints, wanted: Ints) -> Ints:
         return self.slots.take(wanted, mode="clip").astype(np.int64)
 
 
-class PerfectHash(NamedTuple):
+class PerfectHash:
     """Keys fall into buckets, and each bucket's pilot picks a multiplier that sends them to slots
     of their own. A look-up reads one slot and compares the whole key, so it is never wrong."""
 
-    slots: Ints
-    pilots: Ints
+    def __init__(self, slots: Ints, pilots: Ints, seed: int) -> None:
+        self.slots, self.pilots, self.seed = slots, pilots, seed
+        self._multiplier = np.array(MULTIPLIERS[-1 - seed])
+        self._bucket_width = np.array(2**64 // len(slots) + 1, np.uint64)
+
+    def hash(self, keys: Ints) -> tuple[Hashes, Ints]:
+        """Each key's hash, and its bucket."""
+        hashes = keys.view(np.uint64) * self._multiplier
+        return hashes, (hashes // self._bucket_width).view(np.int64)
 
     def find(self, keys: Ints, wanted: Ints) -> Ints:
-        hashes = scramble(wanted)
-        buckets = _buckets(hashes, len(self.slots))
+        hashes, buckets = self.hash(wanted)
         multipliers = MULTIPLIERS.take(self.pilots.take(buckets), mode="clip")
         found = self.slots.take(_slots(hashes, buckets, multipliers)).astype(np.int64)
         found *= keys.take(found, mode="clip") == wanted
@@ -62,43 +68,44 @@ class PerfectHash(NamedTuple):
 Index = DenseIndex | PerfectHash
 
 
-def build_index(keys: Ints, key_limit: int) -> Index:
-    """An index of `keys[1:]`, which are distinct and below `key_limit`."""
-    if key_limit <= max(4 * len(keys), min(256 * len(keys), DENSE_SLOTS)):
+def _slots(hashes: Hashes, buckets: Ints, multipliers: np.ndarray[Any, Any]) -> Ints:
+    offsets = hashes * multipliers
+    offsets >>= _TO_SHARD
+    slots: Ints = offsets.view(np.int64)
+    slots ^= buckets
+    return slots
+
+
+def build_index(keys: Ints, key_limit: int, spare_slots: int) -> Index:
+    """An index of `keys[1:]`, which are distinct and below `key_limit`.
+
+    A dense index is three times as fast, so it may take `spare_slots` unless it is nearly empty.
+    """
+    if key_limit <= max(4 * len(keys), min(64 * len(keys), spare_slots)):
         slots = np.zeros(key_limit, np.int32)
         slots[keys] = np.arange(len(keys), dtype=np.int32)
         return DenseIndex(slots)
-    for slots_per_key in 2, 3, 4:  # the first fails about once in 10^10 keys
-        if index := _perfect_hash(keys, (slots_per_key * len(keys) // SHARD + 1) * SHARD):
+    size = (2 * len(keys) // SHARD + 1) * SHARD
+    for seed in range(SEEDS):  # evenly spaced keys can crowd together under one multiplier
+        index = PerfectHash(np.zeros(size, np.int32), np.zeros(size, np.int16), seed)
+        if _filled(index, keys):
             return index
     raise ValueError(f"its {len(keys) - 1} grams cannot be indexed: too many share a hash")
 
 
-def _buckets(hashes: Hashes, size: int) -> Ints:
-    buckets = hashes >> _HALF
-    buckets *= size
-    buckets >>= _HALF
-    return buckets.view(np.int64)
-
-
-def _slots(hashes: Hashes, buckets: Ints, multipliers: Hashes) -> Ints:
-    offsets = hashes * multipliers
-    offsets >>= _TO_SHARD
-    return offsets.view(np.int64) ^ buckets
-
-
-def _perfect_hash(keys: Ints, size: int) -> PerfectHash | None:
-    slots, pilots = np.zeros(size, np.int32), np.zeros(size, np.int16)
-    by_bucket = np.zeros(len(keys), np.int64)  # the bucket in the high half, the position below
+def _filled(index: PerfectHash, keys: Ints) -> bool:
+    slots, pilots = index.slots, index.pilots
+    by_bucket = np.zeros(len(keys), np.int64)  # the bucket in the high bits, the position below
 
     def label(span: slice) -> None:
-        buckets = _buckets(scramble(keys[span]), size)
-        by_bucket[span] = buckets << 31 | np.arange(span.start, span.stop)
+        by_bucket[span] = index.hash(keys[span])[1] << 31 | np.arange(span.start, span.stop)
 
-    def fill(span: slice) -> None:
+    def fill(span: slice) -> bool:
         first, stop = by_bucket.searchsorted([span.start << 31 | 1, span.stop << 31])
-        positions, buckets = by_bucket[first:stop] & (2**31 - 1), by_bucket[first:stop] >> 31
-        hashes = scramble(keys.take(positions))
+        positions = by_bucket[first:stop] & (2**31 - 1)
+        hashes, buckets = index.hash(keys.take(positions))
+        if (buckets[MAX_BUCKET:] == buckets[:-MAX_BUCKET]).any():
+            return False
         for pilot, multiplier in enumerate(MULTIPLIERS[:, None]):
             # Every waiting key claims its slot. A bucket in which any claim fails withdraws.
             claimed = _slots(hashes, buckets, multiplier)
@@ -107,12 +114,12 @@ def _perfect_hash(keys: Ints, size: int) -> PerfectHash | None:
             pilots[buckets[(slots.take(claimed) != positions).nonzero()]] = pilot + 1
             waiting = (pilots.take(buckets) > pilot).nonzero()
             if not len(waiting[0]):
-                return
+                return True
             positions, buckets, hashes = positions[waiting], buckets[waiting], hashes[waiting]
             claimed = claimed[waiting]
             slots[claimed[(slots.take(claimed) == positions).nonzero()]] = 0
+        return False
 
     for_each(label, spans(1, len(keys)))
     by_bucket.sort()
-    for_each(fill, spans(0, size, FILL_SLOTS))
-    return PerfectHash(slots, pilots) if pilots.max() < len(MULTIPLIERS) else None
+    return all(pmap(fill, spans(0, len(slots), FILL_SLOTS)))

@@ -7,13 +7,14 @@ longer histories. Kneser-Ney fits this form exactly, and so does any backoff mod
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tinyllm.lm.trie import ABSENT, ROOT, Trie, first_gram
 from tinyllm.parallel import BLOCK, pmap, spans
-from tinyllm.symbols import NO_HISTORY, Floats, Ints, overlapping
+from tinyllm.symbols import NO_HISTORY, Floats, Ints, Mask, overlapping
 
 
 class Backoff(NamedTuple):
@@ -24,21 +25,17 @@ class Backoff(NamedTuple):
     gamma: float
 
 
-class Tables(NamedTuple):
+class Tables:
     """`probs[k]` and `gammas[k]` are indexed by the nodes of order k. ABSENT has a gamma of 1."""
 
-    trie: Trie
-    probs: list[Floats]
-    gammas: list[Floats]
+    def __init__(self, trie: Trie, probs: list[Floats], gammas: list[Floats]) -> None:
+        self.trie, self.probs, self.gammas = trie, probs, gammas
+        self.order = len(gammas)
 
     @classmethod
     def uniform(cls, trie: Trie) -> Tables:
         """Order 0, on which an estimator builds."""
         return cls(trie, [np.array([0, 1 / trie.vocab_size])], [])
-
-    @property
-    def order(self) -> int:
-        return len(self.gammas)
 
     @property
     def sizes(self) -> list[int]:
@@ -57,16 +54,27 @@ class Tables(NamedTuple):
         return Backoff(tokens, self.probs[k + 1][grams], gamma)
 
     def distribution(self, history: Sequence[int]) -> Floats:
-        """p(w | history) for every w."""
+        """p(w | history) for every w: the unigrams, corrected by each longer history in turn."""
         weight, weighted = 1.0, []
-        for k, node in self.histories(history):
+        for k, node in self.histories(history)[:-1]:
             tokens, probs, gamma = self.backoff(k, node)
             weighted.append((tokens, weight * probs))
             weight *= gamma
-        p = np.full(self.trie.vocab_size, weight * self.probs[0][ROOT])
+        unigrams, unseen = self._unigrams
+        p = unigrams * weight
+        np.copyto(p, weight * self.gammas[0][ROOT] * self.probs[0][ROOT], where=unseen)
         for tokens, probs in reversed(weighted):
             p.put(tokens, probs, mode="clip")
         return p
+
+    @cached_property
+    def _unigrams(self) -> tuple[Floats, Mask]:
+        """Order 1 by token, and the tokens that it lacks."""
+        tokens, probs, _ = self.backoff(0, ROOT)
+        unigrams, unseen = np.zeros(self.trie.vocab_size), np.ones(self.trie.vocab_size, bool)
+        unigrams.put(tokens, probs, mode="clip")
+        unseen.put(tokens, False, mode="clip")
+        return unigrams, unseen
 
     def nll(self, symbols: Ints) -> Floats:
         """-ln p of each symbol after the first n - 1, which are context. Markers get no meaning."""

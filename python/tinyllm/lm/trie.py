@@ -19,6 +19,10 @@ ABSENT = 0  # node 0 of every level stands for all the grams that the level lack
 ROOT = 1  # the one node of level 0: the empty history
 START_NODE = 1  # <s> is the first node of level 1: a history, but no gram
 
+DENSE_SLOTS = 50_000_000  # 200 MB, which is enough for a byte 4-gram of English
+
+_ROOTS = np.broadcast_to(np.int64(ROOT), 2**40)  # takes no memory
+
 
 def first_gram(k: int) -> int:
     """The first node of level k that is a gram."""
@@ -47,7 +51,9 @@ class Trie:
 
     def add_level(self, keys: Ints, index: Index | None = None) -> None:
         """Add the next order. `keys` ascend strictly, from a 0 for ABSENT."""
-        self.indexes.append(index or build_index(keys, len(self.keys[-1]) * int(self.radix)))
+        key_limit = len(self.keys[-1]) * int(self.radix)
+        spare_slots = DENSE_SLOTS - sum(len(index.slots) for index in self.indexes)
+        self.indexes.append(index or build_index(keys, key_limit, spare_slots))
         self.keys.append(keys)
 
     def child(self, k: int, parents: Ints, tokens: Ints) -> Ints:
@@ -56,7 +62,7 @@ class Trie:
 
     def find(self, columns: Ints) -> Ints:
         """The node of each gram."""
-        nodes = np.full(columns.shape[1], ROOT, np.int64)
+        nodes = _ROOTS[: columns.shape[1]]
         for k, tokens in enumerate(columns, 1):
             nodes = self.child(k, nodes, tokens)
         return nodes
@@ -64,8 +70,11 @@ class Trie:
     def match(self, symbols: Ints) -> list[Ints]:
         """`match(symbols)[k][t]` is the node of `symbols[t : t + k]`, for every order k."""
         symbols = symbols.astype(np.int64)
-        nodes = [np.full(len(symbols) + 1, ROOT, np.int64)]
-        for k in range(1, len(self.keys)):
+        nodes = [
+            _ROOTS[: len(symbols) + 1],
+            self.indexes[1].find(self.keys[1], symbols + self.radix),
+        ]
+        for k in range(2, len(self.keys)):
             nodes.append(self.child(k, nodes[-1][:-1], symbols[k - 1 :]))
         return nodes
 

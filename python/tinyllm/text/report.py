@@ -64,7 +64,7 @@ class ScoreReport:
             "documents": len(ppl),
             "tokens": self._tokens,
             "oov": self._oov,
-            "ppl": scoring.perplexity(math.fsum(self._nll), self._tokens),
+            "ppl": scoring.perplexity(exact_sum(np.array(self._nll)), self._tokens),
             "deciles": quantiles(ppl[np.isfinite(ppl)], 10),
         }
 

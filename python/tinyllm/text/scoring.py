@@ -72,8 +72,8 @@ def evaluate(
     tokens, oov = sum(part.tokens for part in parts), sum(part.oov for part in parts)
     if not tokens:
         raise ValueError("there is no token to evaluate on")
-    known = math.fsum(part.known_nll for part in parts)
-    nll = known + math.fsum(part.unknown_nll for part in parts)
+    known = exact_sum(np.array([part.known_nll for part in parts]))
+    nll = known + exact_sum(np.array([part.unknown_nll for part in parts]))
     size: int | None = None
     if isinstance(tokenizer, Bytes):
         size = None if tokenizer.cleans else tokens

@@ -8,18 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count, islice, repeat
 
-import numpy as np
-
 from tinyllm.symbols import MAX_VOCAB_SIZE, START, Ints
 from tinyllm.text.corpus import Text
 from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Options, utf8
-from tinyllm.text.words import Split, split_characters, split_words
+from tinyllm.text.words import Fields, Lexicon, Split, split_characters
 
 EOS, UNK = 0, 1
 WORDS_FILE = "model.words.txt"
 NEWLINE = b"\xff"  # UTF-8 never holds this byte, so no word can be mistaken for it
 RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
+MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # outside these, `bytes.split` is faster or leaner
 
 # What `str.split` splits on and `bytes.split` does not.
 _ASCII_SPACES = "\x1c\x1d\x1e\x1f"
@@ -40,6 +39,8 @@ class VocabularyTokenizer(LineTokenizer[Split]):
         self._id_of: defaultdict[bytes, int] = defaultdict(None, RESERVED)
         self._id_of.update(zip(words, count(UNK + 1)))
         self._names: list[str] = []
+        self._lexicon: Lexicon | None = None
+        self._misses = 0
 
     @property
     def vocab_size(self) -> int:
@@ -61,22 +62,30 @@ class VocabularyTokenizer(LineTokenizer[Split]):
     def files(self) -> dict[str, bytes]:
         return {WORDS_FILE: b"\n".join([*self.words(), b""])}
 
-    def learn(self, words: list[bytes]) -> Ints:
-        """The ids of words, of which the new ones join the vocabulary."""
+    def learn(self, split: Split) -> Ints:
+        """The ids of a text, whose new words join the vocabulary."""
         self._id_of.default_factory = count(self.vocab_size).__next__
         try:
-            ids = np.fromiter(map(self._id_of.__getitem__, words), np.int32, len(words))
+            ids = split.ids(map(self._id_of.__getitem__, split.words))
         finally:
             self._id_of.default_factory = None  # a counter cannot be pickled
         if self.vocab_size > MAX_VOCAB_SIZE:
             raise ValueError(f"the text has more than {MAX_VOCAB_SIZE} distinct tokens, the limit")
+        # A new lexicon is worth its cost once the dict has done about as much work without it.
+        self._misses += len(split.words)
+        if self._misses > self.vocab_size and self._lexicon:
+            self._lexicon, self._misses = Lexicon(self._id_of), 0
         return ids
 
     def _ids(self, parts: Split, learn: bool) -> Ints:
-        words, where = parts
         if learn:
-            return self.learn(words)[where]
-        return np.fromiter(map(self._id_of.get, words, repeat(UNK)), np.int32, len(words))[where]
+            return self.learn(parts)
+        return parts.ids(map(self._id_of.get, parts.words, repeat(UNK)))
+
+    def _look_up(self, fields: Fields) -> Split:
+        if self._lexicon is None:
+            self._lexicon = Lexicon(self._id_of.copy())  # another thread may be learning
+        return self._lexicon.split(fields)
 
 
 class Verbatim(VocabularyTokenizer):
@@ -92,7 +101,10 @@ class Verbatim(VocabularyTokenizer):
         return text
 
     def _split(self, piece: str) -> Split:
-        return split_words(utf8(self.clean(piece)).replace(b"\n", b" " + NEWLINE + b" "))
+        data = utf8(self.clean(piece)).replace(b"\n", b" " + NEWLINE + b" ")
+        if MIN_BYTES <= len(data) <= MAX_BYTES:
+            return self._look_up(Fields.of(data))
+        return Split(data.split())
 
 
 class Words(Verbatim):

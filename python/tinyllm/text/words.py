@@ -1,100 +1,119 @@
-"""Split text into words without making a Python object of each.
+"""Give ids to the words of a text without making a Python object of each.
 
-Most words of a text are repeats. Finding them with numpy leaves only the distinct words, about a
-tenth, for the dict that gives ids.
+A dict takes 100 ns and the GIL for every word. A `Lexicon` is a copy of a vocabulary in arrays,
+which answers for nearly all the words of a text, and leaves the others to the dict.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.lm.index import Hashes, scramble
-from tinyllm.symbols import Ints
+from tinyllm.symbols import Hashes, Ints
 
-MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # outside these, `bytes.split` is faster or leaner
-MAX_COMPARED = 32  # longer words are rare, and go to the dict each time
+MAX_COMPARED = 32  # longer words are rare, and go to the dict
 _LOW_BYTES = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_ODD = 0x9E3779B97F4A7C15
 
 
 class Split(NamedTuple):
-    """A text's tokens are `distinct[i] for i in where`. `distinct` may still hold some repeats."""
+    """A text, as the `words` that still need the dict, and how to `complete` it from their ids."""
 
-    distinct: list[bytes]
-    where: Ints | slice
+    words: list[bytes]
+    complete: Callable[[Ints], Ints] = np.asarray
+
+    def ids(self, word_ids: Iterator[int]) -> Ints:
+        return self.complete(np.fromiter(word_ids, np.int32, len(self.words)))
 
 
-class Fields:
-    """The words of `bytes.split`, as positions."""
+class Fields(NamedTuple):
+    """Words as positions in a text."""
 
-    def __init__(self, data: bytes) -> None:
-        padded = b" " + data + b" " * 16
-        self.bytes = np.frombuffer(padded, np.uint8)
-        self._eights = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-        space = (self.bytes == ord(" ")) | (self.bytes - ord("\t") <= ord("\r") - ord("\t"))
+    text: bytes
+    starts: Ints
+    lengths: Ints
+
+    @classmethod
+    def of(cls, data: bytes) -> Fields:
+        """The words of `data.split()`."""
+        text = b"".join((b" ", data, b" " * MAX_COMPARED))
+        codes = np.frombuffer(text, np.uint8)
+        space = (codes == ord(" ")) | (codes - ord("\t") <= ord("\r") - ord("\t"))
         edges = (space[1:] != space[:-1]).nonzero()[0]
-        self.starts, self.lengths = edges[::2] + 1, edges[1::2] - edges[::2]
+        return cls(text, edges[::2] + 1, edges[1::2] - edges[::2])
 
-    def eight_bytes(self, starts: Ints, lengths: Ints) -> Hashes:
-        """Up to eight bytes from each start, as one integer."""
-        eights: Hashes = self._eights[starts] & _LOW_BYTES.take(lengths, mode="clip")
-        return eights
+    def at(self, places: Ints) -> Fields:
+        return Fields(self.text, self.starts.take(places), self.lengths.take(places))
 
-    def words(self, starts: Ints, lengths: Ints) -> list[bytes]:
-        sizes = lengths + 1  # with the space after each
-        places = np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+    def mask(self, offset: int = 0) -> Hashes:
+        """Ones in as many of eight bytes as each word has after `offset`."""
+        return _LOW_BYTES.take(self.lengths - offset, mode="clip")
+
+    def eight_bytes(self, offset: int = 0) -> Hashes:
+        """Each word's eight bytes from `offset` on as one integer, with zeros past its end."""
+        eights = np.ndarray(len(self.text) - 7, "V8", self.text, strides=(1,))
+        found: Hashes = eights[offset:][self.starts].view("<u8")
+        return found & self.mask(offset)
+
+    def words(self) -> list[bytes]:
+        sizes = self.lengths + 1  # with the space after each
+        places = np.repeat(self.starts - (sizes.cumsum() - sizes), sizes)
         places += np.arange(len(places))
-        return self.bytes.take(places).tobytes().split()
+        return np.frombuffer(self.text, np.uint8).take(places).tobytes().split()
 
-    def split(self, starts: Ints, lengths: Ints) -> Split:
-        """The distinct ones among some of the words, in order of first appearance."""
-        first = self._first_occurrences(starts, lengths)
-        new = (first == np.arange(len(first))).nonzero()[0]
-        rank = np.empty(len(first), np.int64)
-        rank[new] = np.arange(len(new))
-        return Split(self.words(starts.take(new), lengths.take(new)), rank.take(first))
-
-    def _first_occurrences(self, starts: Ints, lengths: Ints) -> Ints:
-        """For each word, the first word with its hash if their bytes are equal, else itself."""
-        heads = self.eight_bytes(starts, lengths)
-        hashes, tails = heads ^ (lengths.view(np.uint64) << 56), []
-        long = (lengths > 8).nonzero()[0]
+    def hashed(self) -> tuple[Hashes, Hashes, list[tuple[int, Ints, Hashes]]]:
+        """Each word's hash and first eight bytes, and (offset, words, their bytes) for the rest."""
+        heads, tails = self.eight_bytes(), []
+        hashes = heads * _ODD
+        long = (self.lengths > 8).nonzero()[0]
         for offset in range(8, MAX_COMPARED, 8):
-            tail = self.eight_bytes(starts[long] + offset, lengths[long] - offset)
-            hashes[long] = scramble(hashes[long]) ^ tail
-            tails.append((offset, long, tail))
-            long = long[lengths[long] > offset + 8]
+            tails.append((offset, long, tail := self.at(long).eight_bytes(offset)))
+            hashes[long] = ((hashes[long] >> 20) ^ tail) * _ODD
+            long = long[self.lengths[long] > offset + 8]
+        return hashes, heads, tails
 
-        bits = len(starts).bit_length()
-        slots = (scramble(hashes) >> (64 - bits)).view(np.int64)
-        owners = np.full(1 << bits, len(starts), np.int32)
-        np.minimum.at(owners, slots, np.arange(len(starts), dtype=np.int32))
-        first = owners.take(slots).astype(np.int64)
 
-        differs = (heads.take(first) != heads) | (lengths.take(first) != lengths)
-        differs[long] = True
+class Lexicon:
+    def __init__(self, id_of: dict[bytes, int]) -> None:
+        self._words = Fields.of(b" ".join(id_of))
+        self._ids = np.fromiter(id_of.values(), np.int32, len(id_of))
+        hashes, self._heads, _ = self._words.hashed()
+        self._lengths = np.minimum(self._words.lengths, MAX_COMPARED + 1).astype(np.int8)
+        self._lengths[self._lengths > MAX_COMPARED] = 0  # so that they match nothing
+        self._shift = 62 - len(id_of).bit_length()
+        # Of two words with one slot, the earlier keeps it: it is likely to be the more frequent.
+        self._slots = np.full(1 << (64 - self._shift), len(id_of) - 1, np.int32)
+        np.minimum.at(self._slots, self._slot(hashes), np.arange(len(id_of), dtype=np.int32))
+
+    def split(self, fields: Fields) -> Split:
+        """A word gets an id only if it equals the word in its slot, byte for byte."""
+        hashes, heads, tails = fields.hashed()
+        entries = self._slots.take(self._slot(hashes)).astype(np.int64)
+        differs = self._heads.take(entries) != heads
+        differs |= self._lengths.take(entries) != fields.lengths
         for offset, long, tail in tails:
-            other = self.eight_bytes(starts[first[long]] + offset, lengths[long] - offset)
-            differs[long] |= other != tail
-        alone = differs.nonzero()[0]
-        first[alone] = alone
-        return first
+            differs[long] |= self._words.at(entries[long]).eight_bytes(offset) != tail
+        ids, missed = self._ids.take(entries), differs.nonzero()[0]
 
+        def complete(word_ids: Ints) -> Ints:
+            ids[missed] = word_ids
+            return ids
 
-def split_words(data: bytes) -> Split:
-    """`data.split()`, which splits on ASCII whitespace."""
-    if not MIN_BYTES <= len(data) <= MAX_BYTES:
-        return Split(data.split(), slice(None))
-    fields = Fields(data)
-    return fields.split(fields.starts, fields.lengths)
+        return Split(fields.at(missed).words(), complete)
+
+    def _slot(self, hashes: Hashes) -> Ints:
+        return (hashes >> self._shift).view(np.int64)
 
 
 def split_characters(text: str, newline: bytes) -> Split:
-    codes: Any = np.frombuffer(text.encode("utf-32-le", "replace"), "<u4").astype(np.int64)
+    """Each distinct character goes to the dict once, in order of first appearance."""
+    codes = np.frombuffer(text.encode("utf-32-le", "replace"), "<u4").astype(np.int64)
     rank = np.full(codes.max(initial=0) + 1, len(codes))
     np.minimum.at(rank, codes, np.arange(len(codes)))
-    firsts = np.sort(rank[rank < len(codes)])
-    rank[codes[firsts]] = np.arange(len(firsts))
-    distinct = [newline if c == ord("\n") else chr(c).encode() for c in codes[firsts].tolist()]
-    return Split(distinct, rank.take(codes))
+    distinct = codes[np.sort(rank[rank < len(codes)])]
+    rank[distinct] = np.arange(len(distinct))
+    where = rank.take(codes)
+    words = [newline if code == ord("\n") else chr(code).encode() for code in distinct.tolist()]
+    return Split(words, lambda ids: ids.take(where))
