@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RUN := $(BIN)/python
 
-.PHONY: demo test test-peers lint contract pitfalls mutate bench
+.PHONY: demo test test-peers lint contract pitfalls mutate bench bench-large
 
 # Train on Python's reference manual, then evaluate.
 demo: $(VENV)/with-test
@@ -36,6 +36,10 @@ mutate: $(VENV)/with-dev pitfalls
 # Side by side with KenLM. For another text: make bench ARGS="--corpus FILE"
 bench: $(VENV)/with-bench
 	$(RUN) python/benchmarks/bench.py $(ARGS)
+
+# Corpora larger than the memory budget. Needs 25 GB of disk.
+bench-large: $(VENV)/with-bench
+	$(RUN) python/benchmarks/large.py
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)

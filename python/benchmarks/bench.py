@@ -13,7 +13,15 @@ from peers import CACHE, default_corpus, split_corpus
 
 GROUPS = {
     group.__name__: group
-    for group in (jobs.pipelines, jobs.byte_models, jobs.queries, jobs.fitting, jobs.against_nltk)
+    for group in (
+        jobs.pipelines,
+        jobs.byte_models,
+        jobs.queries,
+        jobs.fitting,
+        jobs.uses,
+        jobs.pruning,
+        jobs.against_nltk,
+    )
 }
 MAX_NLTK_WORDS = 200_000
 
@@ -21,7 +29,9 @@ MAX_NLTK_WORDS = 200_000
 def draw(path: Path, tables: dict[str, Table]) -> None:
     from matplotlib import pyplot
 
-    names = [job for job in [*tables.values()][-1].ratios if not job.startswith("NLTK")]
+    names = [
+        job for job in [*tables.values()][-1].ratios if "NLTK" not in job and " our " not in job
+    ]
     figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
     for (title, table), marker in zip(tables.items(), "^so" * len(tables)):
         labels = [name.replace("`", "") for name in names]

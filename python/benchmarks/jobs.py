@@ -3,6 +3,7 @@
 `pipelines` comes first, because it leaves the models that the others query.
 """
 
+import json
 import math
 import re
 from pathlib import Path
@@ -11,8 +12,10 @@ import kenlm
 import numpy as np
 from measure import Ran, Table, agree, call, command, tinyllm, write_lines
 from peers import kenlm_program
+from tinyllm.infer.spec import NGramDraft, PromptLookupDraft
 from tinyllm.lm.ngram import NGramLM
-from tinyllm.text import TextLM
+from tinyllm.text import Corpus, TextLM
+from tinyllm.text.filter import Rules, filter_corpus
 
 TRAIN = "lm train ngram --n 5 --tokenizer verbatim --train train.txt --out ours"
 SAME = 1e-5
@@ -20,8 +23,8 @@ SAME = 1e-5
 LARGE, SIMILAR = 5_000_000, 1e-3
 
 
-def lmplz(n: int, text: str, arpa: str, *flags: str) -> Ran:
-    options = f"-o {n} -S 1G -T . --discount_fallback --text {text} --arpa {arpa}".split()
+def lmplz(n: int, text: str, arpa: str, *flags: str, memory: str = "1G") -> Ran:
+    options = f"-o {n} -S {memory} -T . --discount_fallback --text {text} --arpa {arpa}".split()
     return command(kenlm_program("lmplz"), *options, *flags)
 
 
@@ -40,8 +43,11 @@ def same_result(what: str, ours: dict[str, float], theirs: dict[str, float], rel
         agree(f"{what}, {key}", ours[key], value, rel if "ppl" in key else 0)
 
 
+def tolerance(train: list[str]) -> float:
+    return SAME if sum(len(line.split()) for line in train) > LARGE else SIMILAR
+
+
 def pipelines(table: Table, train: list[str], test: list[str]) -> None:
-    rel = SAME if sum(map(len, train)) > 4 * LARGE else SIMILAR
     ours, theirs = table.row(
         "Text to perplexity",
         lambda: tinyllm(TRAIN) + tinyllm("eval --model ours --data test.txt"),
@@ -51,7 +57,7 @@ def pipelines(table: Table, train: list[str], test: list[str]) -> None:
             + query("k.bin", "test.txt")
         ),
     )
-    same_result("our model", ours.answer, theirs.answer, rel)
+    same_result("our model", ours.answer, theirs.answer, tolerance(train))
     table.row(
         "Text to ARPA",
         lambda: tinyllm(TRAIN) + tinyllm("lm export --model ours --out ours.arpa"),
@@ -96,6 +102,9 @@ def byte_models(table: Table, train: list[str], test: list[str]) -> None:
 
 def queries(table: Table, train: list[str], test: list[str]) -> None:
     model, peer = TextLM.load("compiled"), kenlm.Model("k.bin")
+    # Both sides start with their pages mapped, but have not seen the held-out text.
+    warm_up = train[:: len(train) // 40_000 + 1]
+    model.perplexities(warm_up), [peer.score(line) for line in warm_up], model.predict()
     ours, theirs = table.row(
         "`perplexities`",
         lambda: call(lambda: model.perplexities(test)),
@@ -104,11 +113,10 @@ def queries(table: Table, train: list[str], test: list[str]) -> None:
     tokens = np.array([len(line.encode().split()) + 1 for line in test])
     agree("perplexities", -np.log10(ours.answer) @ tokens, math.fsum(theirs.answer), SAME)
 
-    some = test[:: len(test) // 5000 + 1]
     ours, theirs = table.row(
         "`perplexity`, a sentence a call",
-        lambda: call(lambda: [model.perplexity(line) for line in some], len(some)),
-        lambda: call(lambda: [peer.perplexity(line) for line in some], len(some)),
+        lambda: call(lambda: [model.perplexity(line) for line in test], len(test)),
+        lambda: call(lambda: [peer.perplexity(line) for line in test], len(test)),
     )
     agree("perplexity", np.log(ours.answer).sum(), np.log(theirs.answer).sum(), SAME)
 
@@ -120,6 +128,7 @@ def queries(table: Table, train: list[str], test: list[str]) -> None:
         return state
 
     lm, vocabulary, scratch = model.lm, model.tokenizer.names(), kenlm.State()
+    some = test[:: len(test) // 5000 + 1]
     long = [line.split() for line in some if len(line.split()) > 8]
     histories = [words[:8][-4:] for words in long[:: len(long) // (5 * table.repeats) + 1]]
     for_us = iter([model.tokenizer.context(" ".join(words)) for words in histories * 2])
@@ -182,6 +191,64 @@ def fitting(table: Table, train: list[str], test: list[str]) -> None:
             lm.logprobs(prompt)
 
     table.row("Fit a 200-token trigram, one `logprobs`", lambda: call(draft, len(prompts)))
+
+
+def uses(table: Table, train: list[str], test: list[str]) -> None:
+    model, letters = TextLM.load("compiled"), TextLM.train(["\n".join(train)], 4, tokenizer="bytes")
+    prompts = [line[:30] for line in test[:100]]
+    table.row("`predict`", lambda: call(lambda: [model.predict(p) for p in prompts], len(prompts)))
+    table.row("`generate`, per byte", lambda: call(lambda: letters.generate("The", 30_000), 30_000))
+    context, rng = list("\n".join(test).encode()[:10_000]), np.random.default_rng(0)
+    for name, draft in (
+        ("NGramDraft", NGramDraft(letters.lm)),
+        ("PromptLookupDraft", PromptLookupDraft()),
+    ):
+        table.row(
+            f"`{name}`, 4 tokens after 10,000",
+            lambda draft=draft: call(
+                lambda: [draft.propose(context, 4, rng) for _ in range(99)], 99
+            ),
+        )
+
+    documents = test * 5
+    write_lines("documents.txt", documents)
+    write_lines(
+        "documents.jsonl", [json.dumps({"id": i, "text": t}) for i, t in enumerate(documents)]
+    )
+    for name, rules in (
+        ("documents.txt", Rules(500)),
+        ("documents.jsonl", Rules(500)),
+        ("documents.jsonl", Rules(buckets=True)),
+    ):
+        table.row(
+            f"Filter `{Path(name).suffix}`{' to buckets' * rules.buckets}, against our `perplexities`",
+            lambda name=name, rules=rules: call(
+                lambda: filter_corpus(model, Corpus(name), "kept", rules)
+            ),
+            lambda name=name: call(lambda: model.perplexities(Corpus(name))),
+        )
+    table.row(
+        "`lm compare`, bytes, orders 1 to 4",
+        lambda: tinyllm("lm compare --train train.txt --data test.txt"),
+    )
+    table.row("`NGramLM.explain`, bytes", lambda: call(lambda: str(letters.lm.explain(b"the", 32))))
+    table.row(
+        "`TextLM.explain`, a sentence",
+        lambda: call(lambda: [str(model.explain(line)) for line in test[:100]], len(prompts)),
+    )
+
+
+def pruning(table: Table, train: list[str], test: list[str]) -> None:
+    for limits in "0 1 1", "1 1 2":
+        table.row(
+            f"Text to ARPA, `--prune {limits}`",
+            lambda x=limits: (
+                tinyllm(TRAIN) + tinyllm(f"lm export --model ours --out p.arpa --prune {x}")
+            ),
+            lambda x=limits: lmplz(5, "train.txt", "kp.arpa", "--prune", *x.split()),
+        )
+        ours = tinyllm("eval --model p.arpa --data test.txt").answer
+        same_result("pruned", ours, query("kp.arpa", "test.txt").answer, tolerance(train))
 
 
 def against_nltk(table: Table, train: list[str], test: list[str]) -> None:

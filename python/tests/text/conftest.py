@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from tinyllm.arpa import reader, writer
 from tinyllm.cli.main import main
+from tinyllm.memory import Budget
 from tinyllm.text import corpus, scoring, vocabulary
 
 
@@ -62,6 +63,18 @@ def close():
         key: pytest.approx(value, rel=rel) if isinstance(value, float) else value
         for key, value in result.items()
     }
+
+
+@pytest.fixture
+def spilling(monkeypatch):
+    """Call it to make a budget so tight that a few lines are counted in many runs on disk."""
+
+    def tighten():
+        monkeypatch.setattr(Budget, "fits_dicts", lambda *_: False)
+        monkeypatch.setattr(Budget, "sortable", lambda *_: 40)
+        monkeypatch.setattr(Budget, "spool", 100)
+
+    return tighten
 
 
 class Tinyllm:

@@ -100,7 +100,11 @@ def test_without_unk_an_unknown_word_gets_minus_100(write):
         (" a b\n\n\\end\\\n", "", "line 20: '-0.02 b' is not a probability, 3 words"),
         ("b </s>", "b </s> 0 0", "line 16: '-0.3 b </s> 0 0' is not"),
         ("2=3", "2=4", "line 18: the header promises 4 2-grams, but the section has 3"),
-        ("2=3", f"2={10**17}", "line 18: the header promises"),
+        (
+            "2=3",
+            f"2={10**17}",
+            "line (6: the header's 100,000,.* grams take|18: the header promises)",
+        ),
         ("1=5", f"1={2**26 + 1}", "line 2: the limits are"),
         ("ngram 2", "ngram 3", "line 3: expected ngram 2=, found 'ngram 3=3'"),
         ("ngram 1=5", "ngram", "line 2: expected ngram 1="),

@@ -13,6 +13,7 @@ import numpy as np
 from tinyllm.arpa.assembly import Assembly, Entries, concatenated
 from tinyllm.arpa.numbers import parse_floats
 from tinyllm.lm.tables import Tables
+from tinyllm.memory import require_memory
 from tinyllm.parallel import pmap
 from tinyllm.symbols import MAX_ORDER, MAX_VOCAB_SIZE, START, Mask
 from tinyllm.text.vocabulary import EOS, UNK
@@ -74,6 +75,7 @@ def read_arpa(stream: IO[bytes]) -> tuple[Tables, list[bytes]]:
     """The model, and its vocabulary after </s> and <unk>."""
     lines = Lines(stream)
     sizes, heading = _header(lines)
+    require_memory("import", sum(sizes), f"line {lines.number}: the header's ")
     for k, size in enumerate(sizes, 1):
         _expect(lines, heading, b"\\%d-grams:" % k)
         blocks: Iterable[tuple[int, bytes]] = lines.section(last=k == len(sizes))

@@ -6,14 +6,23 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from tinyllm.cli.output import Progress, print_table
-from tinyllm.io.files import refuse_overwriting
+from tinyllm.cli.output import Progress, json_line
+from tinyllm.io.files import refuse_overwriting, replacing
+from tinyllm.layout import aligned
+from tinyllm.lm.model_file import open_model
+from tinyllm.lm.pruning import checked_thresholds
+from tinyllm.lm.sampling import Sampler
+from tinyllm.memory import BYTES_PER_GRAM, needed, require_memory
 from tinyllm.text import Corpus, TextLM
-from tinyllm.text.directory import model_files
-from tinyllm.text.loading import verify_tables
+from tinyllm.text.cluster import dask_executor
+from tinyllm.text.compare import compare
+from tinyllm.text.directory import Written, model_files
+from tinyllm.text.filter import Rules, filter_corpus
+from tinyllm.text.loading import open_counts, verify_tables
+from tinyllm.text.merging import merge
 from tinyllm.text.report import ScoreReport
 from tinyllm.text.tokenizer import Options, Tokenizer
-from tinyllm.text.training import new_tokenizer, train_to_directory
+from tinyllm.text.training import count_texts, new_tokenizer, train_to_directory
 
 Result = dict[str, Any]
 
@@ -41,20 +50,35 @@ def _settings(model: TextLM) -> Result:
     return {"n": model.lm.n, "vocab_size": model.lm.vocab_size, "tokenizer": model.tokenizer.name}
 
 
+def _written(args: Namespace, written: Written) -> Result:
+    grams = sum(written.grams)
+    return {
+        "out": args.out,
+        "arch": "ngram",
+        "n": written.settings.n,
+        "tokens": written.tokens,
+        "grams": written.grams,
+        "discount": written.settings.discount,
+        "vocab_size": written.settings.vocab_size,
+        "tokenizer": written.tokenizer,
+        "bytes_per_gram": BYTES_PER_GRAM,
+        "memory_bytes": {job: needed(job, grams) for job in BYTES_PER_GRAM},
+    }
+
+
 def train(args: Namespace, progress: Progress) -> Result:
     corpus = _corpus(args.train, args, progress)
     tokenizer = _tokenizer(args, corpus)
     progress.stage("counting")
-    written = train_to_directory(corpus, args.out, args.n, tokenizer, args.discount)
-    return {
-        "out": args.out,
-        "arch": "ngram",
-        "n": args.n,
-        **written._asdict(),
-        "discount": args.discount,
-        "vocab_size": tokenizer.vocab_size,
-        "tokenizer": tokenizer.name,
-    }
+    with dask_executor(args.scheduler) as executor:
+        how = {"memory": args.memory, "temp_dir": args.temp_dir, "executor": executor}
+        written = train_to_directory(corpus, args.out, args.n, tokenizer, args.discount, **how)
+    return _written(args, written)
+
+
+def merge_models(args: Namespace, progress: Progress) -> Result:
+    progress.stage("merging")
+    return _written(args, merge(args.models, args.out, memory=args.memory, temp_dir=args.temp_dir))
 
 
 def evaluate(args: Namespace, progress: Progress) -> Result:
@@ -84,21 +108,88 @@ def info(args: Namespace, progress: Progress) -> Result:
         discounts = [f"{d:.4f}" for d in order["discounts"] or []] or ["-"] * 3
         fallback = {True: "yes", False: "no", None: "-"}[order["fallback"]]
         rows.append([order["order"], f"{order['grams']:,}", *discounts, fallback])
-    print_table(rows)
+    print(aligned(rows))
     return {"model": "ngram", **found, "verified": args.verify}
+
+
+def _to_convert(args: Namespace, progress: Progress) -> TextLM:
+    if args.prune:  # refused before the slow part, if it must be
+        path, settings, _ = open_counts(args.model)
+        checked_thresholds(args.prune, settings.n)
+        with open_model(path) as file:
+            require_memory("prune", sum(file.sizes))
+    model = _load(args, progress, "writing")
+    verify_tables(args.model)  # damage must not pass into a file with a fresh checksum
+    return model.pruned(args.prune) if args.prune else model
 
 
 def compile_model(args: Namespace, progress: Progress) -> Result:
     refuse_overwriting(model_files(args.out), model_files(args.model))
-    model = _load(args, progress, "writing")
-    verify_tables(args.model)  # damage must not pass into a file with a fresh checksum
+    model = _to_convert(args, progress)
     model.compile(args.out)
     return {"out": args.out, "grams": model.lm.tables.sizes, **_settings(model)}
 
 
 def export(args: Namespace, progress: Progress) -> Result:
     refuse_overwriting([args.out], model_files(args.model))
-    model = _load(args, progress, "writing")
-    verify_tables(args.model)  # damage must not pass into a file with a fresh checksum
+    model = _to_convert(args, progress)
     model.export(args.out, ids=args.ids)
-    return {"out": args.out, **_settings(model)}
+    return {"out": args.out, "grams": model.lm.tables.sizes, **_settings(model)}
+
+
+def predict(args: Namespace, progress: Progress) -> Result:
+    model = _load(args, progress, "predicting")
+    top = model.predict(args.prompt, args.top)
+    progress.stop()
+    print(aligned([["token", "p"], *([repr(token), f"{p:.6f}"] for token, p in top)]))
+    return {"top": [{"token": token, "prob": p} for token, p in top], **_settings(model)}
+
+
+def generate(args: Namespace, progress: Progress) -> Result:
+    refuse_overwriting([args.out] if args.out else [], model_files(args.model))
+    model = _load(args, progress, "generating")
+    sampler = Sampler(0.0 if args.greedy else args.temperature, args.top_k, args.top_p)
+    ids = model.generate_ids(args.prompt, args.max_tokens, sampler, args.seed)
+    result = {"ids": ids, "text": model.tokenizer.decode(ids), **_settings(model)}
+    if args.out:
+        with replacing(args.out) as file:
+            file.write(json_line(result).encode())
+    return result
+
+
+def filter_documents(args: Namespace, progress: Progress) -> Result:
+    given = {name: getattr(args, name) for name in vars(Rules())}
+    rules = Rules(**{name: value for name, value in given.items() if value is not None})
+    corpus = _corpus(args.data, args, progress)
+    progress.stage("filtering")
+    with dask_executor(args.scheduler) as executor:
+        counts = filter_corpus(
+            args.model, corpus, args.out, rules, rejected=args.rejected, executor=executor
+        )
+    return {"out": args.out, **counts}
+
+
+def compare_estimators(args: Namespace, progress: Progress) -> Result:
+    if "-" in args.train and "-" in args.data:
+        raise ValueError("standard input can be read only once, but `-` is given twice")
+    corpus, held_out = _corpus(args.train, args, progress), _corpus(args.data, args, progress)
+    tokenizer, n = _tokenizer(args, corpus), max(args.n)
+    progress.stage("counting")
+    counts = count_texts(corpus, n, tokenizer)
+    progress.stage("comparing")
+    results = compare(counts, tokenizer, held_out, args.n, delta=args.delta, discount=args.discount)
+    progress.stop()
+    rows: dict[int, list[object]] = {}
+    for row in results:
+        cell = f"inf ({row['zero_prob']} unseen)" if row["zero_prob"] else f"{row['ppl']:.3f}"
+        rows.setdefault(row["n"], [row["n"]]).append(cell)
+    heading = [
+        "n",
+        "max. likelihood",
+        f"add-{args.delta:g}",
+        f"KN {args.discount:g}",
+        "modified KN",
+    ]
+    print(aligned([heading, *rows.values()]))
+    settings = {"delta": args.delta, "discount": args.discount, "tokenizer": tokenizer.name}
+    return {"results": results, **settings}

@@ -7,7 +7,6 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Sequence
 from typing import Any
 
 TICK_SECONDS = 0.5
@@ -28,13 +27,6 @@ def json_line(result: dict[str, Any]) -> str:
 
 def emit(result: dict[str, Any]) -> None:
     sys.stdout.write(json_line(result))
-
-
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    for row in cells:
-        print("  ".join(cell.rjust(width) for cell, width in zip(row, widths)))
 
 
 class Progress:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,6 +39,17 @@ def discount(text: str) -> str | float:
         return text if text == "modified" else share(text)
     except ArgumentTypeError:
         raise ArgumentTypeError(f"{text!r} is neither 'modified' nor in (0, 1]") from None
+
+
+def size(text: str) -> int:
+    if found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGT])(?:I?B)?", text.upper()):
+        return int(float(found[1]) * 1024 ** (1 + "KMGT".index(found[2])))
+    raise ArgumentTypeError(f"{text!r} is not a size such as 500M or 1.5G")
+
+
+def prompt(text: str) -> str:
+    """Under an ASCII locale, Python hands over the bytes of UTF-8 as surrogates."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 order = number(int, 1, 64)
@@ -93,6 +105,22 @@ def _tokenizer(parser: ArgumentParser) -> None:
     add("--vocab-size", type=number(int, 1, 1 << 26), metavar="V", help="if token files state none")
 
 
+def _budget(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--memory", type=size, metavar="SIZE", help="such as 1G (default: half of the machine)")
+    add("--temp-dir", metavar="D", help="for sorted runs (default: beside the model)")
+
+
+def _scheduler(parser: ArgumentParser) -> None:
+    what = "share the files among the workers of this Dask scheduler"
+    parser.add_argument("--scheduler", metavar="ADDRESS", help=what)
+
+
+def _prune(parser: ArgumentParser) -> None:
+    what = "drop k-grams seen at most as often as the k-th number; the last repeats"
+    parser.add_argument("--prune", nargs="+", type=number(int, 0), metavar="COUNT", help=what)
+
+
 def _add_train(lm: Any) -> None:
     words = "tinyllm lm train ngram --n 5 --tokenizer words --train a.txt b.jsonl.gz --out model"
     train = _group(lm, "train", "train a model", TRAIN)
@@ -103,6 +131,8 @@ def _add_train(lm: Any) -> None:
     add("--out", required=True, metavar="DIR", help="the model directory to write")
     add("--discount", type=discount, default="modified", metavar="D", help="modified, or in (0, 1]")
     _tokenizer(parser)
+    _budget(parser)
+    _scheduler(parser)
 
 
 def _add_eval(top: Any) -> None:
@@ -132,6 +162,7 @@ def _add_compile(lm: Any) -> None:
     )
     _model(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the directory to write")
+    _prune(parser)
 
 
 def _add_export(lm: Any) -> None:
@@ -140,6 +171,69 @@ def _add_export(lm: Any) -> None:
     _model(parser)
     parser.add_argument("--out", required=True, metavar="F", help="F.arpa, or F.arpa.gz")
     parser.add_argument("--ids", action="store_true", help="name the tokens by their numbers")
+    _prune(parser)
+
+
+def _add_merge(lm: Any) -> None:
+    example = "tinyllm lm merge old-model new-text-model --out model"
+    parser = _command(lm, "merge", "merge_models", "add up the counts of trained models", example)
+    parser.add_argument("models", nargs="+", metavar="MODEL")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the model directory to write")
+    _budget(parser)
+
+
+def _add_predict(lm: Any) -> None:
+    example = 'tinyllm lm predict --model model --prompt "one of the" --top 5'
+    parser = _command(lm, "predict", "predict", "the likeliest next tokens", example)
+    _model(parser)
+    parser.add_argument("--prompt", type=prompt, default="", metavar="T", help="the text so far")
+    parser.add_argument("--top", type=number(int, 1), default=10, metavar="K", help="default: 10")
+
+
+def _add_generate(top: Any) -> None:
+    example = 'tinyllm generate --model model --prompt "Once" --max-tokens 200 --top-p 0.9'
+    parser = _command(top, "generate", "generate", "continue a prompt", example)
+    _model(parser)
+    add, how = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--prompt", type=prompt, default="", metavar="T", help="the text so far")
+    add("--max-tokens", type=number(int, 0), default=16, metavar="N", help="default: 16")
+    how("--greedy", action="store_true", help="always take the likeliest token")
+    how("--temperature", type=number(float, 0), default=1.0, metavar="T", help="default: 1")
+    add("--top-k", type=number(int, 1), metavar="K", help="draw from the K likeliest tokens")
+    add("--top-p", type=share, default=1.0, metavar="P", help="or from the fewest that sum to P")
+    add("--seed", type=number(int, 0), default=0, help="default: 0")
+    add("--out", metavar="F", help="also write the last line here")
+
+
+def _add_filter(lm: Any) -> None:
+    start = "tinyllm lm filter --model model --data web.jsonl.gz --out"
+    examples = f"{start} kept.jsonl --max-ppl 500", f"{start} labelled/ --buckets"
+    parser = _command(lm, "filter", "filter_documents", "keep or label by perplexity", *examples)
+    _model(parser)
+    _files(parser, "--data")
+    add, ppl = parser.add_argument, number(float, 0)
+    add("--out", required=True, metavar="F", help="a file, or DIR/ for a file for each input")
+    add("--rejected", metavar="F", help="likewise, for the rest; it also takes malformed records")
+    add("--max-ppl", type=ppl, metavar="P", help="reject above this perplexity")
+    add("--min-ppl", type=ppl, metavar="P", help="reject below this perplexity")
+    add("--buckets", action="store_true", help="label as head, middle or tail, by thirds")
+    add("--cutoffs", nargs=2, type=ppl, metavar=("A", "B"), help="label by earlier cut-offs")
+    add("--max-oov", type=number(float, 0, 1), metavar="S", help="unknown words (default: 0.5)")
+    add("--prefix", help="put this before the names of the fields ppl, oov and bucket")
+    _scheduler(parser)
+
+
+def _add_compare(lm: Any) -> None:
+    example = "tinyllm lm compare --train train.txt --data held-out.txt --n 1 2 3 4"
+    parser = _command(lm, "compare", "compare_estimators", "four estimators, by order", example)
+    _files(parser, "--train", "--data")
+    add = parser.add_argument
+    add("--n", nargs="+", type=order, default=[1, 2, 3, 4], help="the orders (default: 1 2 3 4)")
+    add(
+        "--delta", type=number(float, 1e-100, 1e100), default=1.0, help="for add-delta (default: 1)"
+    )
+    add("--discount", type=share, default=0.75, metavar="D", help="the fixed one (default: 0.75)")
+    _tokenizer(parser)
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
@@ -148,7 +242,15 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     parser.add_argument("--version", action="version", version=f"tinyllm-ngram {__version__}")
     top = parser.add_subparsers(required=True, metavar="COMMAND")
     lm = _group(top, "lm", "train, inspect and use n-gram models", TRAIN)
-    for add in _add_train, _add_score, _add_info, _add_compile, _add_export:
+    for add in _add_train, _add_score, _add_predict, _add_filter, _add_compare:
+        add(lm)
+    for add in _add_info, _add_compile, _add_export, _add_merge:
         add(lm)
     _add_eval(top)
-    return parser.parse_args(argv)
+    _add_generate(top)
+    args = parser.parse_args(argv)
+    if args.run == "filter_documents" and not (
+        args.buckets or args.cutoffs or (args.max_ppl, args.min_ppl) != (None, None)
+    ):
+        args.parser.error("say what to do: --max-ppl, --min-ppl, --buckets or --cutoffs")
+    return args

@@ -10,21 +10,30 @@ from contextlib import ExitStack, closing
 import numpy as np
 
 from tinyllm.count.grams import Grams, joined, tally
+from tinyllm.memory import Budget
 from tinyllm.parallel import pmap
 
-RUN_ROWS = 1 << 20
+RUN_ROWS = 1 << 20  # larger runs sort no faster
 MERGE_ROWS = 1 << 17
 # Runs of repetitive text hold the same grams again and again. Merging them whenever they outgrow
 # the largest by this factor keeps their size in proportion to the number of distinct grams.
 GROWTH = 12
 
 
-class Runs:
-    """Sorted runs of grams, end to end in one temporary file."""
+def run_rows(order: int, budget: Budget | None) -> int:
+    return min(RUN_ROWS, budget.sortable(order)) if budget else RUN_ROWS
 
-    def __init__(self, order: int) -> None:
+
+class Runs:
+    """Sorted runs of grams, end to end in a temporary file, or in memory if there is no budget."""
+
+    def __init__(self, order: int, budget: Budget | None) -> None:
         self.record = np.dtype([("gram", np.int32, (order,)), ("count", np.int64)])
-        self.file = tempfile.SpooledTemporaryFile()  # noqa: SIM115
+        spool = budget.spool if budget else 0
+        self.folder = budget.temp_dir if budget else None
+        self.file = tempfile.SpooledTemporaryFile(spool, dir=self.folder)  # noqa: SIM115
+        # A piece yields grams of every lower order too, so it is smaller than a run.
+        self.piece_rows = min(MERGE_ROWS, run_rows(order, budget) * 2 // (order + 2) + 2)
         self.runs: list[range] = []
         self.rows = 0
 
@@ -37,7 +46,11 @@ class Runs:
         for grams in blocks:
             records = np.empty(grams.size, self.record)
             records["gram"], records["count"] = grams.columns.T, grams.counts
-            self.file.write(records.data)
+            try:
+                self.file.write(records.data)
+                self.file.flush()
+            except OSError as error:  # the file has no name, so say where the disk is full
+                raise OSError(error.errno, error.strerror, self.folder) from None
             self.rows += grams.size
         self.runs.append(range(first, self.rows))
 
@@ -50,7 +63,7 @@ class Runs:
         left = self.runs
         while left := [run for run in left if run]:
             rows = sum(map(len, left))
-            shares = [1 + MERGE_ROWS * len(run) // rows for run in left]
+            shares = [1 + self.piece_rows * len(run) // rows for run in left]
             stops = [self._gram(run[share]) for run, share in zip(left, shares) if share < len(run)]
             if stops:
                 stop = min(stops)
@@ -71,15 +84,17 @@ class Runs:
         return memoryview(self.file.read(self.record["gram"].itemsize)).cast("i").tolist()
 
 
-def merge_runs(tallies: Iterable[Grams], order: int) -> Iterator[Grams]:
+def merge_runs(
+    tallies: Iterable[Grams], order: int, budget: Budget | None = None
+) -> Iterator[Grams]:
     """Add up sorted tallies. They are all read before this returns; the merge itself is lazy."""
     with ExitStack() as stack:
-        store = stack.enter_context(closing(Runs(order)))
+        store = stack.enter_context(closing(Runs(order, budget)))
         for grams in tallies:
             store.add([grams])
             if store.rows > GROWTH * max(RUN_ROWS, *map(len, store.runs)):
                 with closing(store) as old:
-                    store = stack.enter_context(closing(Runs(order)))
+                    store = stack.enter_context(closing(Runs(order, budget)))
                     store.add(old.merged())
         stack.pop_all()
     return _drain(store)

@@ -13,16 +13,17 @@ import numpy as np
 
 from tinyllm.count import runs
 from tinyllm.count.grams import Grams, changes, run_sums, tally
+from tinyllm.memory import Budget
 from tinyllm.parallel import pmap
 from tinyllm.symbols import START, Ints, overlapping
 
 
-def count_in_arrays(stream: Iterable[Ints], n: int) -> Iterator[Grams]:
+def count_in_arrays(stream: Iterable[Ints], n: int, budget: Budget | None) -> Iterator[Grams]:
     """Blocks of grams with their raw counts. Orders are mixed, but each order ascends."""
     padding = np.full(n - 1, START, np.int8)
-    blocks = overlapping(chain(stream, [padding]), runs.RUN_ROWS, n - 1)
+    blocks = overlapping(chain(stream, [padding]), runs.run_rows(n, budget), n - 1)
     tallies = pmap(lambda block: tally(windows(block, n)), blocks)
-    return mended(chain.from_iterable(pmap(prefixes, runs.merge_runs(tallies, n))))
+    return mended(chain.from_iterable(pmap(prefixes, runs.merge_runs(tallies, n, budget))))
 
 
 def windows(symbols: Ints, n: int) -> Ints:

@@ -26,22 +26,24 @@ def blame(path: StrPath) -> Iterator[None]:
         raise FileError(f"{os.fspath(path)}: {error}") from None
 
 
+def is_stream(path: StrPath) -> bool:
+    """A pipe or a device, which is written to but never replaced."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 @contextmanager
-def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only when the block has ended without an error."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        with open(path, "wb") as stream:  # a pipe or a device, which must not be replaced
-            yield stream
+def replacement(path: StrPath) -> Iterator[str]:
+    """A new file's name. It takes the place of `path` if the block ends without an error."""
+    if is_stream(path):
+        yield os.fspath(path)
         return
     target = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".tinyllm-{os.urandom(6).hex()}.tmp")
     try:
-        with open(temporary, "xb") as file:
-            with suppress(FileNotFoundError):
-                os.chmod(temporary, os.stat(target).st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        open(temporary, "xb").close()
+        yield temporary
+        with suppress(FileNotFoundError):
+            os.chmod(temporary, os.stat(target).st_mode)
         os.replace(temporary, target)
     except BaseException as error:
         with suppress(OSError):
@@ -51,10 +53,23 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
         raise
 
 
+@contextmanager
+def replacing(path: StrPath, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """`replacement`, opened. A `durable` file is on the disk before it is renamed."""
+    with replacement(path) as name, open(name, "wb") as file:
+        yield file
+        if durable and not is_stream(name):
+            file.flush()
+            os.fsync(file.fileno())
+
+
 def refuse_overwriting(outputs: Iterable[StrPath], inputs: Iterable[StrPath]) -> None:
-    sources = [path for path in inputs if os.path.exists(path)]
-    for output in filter(os.path.exists, outputs):
-        if any(os.path.samefile(output, source) for source in sources):
+    def identity(path: StrPath) -> tuple[int, int]:
+        return os.stat(path).st_dev, os.stat(path).st_ino
+
+    sources = set(map(identity, filter(os.path.isfile, inputs)))
+    for output in filter(os.path.isfile, outputs):
+        if identity(output) in sources:
             raise ValueError(f"{os.fspath(output)} is also an input; choose another output")
 
 

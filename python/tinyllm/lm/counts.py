@@ -40,6 +40,15 @@ class Counts:
         orders = range(1, self.trie.order + 1)
         return pmap(block, ((k, s) for k in orders for s in spans(first_gram(k), len(self.raw[k]))))
 
+    def up_to(self, n: int) -> Counts:
+        """The counts that a model of the lower order n would have. They share their arrays."""
+        lower = Counts((), self.trie.vocab_size)
+        lower.raw, lower.suffix = self.raw[: n + 1], self.suffix[: n + 1]
+        lower.initial = self.initial[: n + 1]
+        for k in range(1, n + 1):
+            lower.trie.add_level(self.trie.keys[k], self.trie.indexes[k])
+        return lower
+
     def _link(self, grams: Grams) -> None:
         trie, k = self.trie, grams.order
         first = first_gram(k)
@@ -53,10 +62,7 @@ class Counts:
             nodes = slice(first + span.start, first + span.stop)
             block = Grams(np.ascontiguousarray(grams.columns[:, span]), grams.counts[span])
             columns, tokens = block.columns, block.columns[-1]
-            outside = (columns < START) | (columns >= trie.vocab_size)
-            _refuse(block, outside.any(0), f"has an id outside 0..{trie.vocab_size - 1}")
-            _refuse(block, tokens == START, "ends in <s>")
-            _refuse(block, block.counts < 1, "has a count below 1")
+            check_grams(block, trie.vocab_size)
             parents = trie.find(columns[:-1])
             _refuse(block, parents == ABSENT, "lacks its prefix in the order below")
             keys[nodes], raw[nodes] = trie.key(parents, tokens), block.counts
@@ -79,6 +85,14 @@ def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
         orders[block.order - 1].append(block)
     vocab_size = vocab_size or int(orders[0][-1].columns[0, -1]) + 1
     return Counts((joined(orders.pop(0)) for _ in range(n)), vocab_size)
+
+
+def check_grams(grams: Grams, vocab_size: int) -> None:
+    """What can be wrong with a gram on its own."""
+    outside = (grams.columns < START) | (grams.columns >= vocab_size)
+    _refuse(grams, outside.any(0), f"has an id outside 0..{vocab_size - 1}")
+    _refuse(grams, grams.columns[-1] == START, "ends in <s>")
+    _refuse(grams, grams.counts < 1, "has a count below 1")
 
 
 def _refuse(grams: Grams, faulty: Mask | np.bool_, fault: str) -> None:

@@ -9,13 +9,15 @@ a = j, and h' is h without its first symbol. The recursion ends at p_0 = 1 / V.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tinyllm.lm.counts import Counts
 from tinyllm.lm.tables import Tables
 from tinyllm.parallel import for_each
 from tinyllm.prob.mle import ney_ratio
-from tinyllm.symbols import Floats, Ints
+from tinyllm.symbols import Floats, Ints, Mask
 
 Discounts = tuple[float, float, float]
 
@@ -50,8 +52,13 @@ def modified_discounts(adjusted: Ints) -> Discounts | None:
     return (d1, d2, d3) if min(d1, d2, d3) > 0 else None
 
 
-def interpolate(counts: Counts, adjusted: Ints, discounts: Discounts, lower: Tables) -> Tables:
-    """Extend the tables of the orders below k by p_k, and by gamma for its histories."""
+def interpolate(
+    counts: Counts, adjusted: Ints, discounts: Discounts, lower: Tables, kept: Mask | None = None
+) -> Tables:
+    """Extend the tables of the orders below k by p_k, and by gamma for its histories.
+
+    A gram that is not `kept` is pruned: its whole count goes to gamma, not only its discount.
+    """
     trie, k = counts.trie, lower.order + 1
     d = np.array([0.0, *discounts])
     probs: Floats = np.zeros(trie.size(k))
@@ -61,10 +68,14 @@ def interpolate(counts: Counts, adjusted: Ints, discounts: Discounts, lower: Tab
         parents = trie.parents(k, grams)
         h = parents - parents[0]
         a = adjusted[grams]
-        j = np.minimum(a, 3)
         total = np.bincount(h, weights=a)
+        pruned: Any = 0
+        if kept is not None:
+            a = a * kept[grams]
+            pruned = total - np.bincount(h, weights=a)
+        j = np.minimum(a, 3)
         n_j = np.bincount(4 * h + j, minlength=4 * len(total)).reshape(-1, 4)
-        removed = d[1] * n_j[:, 1] + d[2] * n_j[:, 2] + d[3] * n_j[:, 3]
+        removed = d[1] * n_j[:, 1] + d[2] * n_j[:, 2] + d[3] * n_j[:, 3] + pruned
         p_lower = lower.probs[k - 1].take(counts.suffix[k][grams])
         probs[grams] = (a - d.take(j) + removed.take(h) * p_lower) / total.take(h)
         np.divide(removed, total, out=gammas[parents[0] : parents[-1] + 1], where=total > 0)

@@ -21,6 +21,7 @@ from tinyllm.count.grams import Grams, from_dict
 from tinyllm.count.windows import count_in_arrays
 from tinyllm.info.ppl import NLLAccumulator
 from tinyllm.lm.counts import Counts, collect
+from tinyllm.lm.explain import Explanation
 from tinyllm.lm.kneser_ney import (
     FALLBACK_DISCOUNTS,
     Discounts,
@@ -32,6 +33,7 @@ from tinyllm.lm.model_file import Discount, Settings, checked_settings, open_mod
 from tinyllm.lm.successors import Successors
 from tinyllm.lm.tables import Tables, log
 from tinyllm.lm.trie import ROOT
+from tinyllm.memory import Budget, require_memory
 from tinyllm.symbols import (
     MAX_VOCAB_SIZE,
     START,
@@ -62,14 +64,14 @@ def count_in_dicts(sequences: Iterable[list[int]], n: int) -> list[Grams]:
     return [from_dict(counter, k) for k, counter in counts.items()]
 
 
-def count_grams(stream: Iterator[Ints], n: int) -> Iterable[Grams]:
+def count_grams(stream: Iterator[Ints], n: int, budget: Budget | None = None) -> Iterable[Grams]:
     """Count with whichever counter suits the stream's length. Both give the same grams."""
     head, tokens = [], 0
     for symbols in stream:
         head.append(symbols)
         tokens += int(np.count_nonzero(symbols != START))
-        if tokens > MAX_DICT_TOKENS:
-            return count_in_arrays(chain(head, stream), n)
+        if tokens > MAX_DICT_TOKENS or (budget and not budget.fits_dicts(tokens, n)):
+            return count_in_arrays(chain(head, stream), n, budget)
     if not tokens:
         raise ValueError(f"there is no token to train the {n}-gram model on")
     symbols = np.concatenate(head).tolist()
@@ -154,7 +156,7 @@ class NGramLM:
             raise ValueError(NO_COUNTS)
         return self.estimated_discounts[order - 1] or FALLBACK_DISCOUNTS
 
-    def _history(self, context: Sequence[int]) -> tuple[int, ...]:
+    def history(self, context: Sequence[int]) -> tuple[int, ...]:
         """The last n - 1 symbols. A shorter context is the start of a sequence."""
         context = id_tuple(context, self.tables.trie.vocab_size)
         extra = len(context) - (self.n - 1)
@@ -162,7 +164,7 @@ class NGramLM:
 
     def prob(self, context: Sequence[int], token: int) -> float:
         """p(token | context), where `context` is what came before it in the same sequence."""
-        history = self._history(context)
+        history = self.history(context)
         if type(token) is not int or not 0 <= token < self.vocab_size:
             (token,) = id_tuple([token], self.vocab_size)
         weight = 1.0
@@ -174,7 +176,7 @@ class NGramLM:
 
     def logprobs(self, context: Sequence[int]) -> Floats:
         """ln p(token | context) for every token."""
-        return log(self.tables.distribution(self._history(context)))
+        return log(self.tables.distribution(self.history(context)))
 
     def nll(self, ids: Sequence[int]) -> Floats:
         """-ln p of each token of one sequence, the first from <s>."""
@@ -192,6 +194,12 @@ class NGramLM:
         total.add(self.nll(ids))
         return total.result()["ppl"]
 
+    def explain(
+        self, context: Sequence[int], token: int, names: Sequence[str] | None = None
+    ) -> Explanation:
+        """The worked table behind `prob`. `names` spell the ids."""
+        return Explanation(self, context, token, names)
+
     def save(self, path: str) -> None:
         """Write the raw counts as safetensors. A failure leaves an earlier file as it was."""
         write_model(path, Settings(self.n, self.discount, self.vocab_size), self.counts.blocks())
@@ -199,6 +207,7 @@ class NGramLM:
     @classmethod
     def load(cls, path: str) -> NGramLM:
         with open_model(path) as file:
+            require_memory("load", sum(file.sizes))
             counts = Counts(file.orders(), file.settings.vocab_size)
             return cls.from_counts(counts, file.settings.discount)
 

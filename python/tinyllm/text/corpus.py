@@ -173,6 +173,18 @@ class Corpus:
             raise ValueError("standard input can be read only once, but `-` is given twice")
         self.files = [File(os.fspath(path), field, encoding) for path in paths]
 
+    @property
+    def paths(self) -> list[str]:
+        """What no output may overwrite. Standard input can be a file, too."""
+        return ["/dev/stdin" if file.path == "-" else file.path for file in self.files]
+
+    def portable_files(self) -> list[File]:
+        """The files, in a form that another process can open."""
+        for file in self.files:
+            if file.path == "-" or not os.path.isfile(file.path):
+                raise ValueError(f"{file.path}: workers cannot read a pipe; give them files")
+        return [File(os.path.abspath(file.path), file.field, file.encoding) for file in self.files]
+
 
 def batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
     """Strings, in lists of about CHUNK characters."""

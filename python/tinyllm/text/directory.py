@@ -7,14 +7,15 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from tinyllm.count.grams import Grams
 from tinyllm.io.files import StrPath, blame, json_object, replacing
-from tinyllm.lm.model_file import checked_settings
+from tinyllm.lm.model_file import Settings, checked_settings, write_model
 from tinyllm.text import vocabulary
 from tinyllm.text.subwords import SUBWORDS_FILE, Subwords
 from tinyllm.text.tokenizer import Bytes, Options, Tokenizer
@@ -26,10 +27,17 @@ TABLES_FILE = "model.tables"
 OWN_FILES = CONFIG_FILE, COUNTS_FILE, TABLES_FILE, vocabulary.WORDS_FILE, SUBWORDS_FILE
 
 
+class Written(NamedTuple):
+    tokens: int
+    grams: list[int]  # of each order
+    settings: Settings
+    tokenizer: str
+
+
 @contextmanager
 def replacing_model(out: StrPath) -> Iterator[Path]:
     """A folder in which to write a model. It replaces the one in `out` if the block succeeds."""
-    out = Path(out)
+    out = Path(os.path.abspath(out))
     _refuse_foreign_config(out / CONFIG_FILE)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
@@ -69,6 +77,23 @@ def _refuse_foreign_config(path: Path) -> None:
         config = json_object(path.read_bytes())
     if config and "tl_arch" not in config:
         raise ValueError(f"{path} belongs to something else; choose another directory")
+
+
+def write_counts(
+    staging: Path, tokenizer: Tokenizer, settings: Settings, blocks: Iterable[Grams]
+) -> Written:
+    tokens, sizes = 0, [0] * settings.n
+
+    def measured() -> Iterator[Grams]:
+        nonlocal tokens
+        for grams in blocks:
+            sizes[grams.order - 1] += grams.size
+            tokens += int(grams.counts.sum()) if grams.order == 1 else 0
+            yield grams
+
+    write_model(staging / COUNTS_FILE, settings, measured())
+    write_config(staging, tokenizer, {"n": settings.n, "discount": settings.discount})
+    return Written(tokens, sizes, settings, tokenizer.name)
 
 
 def write_config(

@@ -9,7 +9,8 @@ from typing import Any
 
 from tinyllm.io.files import StrPath
 from tinyllm.lm.compiled import open_tables
-from tinyllm.lm.ngram import NGramLM
+from tinyllm.lm.model_file import Settings, open_model
+from tinyllm.lm.ngram import NO_COUNTS, NGramLM
 from tinyllm.text import directory, sniff
 from tinyllm.text.tokenizer import Tokenizer
 from tinyllm.text.vocabulary import Verbatim
@@ -35,14 +36,40 @@ def load_model(path: StrPath) -> tuple[NGramLM, Tokenizer]:
 
 def _load_directory(folder: Path) -> tuple[NGramLM, Tokenizer]:
     config, tokenizer = directory.read_config(folder)
-    compiled = is_compiled(config)
-    path = folder / (directory.TABLES_FILE if compiled else directory.COUNTS_FILE)
+    path = _model_file(folder, config)
+    lm = NGramLM.from_tables(*open_tables(path)) if is_compiled(config) else NGramLM.load(str(path))
+    _check_described(path, lm, config)
+    return lm, tokenizer
+
+
+def open_counts(model: StrPath) -> tuple[Path, Settings, Tokenizer]:
+    """A trained model's file of counts, with its settings and tokenizer, but nothing loaded."""
+    folder = directory.model_directory(model)
+    config, tokenizer = directory.read_config(folder) if folder else ({}, None)
+    path = _model_file(folder, config) if folder else Path(model)
+    with sniff.reading(str(path)), sniff.open_bytes(str(path)) as stream:
+        if sniff.model_kind(stream.peek()) not in (None, sniff.SAFETENSORS):
+            raise ValueError(NO_COUNTS)
+    with open_model(path) as file:
+        if folder:
+            _check_described(path, file.settings, config)
+        return (
+            path,
+            file.settings,
+            tokenizer or directory.default_tokenizer(file.settings.vocab_size),
+        )
+
+
+def _model_file(folder: Path, config: dict[str, Any]) -> Path:
+    path = folder / (directory.TABLES_FILE if is_compiled(config) else directory.COUNTS_FILE)
     if not path.is_file():
         raise ValueError(f"{folder}: {path.name} is missing")
-    lm = NGramLM.from_tables(*open_tables(path)) if compiled else NGramLM.load(str(path))
-    if (lm.n, lm.vocab_size) != (config.get("n", lm.n), tokenizer.vocab_size):
-        raise ValueError(f"{path}: {lm} is not the model that {directory.CONFIG_FILE} describes")
-    return lm, tokenizer
+    return path
+
+
+def _check_described(path: Path, model: NGramLM | Settings, config: dict[str, Any]) -> None:
+    if (model.n, model.vocab_size) != (config.get("n", model.n), config["vocab_size"]):
+        raise ValueError(f"{path}: {model} is not the model that {directory.CONFIG_FILE} describes")
 
 
 def is_compiled(config: dict[str, Any]) -> bool:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence, Sized
+from dataclasses import replace
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
 
 from tinyllm.io.files import StrPath
 from tinyllm.lm.compiled import write_tables
-from tinyllm.lm.counts import collect
 from tinyllm.lm.model_file import Discount, Settings, checked_settings
-from tinyllm.lm.ngram import NGramLM, count_grams
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.lm.pruning import prune
+from tinyllm.lm.sampling import Sampler, likeliest
 from tinyllm.parallel import pmap
-from tinyllm.symbols import Floats
+from tinyllm.symbols import Floats, bounded_int
 from tinyllm.text import directory, scoring
 from tinyllm.text.corpus import Corpus, Text, batches
 from tinyllm.text.loading import load_model
+from tinyllm.text.surprise import Surprises
 from tinyllm.text.tokenizer import Batch, Options, Tokenizer
-from tinyllm.text.training import new_tokenizer, write_counts
+from tinyllm.text.training import count_texts, new_tokenizer
+from tinyllm.text.vocabulary import UNK, VocabularyTokenizer
 
 Texts = Corpus | Iterable[Text]
 
@@ -53,8 +59,7 @@ class TextLM:
         one_text = tokenizer == "bytes" and isinstance(texts, Sized) and len(texts) == 1
         options = Options(bool(lowercase), bool(strip_punctuation), bool(lines), one_text)
         chosen = new_tokenizer(tokenizer, options, texts if isinstance(texts, Corpus) else None)
-        blocks = count_grams(chosen.stream(texts, learn=True), n)
-        return cls(NGramLM.from_counts(collect(blocks, n, chosen.vocab_size), discount), chosen)
+        return cls(NGramLM.from_counts(count_texts(texts, n, chosen), discount), chosen)
 
     @classmethod
     def load(cls, path: StrPath) -> TextLM:
@@ -65,7 +70,7 @@ class TextLM:
         """Write a model directory. Only the model's own files are replaced, and all at once."""
         lm, blocks = self.lm, self.lm.counts.blocks()
         with directory.replacing_model(folder) as staging:
-            write_counts(
+            directory.write_counts(
                 staging, self.tokenizer, Settings(lm.n, lm.discount, lm.vocab_size), blocks
             )
 
@@ -103,7 +108,7 @@ class TextLM:
         """The NLL, tokens and unknown words of each document of one batch."""
         batch = self.tokenizer.encode(texts)
         nll = scoring.symbol_nll(self.lm.tables, batch)
-        return scoring.document_scores(batch, nll, self.tokenizer.unk)
+        return scoring.document_scores(batch, nll, self.tokenizer)
 
     def evaluate(self, texts: Texts) -> dict[str, Any]:
         """`ppl`, `nll_mean`, `bpb`, `tokens`, `bytes`, `oov` and `ppl_known` of a whole corpus."""
@@ -113,7 +118,7 @@ class TextLM:
         """p(word | context), where `context` is the sentence so far. `word` may be "</s>"."""
         if isinstance(context, list | tuple):
             context = self.tokenizer.separator.join(context)
-        return self.lm.prob(self.tokenizer.context(_one_text(context)), self._token(word))
+        return self.lm.prob(self._context(context), self._token(word))
 
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
         """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""
@@ -127,6 +132,45 @@ class TextLM:
         part = slice(0 if bos else scored[0], scored[-1] + (eos or end is None))
         batch = Batch(symbols[part], firsts, predicted[part])
         return 0.0 - float(scoring.symbol_nll(self.lm.tables, batch).sum())
+
+    def predict(self, prompt: Text = "", top: int = 10) -> list[tuple[str, float]]:
+        """The likeliest next tokens, with their probabilities."""
+        p = self.lm.tables.distribution(self.lm.history(self._context(prompt)))
+        ids = likeliest(p, bounded_int("top", top, 1, sys.maxsize))
+        return list(zip(self.tokenizer.labels(ids.tolist()), p[ids].tolist()))
+
+    def generate(
+        self,
+        prompt: Text = "",
+        max_tokens: int = 16,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = 0,
+    ) -> str:
+        """What follows the prompt, up to </s>. Temperature 0 is greedy; seed None is fresh."""
+        sampler = Sampler(temperature, top_k, top_p)
+        return self.tokenizer.decode(self.generate_ids(prompt, max_tokens, sampler, seed))
+
+    def generate_ids(
+        self, prompt: Text, max_tokens: int, sampler: Sampler, seed: int | None
+    ) -> list[int]:
+        sampler = replace(sampler, never=self.tokenizer.unk)
+        tokens = sampler.tokens(self.lm, self._context(prompt), seed)
+        sentence = takewhile(lambda token: token != self.tokenizer.eos, tokens)
+        return list(islice(sentence, bounded_int("max_tokens", max_tokens, 0, sys.maxsize)))
+
+    def explain(self, text: Text) -> Surprises:
+        """Each token's surprise, as a table in a terminal and as shaded text in a notebook."""
+        return Surprises(self.lm.tables, self.tokenizer, _one_text(text))
+
+    def pruned(self, thresholds: Sequence[int]) -> TextLM:
+        """Without the k-grams seen at most `thresholds[k - 1]` times. The last one repeats."""
+        if not isinstance(self.tokenizer, VocabularyTokenizer):
+            return TextLM(prune(self.lm, thresholds)[0], self.tokenizer)
+        lm, ids = prune(self.lm, thresholds, reserved=UNK + 1)
+        return TextLM(lm, self.tokenizer.only(ids))
 
     def info(self) -> dict[str, Any]:
         """The settings, and for each order its grams and discounts."""
@@ -144,10 +188,13 @@ class TextLM:
     def _encode(self, text: Text) -> Batch:
         return self.tokenizer.encode([_one_text(text)])
 
+    def _context(self, text: Text) -> list[int]:
+        return self.tokenizer.context(_one_text(text))
+
     def _token(self, word: Text) -> int:
         if word in ("</s>", "\n") and self.tokenizer.eos is not None:
             return self.tokenizer.eos
-        ids = self.tokenizer.context(_one_text(word))
+        ids = self._context(word)
         if len(ids) != 1:
             raise ValueError(f"{word!r} is {len(ids)} tokens, not one; logprob scores longer text")
         return ids[0]

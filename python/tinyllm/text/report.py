@@ -71,7 +71,7 @@ class ScoreReport:
     def _score(self, opening: str, records: Records) -> tuple[str, scoring.Scores, Floats]:
         batch = self._model.tokenizer.encode(records.texts)
         nll = scoring.symbol_nll(self._model.lm.tables, batch)
-        scores = scoring.document_scores(batch, nll, self._model.tokenizer.unk)
+        scores = scoring.document_scores(batch, nll, self._model.tokenizer)
         ppl = scores.ppl
         rows = zip(
             records.numbers,

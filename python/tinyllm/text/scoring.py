@@ -23,6 +23,7 @@ class Scores(NamedTuple):
 
     nll: Floats
     tokens: Ints
+    words: Ints  # the tokens other than </s>
     oov: Ints
 
     @property
@@ -42,18 +43,18 @@ def symbol_nll(tables: Tables, batch: Batch) -> Floats:
     return nll
 
 
-def document_scores(batch: Batch, nll: Floats, unk: int | None) -> Scores:
+def document_scores(batch: Batch, nll: Floats, tokenizer: Tokenizer) -> Scores:
     def count(places: Ints) -> Ints:
         return np.diff(places.searchsorted(batch.firsts), append=len(places))
 
     lengths = np.diff(batch.firsts, append=len(nll))
     tokens = lengths - count((~batch.predicted).nonzero()[0])
-    unknown = _unknown(batch.symbols, unk)
-    return Scores(np.add.reduceat(nll, batch.firsts), tokens, count(unknown))
+    ends, unknown = (count(_places(batch.symbols, x)) for x in (tokenizer.eos, tokenizer.unk))
+    return Scores(np.add.reduceat(nll, batch.firsts), tokens, tokens - ends, unknown)
 
 
-def _unknown(symbols: Ints, unk: int | None) -> Ints:
-    return np.empty(0, np.int64) if unk is None else (symbols == unk).nonzero()[0]
+def _places(symbols: Ints, token: int | None) -> Ints:
+    return np.empty(0, np.int64) if token is None else (symbols == token).nonzero()[0]
 
 
 class _Totals(NamedTuple):
@@ -96,7 +97,7 @@ def _partial_totals(
     context = tables.order - 1
 
     def totals(symbols: Ints, nll: Floats, tokens: int, size: int | None) -> _Totals:
-        unknown = _unknown(symbols, tokenizer.unk)
+        unknown = _places(symbols, tokenizer.unk)
         unknown_nll = exact_sum(nll[unknown])
         nll[unknown] = 0
         return _Totals(tokens, len(unknown), exact_sum(nll), unknown_nll, size)

@@ -51,6 +51,10 @@ class Subwords(LineTokenizer[Ints]):
                 names[token] = name
         return names
 
+    def labels(self, ids: list[int]) -> list[str]:
+        special = {self.unk: "<unk>", self.eos: "</s>"}
+        return [special.get(i) or self.decode([i]) or self._engine.id_to_token(i) for i in ids]
+
     def bytes_spelled(self, texts: list[Text]) -> int | None:
         text = self._joined(texts)[0]
         spelled = "".join(self.decode(ids) + "\n" for ids in self._lines(text[:-1]))

@@ -25,6 +25,9 @@ class Options:
     lines: bool = False  # bytes only: each line is a sequence, as it always is for the others
     whole_files: bool = False  # bytes only: <s> was seen at the top of a file, not of a document
 
+    def described(self, name: str) -> str:
+        return ", ".join([name, *(option for option, chosen in vars(self).items() if chosen)])
+
 
 class Batch(NamedTuple):
     """Documents as one stream."""
@@ -61,6 +64,11 @@ class Tokenizer:
     def vocab_size(self) -> int:
         return self._vocab_size
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that a learned vocabulary takes."""
+        return 0
+
     def stream(self, texts: Corpus | Iterable[Text], *, learn: bool = False) -> Iterator[Ints]:
         """The symbols of a whole corpus. With `learn`, new words join the vocabulary."""
         if not isinstance(texts, Corpus):
@@ -90,15 +98,26 @@ class Tokenizer:
         raise self._no_text()
 
     def context(self, text: Text) -> list[int]:
-        """The ids of a text that is to be continued."""
-        raise self._no_text()
+        """The ids of a text that is to be continued. Here, they are written as numbers."""
+        if not all(word.isascii() and word.isdigit() for word in text.split()):
+            raise ValueError(f"{self._no_text()}; a prompt is ids, such as '3 1 4'")
+        return list(map(int, text.split()))
 
     def decode(self, ids: list[int]) -> str:
-        raise self._no_text()
+        return " ".join(map(str, ids))
 
     def names(self) -> list[str]:
         """A name for each id."""
         return [str(token) for token in range(self.vocab_size)]
+
+    def labels(self, ids: list[int]) -> list[str]:
+        """Tokens as a reader would know them."""
+        names = self.names()
+        return [names[token] for token in ids]
+
+    def spellings(self, text: Text, ids: list[int]) -> list[str]:
+        """`labels` for the tokens of this text."""
+        return self.labels(ids)
 
     def bytes_spelled(self, texts: list[Text]) -> int | None:
         """The size of the documents in bytes, or None if their tokens leave any byte out."""
@@ -128,8 +147,7 @@ class Tokenizer:
         )
 
     def __repr__(self) -> str:
-        chosen = [name for name, value in vars(self.options).items() if value]
-        return f"<{', '.join([self.name, *chosen])}>"
+        return f"<{self.options.described(self.name)}>"
 
 
 class Bytes(Tokenizer):

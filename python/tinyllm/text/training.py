@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
+from itertools import chain, compress, dropwhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from tinyllm.count.grams import Grams
-from tinyllm.io.files import StrPath, blame
-from tinyllm.lm.model_file import Discount, Settings, checked_settings, write_model
+from tinyllm.io.files import StrPath, blame, refuse_overwriting
+from tinyllm.lm.counts import Counts, collect
+from tinyllm.lm.model_file import Discount, Settings, checked_settings
 from tinyllm.lm.ngram import count_grams
+from tinyllm.memory import Budget
+from tinyllm.parallel import max_threads
+from tinyllm.symbols import START, Ints
 from tinyllm.text import directory, vocabulary
-from tinyllm.text.corpus import Corpus
+from tinyllm.text.corpus import Corpus, File, Text
+from tinyllm.text.merging import merge_into
 from tinyllm.text.subwords import Subwords
-from tinyllm.text.tokenizer import Bytes, Options, Tokenizer
+from tinyllm.text.tokenizer import OPENING, Bytes, Options, Tokenizer
+from tinyllm.text.vocabulary import VocabularyTokenizer
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
-class Written(NamedTuple):
-    tokens: int
-    grams: list[int]  # of each order
+SAMPLED = 64  # one word in this many
 
 
 def new_tokenizer(
@@ -66,28 +75,75 @@ def _stated_size(token_files: list[tuple[str, int]], given: int | None) -> int:
         return checked_settings(1, "modified", size).vocab_size
 
 
+def count_texts(texts: Corpus | Iterable[Text], n: int, tokenizer: Tokenizer) -> Counts:
+    """Count in memory."""
+    blocks = count_grams(tokenizer.stream(texts, learn=True), n)
+    return collect(blocks, n, tokenizer.vocab_size)  # which is known only now
+
+
 def train_to_directory(
-    corpus: Corpus, out: StrPath, n: int, tokenizer: Tokenizer, discount: Discount = "modified"
-) -> Written:
-    """Count a corpus straight into a model directory. Nothing is estimated until it is loaded."""
-    n, discount, _ = checked_settings(n, discount, None)
+    corpus: Corpus,
+    out: StrPath,
+    n: int,
+    tokenizer: Tokenizer,
+    discount: Discount = "modified",
+    *,
+    memory: int | None = None,
+    temp_dir: StrPath | None = None,
+    executor: Executor | None = None,
+) -> directory.Written:
+    """Count a corpus into a model directory, within `memory` bytes. Loading it does the estimating.
+
+    With an `executor`, its workers count one file each, and this process merges their counts.
+    """
+    settings = checked_settings(n, discount, None)
+    refuse_overwriting(directory.model_files(out), corpus.paths)
     with directory.replacing_model(out) as staging:
-        blocks = count_grams(tokenizer.stream(corpus, learn=True), n)
-        return write_counts(staging, tokenizer, Settings(n, discount, tokenizer.vocab_size), blocks)
+        budget = Budget.of(memory, temp_dir or staging)
+        if executor is None:
+            return _count(
+                staging, tokenizer.stream(corpus, learn=True), tokenizer, settings, budget
+            )
+        files = corpus.portable_files()
+        task = partial(_count_file, tokenizer, settings, budget)
+        folders = [staging / str(number) for number in range(len(files))]
+        counted = list(compress(folders, list(executor.map(task, files, folders))))
+        if not counted:
+            raise ValueError(f"there is no token to train the {n}-gram model on")
+        return merge_into(staging, counted, budget)
 
 
-def write_counts(
-    staging: Path, tokenizer: Tokenizer, settings: Settings, blocks: Iterable[Grams]
-) -> Written:
-    tokens, sizes = 0, [0] * settings.n
+def _count_file(
+    tokenizer: Tokenizer, settings: Settings, budget: Budget, file: File, out: Path
+) -> bool:
+    """A worker's task, which is safe to repeat. False if the file has no token."""
+    tokenizer = deepcopy(tokenizer)  # a pool of threads would share it
+    stream = dropwhile(lambda s: (s == START).all(), tokenizer.stream_file(file, learn=True))
+    if (first := next(stream, None)) is None:
+        return False
+    with directory.replacing_model(out) as staging:
+        _count(staging, chain([OPENING, first], stream), tokenizer, settings, budget)
+    return True
 
-    def measured() -> Iterator[Grams]:
-        nonlocal tokens
-        for grams in blocks:
-            sizes[grams.order - 1] += grams.size
-            tokens += int(grams.counts.sum()) if grams.order == 1 else 0
-            yield grams
 
-    write_model(staging / directory.COUNTS_FILE, settings, measured())
-    directory.write_config(staging, tokenizer, {"n": settings.n, "discount": settings.discount})
-    return Written(tokens, sizes)
+def _count(
+    staging: Path, stream: Iterator[Ints], tokenizer: Tokenizer, settings: Settings, budget: Budget
+) -> directory.Written:
+    def within_budget() -> Iterator[Ints]:
+        for symbols in stream:
+            if isinstance(tokenizer, VocabularyTokenizer) and tokenizer.nbytes > budget.vocabulary:
+                budget.check_vocabulary(_whole_vocabulary(tokenizer, stream))
+            yield symbols
+
+    with max_threads(budget.threads):
+        blocks = count_grams(within_budget(), settings.n, budget)
+        settings = settings._replace(vocab_size=tokenizer.vocab_size)
+        return directory.write_counts(staging, tokenizer, settings, blocks)
+
+
+def _whole_vocabulary(tokenizer: VocabularyTokenizer, stream: Iterator[Ints]) -> int:
+    """The bytes that the vocabulary would grow to, from a sample of the words still to come."""
+    size, sample = tokenizer.vocab_size, set[bytes]()
+    for _ in stream:
+        sample.update(word for word in tokenizer.forget(size) if zlib.crc32(word) % SAMPLED == 0)
+    return tokenizer.nbytes + vocabulary.bytes_for(sample) * SAMPLED * 11 // 10

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import count, islice, repeat
+
+import numpy as np
 
 from tinyllm.symbols import MAX_VOCAB_SIZE, START, Ints
 from tinyllm.text.corpus import Text
@@ -29,6 +31,11 @@ _OPENING_MARKER = re.compile(r"\n[^\S\n]*<s>(?!\S)", re.ASCII)
 _CLOSING_MARKER = re.compile(r"</s>(?<=\s</s>)[^\S\n]*(?=\n)", re.ASCII)
 
 
+def bytes_for(words: Collection[bytes]) -> int:
+    """The memory that words take, with the lexicon and the copies made while it is built."""
+    return 240 * len(words) + 5 * sum(map(len, words))
+
+
 class VocabularyTokenizer(LineTokenizer[Split]):
     """</s> is 0, <unk> is 1, and the words follow in order of first appearance."""
 
@@ -41,10 +48,17 @@ class VocabularyTokenizer(LineTokenizer[Split]):
         self._names: list[str] = []
         self._lexicon: Lexicon | None = None
         self._misses = 0
+        self._measured, self._nbytes = 0, 0
 
     @property
     def vocab_size(self) -> int:
         return len(self._id_of) - len(RESERVED) + UNK + 1
+
+    @property
+    def nbytes(self) -> int:
+        newest = islice(reversed(self._id_of), len(self._id_of) - self._measured)
+        self._nbytes, self._measured = self._nbytes + bytes_for(list(newest)), len(self._id_of)
+        return self._nbytes
 
     def words(self) -> list[bytes]:
         """The vocabulary after </s> and <unk>."""
@@ -62,6 +76,11 @@ class VocabularyTokenizer(LineTokenizer[Split]):
     def files(self) -> dict[str, bytes]:
         return {WORDS_FILE: b"\n".join([*self.words(), b""])}
 
+    def only(self, ids: Ints) -> VocabularyTokenizer:
+        """A tokenizer that knows only these of the words, in the same order."""
+        words = self.words()
+        return type(self)(self.options, [words[i - UNK - 1] for i in ids.tolist() if i > UNK])
+
     def learn(self, split: Split) -> Ints:
         """The ids of a text, whose new words join the vocabulary."""
         self._id_of.default_factory = count(self.vocab_size).__next__
@@ -76,6 +95,18 @@ class VocabularyTokenizer(LineTokenizer[Split]):
         if self._misses > self.vocab_size and self._lexicon:
             self._lexicon, self._misses = Lexicon(self._id_of), 0
         return ids
+
+    def forget(self, vocab_size: int) -> list[bytes]:
+        """Take back the words that were learned since the vocabulary had this size."""
+        words = [self._id_of.popitem()[0] for _ in range(self.vocab_size - vocab_size)]
+        self._misses = 0
+        return words
+
+    def spellings(self, text: Text, ids: list[int]) -> list[str]:
+        """Unknown words too, which a vocabulary made from this text alone does know."""
+        own = type(self)(self.options)
+        own_ids = np.concatenate(list(own.stream([text], learn=True)))
+        return [own.names()[token] for token in own_ids[own_ids >= 0]]
 
     def _ids(self, parts: Split, learn: bool) -> Ints:
         if learn:

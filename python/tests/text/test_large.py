@@ -1,0 +1,179 @@
+"""Budgets, merging and executors: every way of counting writes the same bytes."""
+
+import errno
+import os
+import re
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from tinyllm import memory
+from tinyllm.io.safetensors import load_safetensors, save_safetensors
+from tinyllm.memory import MB, Budget
+from tinyllm.text import Corpus, TextLM, corpus, vocabulary
+from tinyllm.text.merging import merge
+from tinyllm.text.tokenizer import Options
+from tinyllm.text.training import new_tokenizer, train_to_directory
+
+TOKENIZERS = ["bytes", "bytes --lines", "words --lowercase", "verbatim", "chars"]
+
+
+@pytest.fixture
+def parts(prose, write):
+    write("a", prose[:4])
+    write("b", [*prose[2:7], "<unk> ż", ""])
+    write("c.jsonl", ['{"text": "a new word"}'])
+
+
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+def test_spilling_and_merging_change_no_byte(tokenizer, parts, tinyllm, spilling, monkeypatch):
+    expected = tinyllm.train(f"c.jsonl a b --tokenizer {tokenizer}")
+    summary, folders, real = tinyllm.last, [], tempfile.TemporaryFile
+    for name in "c.jsonl", "a", "b":
+        tinyllm.train(f"{name} --tokenizer {tokenizer}", f"{name}.m")
+    assert tinyllm("lm merge c.jsonl.m a.m b.m --out m") == summary
+    assert tinyllm.files("m") == expected
+
+    spilling()
+    os.mkdir("scratch")
+    monkeypatch.setattr(
+        tempfile, "TemporaryFile", lambda **k: folders.append(k["dir"]) or real(**k)
+    )
+    budget = "--memory 200M --temp-dir scratch"
+    assert tinyllm.train(f"c.jsonl a b --tokenizer {tokenizer} {budget}") == expected
+    assert set(folders) == {os.path.abspath("scratch")}
+    tinyllm(f"lm merge c.jsonl.m a.m/model.safetensors b.m --out a.m {budget}")
+    assert tinyllm.files("a.m") == expected
+    assert os.listdir("scratch") == []
+
+
+def test_merging_models_of_ids(tinyllm, write_tokens):
+    expected = tinyllm.train(
+        f"{write_tokens('a.bin', [0, 4], 9)} {write_tokens('b.bin', [4], 9)}", n=5
+    )
+    for name in "ab":
+        tinyllm.train(f"{name}.bin", name, n=5)
+    os.remove("a/config.json")
+    assert merge([Path("a/model.safetensors"), "b"], "sum").grams == [2, 3, 1, 0, 0]
+    assert tinyllm.files("sum") == expected
+    tinyllm.train(write_tokens("c.bin", [4], 8), "c", n=5)
+    assert "vocabulary size is 9 in b, but 8 in c" in tinyllm.fails("lm merge b c --out x")
+    for models in "b", []:
+        with pytest.raises(ValueError, match="a list of models"):
+            merge(models, "x")
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("--n 2", "the order is 3 in m, but 2 in other"),
+        ("--discount 0.5", "the discount is modified in m, but 0.5 in"),
+        ("--tokenizer words", "the tokenizer is bytes in m, but words in"),
+        ("--lines", "the tokenizer is bytes in m, but bytes, lines in"),
+    ],
+)
+def test_different_models_are_not_merged(flags, reason, parts, tinyllm):
+    tinyllm.train("a")
+    tinyllm.train(f"b {flags}", "other")
+    assert reason in tinyllm.fails("lm merge m other --out x")
+    assert not os.path.exists("x")
+
+
+def test_merging_needs_sound_counts(parts, tinyllm):
+    tinyllm.train("a --tokenizer words")
+    for command, out in ("compile", "c"), ("export", "m.arpa"):
+        tinyllm(f"lm {command} --model m --out {out}")
+        assert f"{out}" in tinyllm.fails(f"lm merge m {out} --out x")
+        assert "needs counts" in tinyllm.err
+    tensors, meta = load_safetensors("m/model.safetensors")
+    tensors["order2.counts"][0] = 2**31 - 1
+    save_safetensors("m/model.safetensors", tensors, meta)
+    assert "occurs 4294967294 times" in tinyllm.fails("lm merge m m --out x")
+    tensors["order2.grams"][0] = 999
+    save_safetensors("m/model.safetensors", tensors, meta)
+    assert "model.safetensors: the gram [999, 999] has" in tinyllm.fails("lm merge m m --out x")
+
+
+@pytest.mark.parametrize("name", ["words", "bytes"])
+def test_an_executor_counts_the_same(name, parts, tinyllm, write):
+    names = ["a", write("empty", ""), "c.jsonl", write("late", "\n" * 99 + "word"), "b"]
+    expected = tinyllm.train(f"{' '.join(names)} --tokenizer {name}")
+    with ThreadPoolExecutor(2) as pool:
+
+        def train(*paths):
+            files = Corpus(*paths)
+            train_to_directory(files, "x", 3, new_tokenizer(name, Options(), files), executor=pool)
+
+        train(*names)
+        for paths, reason in (["empty"], "no token"), ([os.devnull], "cannot read a pipe"):
+            with pytest.raises(ValueError, match=reason):
+                train(*paths)
+    assert tinyllm.files("x") == expected
+
+
+def test_a_budget_too_small_for_the_vocabulary_names_one_that_fits(tinyllm, write, monkeypatch):
+    monkeypatch.setattr(vocabulary, "bytes_for", lambda words: 20_000 * len(words))
+    monkeypatch.setattr(corpus, "CHUNK", 5000)
+    flags = write("a", [f"w{i} the" for i in range(20_000)]) + " --tokenizer words --memory"
+    needed = re.search(r"raise --memory from 200M to (\d+)M", tinyllm.train_fails(f"{flags} 200M"))
+    tinyllm.train(f"{flags} {needed[1]}M", n=1)
+    assert "raise --memory" in tinyllm.train_fails(f"{flags} {int(needed[1]) * 0.7}M")
+    assert "raise --memory" in tinyllm.fails("lm merge m m --out x --memory 200M")
+    assert "at least 200M" in tinyllm.train_fails(f"{flags} 199M")
+    assert "not a directory" in tinyllm.train_fails("a --temp-dir nowhere")
+    assert "such as 500M" in tinyllm.fails("lm merge m --out x --memory 500", status=2)
+
+
+@pytest.mark.parametrize("cores", [1, 2, 64])
+@pytest.mark.parametrize("total", [200 * MB, 2048 * MB, 2**37])
+def test_a_budget_is_shared_out_whole(total, cores, monkeypatch):
+    monkeypatch.setattr(memory, "thread_count", lambda: cores)
+    budget = Budget.of(total, ".")
+    assert 1 <= budget.threads <= cores
+    assert memory.INTERPRETER + 2 * budget.spool + budget.sorting + budget.vocabulary == total
+    assert budget.vocabulary > total // 3
+    for order in 1, 64:
+        assert (
+            budget.sorting / 20 < budget.sortable(order) * budget.threads * 16 * order < total / 3
+        )
+    assert budget.fits_dicts(150_000, 4)
+    assert budget.fits_dicts(150_000, 64) == (total == 2**37)
+
+
+def test_a_full_disk_names_the_place_and_keeps_the_model(parts, tinyllm, spilling, monkeypatch):
+    def full(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = tinyllm.train("a")
+    spilling()
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    for flag, place in ("", "m"), ("--temp-dir .", "."):
+        error = tinyllm.fails(f"lm train ngram --n 3 --train b --out m {flag}")
+        assert error == f"tinyllm: {os.path.abspath(place)}: No space left on device\n"
+    assert tinyllm.files("m") == before
+
+
+def test_a_model_too_large_for_the_machine_is_refused_up_front(parts, tinyllm, monkeypatch):
+    tinyllm.train("a --tokenizer words")
+    report, grams = tinyllm.last, sum(tinyllm.last["grams"])
+    tinyllm("lm export --model m --out m.arpa")
+    monkeypatch.setattr(memory, "machine_memory", lambda: report["memory_bytes"]["load"])
+    model = TextLM.load("m")
+    error = tinyllm.fails("lm compile --model m --out c --prune 1")
+    assert f"{grams} grams take about 46M to prune ({report['bytes_per_gram']['prune']} by" in error
+    assert "to import" in tinyllm.fails("lm compile --model m.arpa --out c")
+    with pytest.raises(ValueError, match="to prune"):
+        model.pruned([1])
+    monkeypatch.setattr(memory, "machine_memory", lambda: report["memory_bytes"]["load"] - 1)
+    assert "model.safetensors: its" in tinyllm.fails("eval --model m --data a")
+    assert Budget.of(None, ".").total == 200 * MB
+
+
+def test_the_machines_memory_is_the_least_limit(write, monkeypatch):
+    limits = write("none", "max\n"), "missing", write("container", f"{900 * MB}\n")
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", limits[:2])
+    assert (memory.machine_memory() or 2**40) > 900 * MB
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", limits)
+    assert Budget.of(None, ".").total == 450 * MB
+    assert [memory.size_text(x) for x in (MB, MB + 1, 10_000 * MB)] == ["1M", "2M", "10G"]

@@ -1,0 +1,1 @@
+"""Inference: the drafts of speculative decoding."""
