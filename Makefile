@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RUN := $(BIN)/python
 
-.PHONY: demo test test-peers lint contract pitfalls mutate bench bench-large
+.PHONY: demo test test-peers lint contract examples fuzz pitfalls mutate mutate-all bench bench-large
 
 # Train on Python's reference manual, then evaluate.
 demo: $(VENV)/with-test
@@ -27,11 +27,25 @@ contract: $(VENV)/with-dev
 	MYPYPATH=course/contracts/py $(RUN) -m mypy.stubtest tinyllm.lm.ngram --ignore-missing-stub
 	$(RUN) course/oracle/L2.1/kn_golden.py --check
 
+# Runs the examples in the README and the manual.
+examples: $(VENV)/with-test
+	$(RUN) python/tests/examples.py README.md course/docs/*.md
+
+# 100,000 inputs for each parser, under a cap on memory and time.
+fuzz: $(VENV)/with-fuzz
+	for parser in safetensors model_file token_file arpa directory compiled; do \
+		$(RUN) python/tests/text/test_fuzz.py $$parser || exit 1; \
+	done
+
 pitfalls: $(VENV)/with-test
 	$(RUN) course/mutants/plant.py
 
 mutate: $(VENV)/with-dev pitfalls
 	$(RUN) course/mutants/mutate.py graded core
+
+# Everything but the command line.
+mutate-all: $(VENV)/with-dev
+	$(RUN) course/mutants/mutate.py library
 
 # Side by side with KenLM. For another text: make bench ARGS="--corpus FILE"
 bench: $(VENV)/with-bench

@@ -25,11 +25,14 @@ ALL_TESTS = ["l2-1-ngram", "core", "text"]
 BEHIND_NGRAM = [
     *("lm/ngram.py", "lm/kneser_ney.py", "lm/counts.py", "lm/tables.py", "lm/trie.py"),
     *("lm/index.py", "lm/successors.py", "lm/model_file.py", "symbols.py", "parallel.py"),
-    *("count/*", "io/*", "info/*", "prob/*"),
+    *("lm/explain.py", "layout.py", "memory.py", "count/*", "io/*", "info/*", "prob/*"),
 ]
 JOBS = {
     "graded": Job(["l2-1-ngram"], ["lm/ngram.py", "lm/kneser_ney.py"], 0.70),
     "core": Job(ALL_TESTS, BEHIND_NGRAM, 0.90),
+    "library": Job(
+        ALL_TESTS, [*BEHIND_NGRAM, "lm/*", "text/*", "arpa/*", "infer/*", "extras.py"], 0.85
+    ),
 }
 
 

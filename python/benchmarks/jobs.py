@@ -221,7 +221,7 @@ def uses(table: Table, train: list[str], test: list[str]) -> None:
         ("documents.jsonl", Rules(buckets=True)),
     ):
         table.row(
-            f"Filter `{Path(name).suffix}`{' to buckets' * rules.buckets}, against our `perplexities`",
+            f"Filter `{Path(name).suffix}`{' to buckets' * rules.buckets}, against our scoring",
             lambda name=name, rules=rules: call(
                 lambda: filter_corpus(model, Corpus(name), "kept", rules)
             ),

@@ -41,8 +41,8 @@ def words(table: Table, lines: list[str]) -> None:
         lambda: tinyllm(f"{TRAIN} --train small.txt --out small --memory 2G"),
     )
     table.row(
-        "12M words, `--memory 256M`",
-        lambda: tinyllm(f"{TRAIN} --train small.txt --out tight --memory 256M"),
+        "12M words, `--memory 200M`",
+        lambda: tinyllm(f"{TRAIN} --train small.txt --out tight --memory 200M"),
     )
     assert filecmp.cmp("small/model.safetensors", "tight/model.safetensors", shallow=False)
     ours, _ = table.row(

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -61,6 +62,11 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
+def _settled(side: Callable[[], Ran]) -> Ran:
+    os.sync()  # so that neither side pays for writing the other's files
+    return side()
+
+
 class Table:
     def __init__(self, title: str, repeats: int) -> None:
         self.repeats = repeats
@@ -69,7 +75,7 @@ class Table:
 
     def row(self, job: str, *sides: Callable[[], Ran]) -> list[Ran]:
         """Run our side and the peer's, if any, in turn. Print and return their medians."""
-        rounds = [[side() for side in sides] for _ in range(self.repeats)]
+        rounds = [[_settled(side) for side in sides] for _ in range(self.repeats)]
         medians = [
             Ran(*(statistics.median(ran[i] for ran in runs) for i in (0, 1)), runs[-1].answer)
             for runs in zip(*rounds)

@@ -74,15 +74,15 @@ class Budget(NamedTuple):
     @property
     def spool(self) -> int:
         """The size at which runs move to disk. There are two sets while one is being merged."""
-        return min(self.total // 32, MAX_SPOOL)
+        return min(self.total // 42, MAX_SPOOL)
 
     @property
     def threads(self) -> int:
-        return min(thread_count(), self.total // 3 // PER_THREAD)
+        return min(thread_count(), self.total // 4 // PER_THREAD)
 
     @property
     def sorting(self) -> int:
-        return min(self.total // 3, self.threads * 6 * PER_THREAD)
+        return min(self.total // 4, self.threads * 6 * PER_THREAD)
 
     @property
     def vocabulary(self) -> int:

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from tinyllm import parallel
 from tinyllm.count import runs
-from tinyllm.count.grams import Grams, ascending, joined, tally
+from tinyllm.count.grams import Grams, ascending, joined, no_grams, tally
 from tinyllm.lm import index, trie
 from tinyllm.parallel import max_threads, pmap, spans, thread_count
 
@@ -36,7 +36,7 @@ def test_runs_merge_in_small_pieces_and_repeats_do_not_pile_up(as_if_large, monk
     tallies = [tally(rng.integers(0, 6, (2, 16))) for _ in range(40)]
     blocks = list(runs.merge_runs(tallies, 2))
     assert items(joined(blocks)) == items(tally(*joined(tallies)))
-    assert max(block.size for block in blocks) <= 12
+    assert max(block.size for block in blocks) <= 2 * 5
     assert max(stored) <= 3 * 36 + 16
     assert len(stored) < 50
 
@@ -44,7 +44,10 @@ def test_runs_merge_in_small_pieces_and_repeats_do_not_pile_up(as_if_large, monk
 def test_disjoint_runs_merge(as_if_large):
     as_if_large()
     parts = [Grams(np.arange(a, a + 20)[None], np.ones(20, int)) for a in (40, 0, 20)]
-    assert items(joined(list(runs.merge_runs(parts, 1)))) == [((i,), 1) for i in range(60)]
+    blocks = list(runs.merge_runs([*parts, no_grams(1)], 1))
+    assert items(joined(blocks)) == [((i,), 1) for i in range(60)]
+    assert len(blocks) <= 60 // 3
+    assert list(runs.merge_runs([no_grams(1)], 1)) == []
 
 
 @pytest.mark.parametrize("stride", [1, 3, 46_368, 2**32])

@@ -21,6 +21,8 @@ def spelled(name, texts, **options):
         ("words", "a\u2003e\u0301\n\nb\rc", "|,a,é,</s>,|,|,b,</s>,|,c,</s>"),
         ("verbatim", "a\xa0e\u0301\n\nb\rc", "|,a\xa0e\u0301,</s>,|,</s>,|,b,c,</s>"),
         ("chars", "e\u0301 b\r\n\n😀", "|,é, ,b,</s>,|,</s>,|,😀,</s>"),
+        ("words", "\ufeffa\n\ufeffb", "|,a,</s>,|,b,</s>"),
+        ("verbatim", "\ufeffa", "|,\ufeffa,</s>"),
         ("words", "a <unk> b", "|,a,<unk>,b,</s>"),
         ("words", "<s> <s> a </s> b </s> </s>", "|,<unk>,a,<unk>,b,<unk>,</s>"),
         ("words", "</s> a <s>\n<s>a b</s>", "|,<unk>,a,<unk>,</s>,|,<s>a,b</s>,</s>"),

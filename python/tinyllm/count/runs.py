@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import tempfile
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from heapq import heappop, heappush
+from typing import Any
 
 import numpy as np
 
 from tinyllm.count.grams import Grams, joined, tally
 from tinyllm.memory import Budget
 from tinyllm.parallel import pmap
+from tinyllm.symbols import MAX_VOCAB_SIZE
+
+Records = np.ndarray[Any, Any]
 
 RUN_ROWS = 1 << 20  # larger runs sort no faster
 MERGE_ROWS = 1 << 17
 # Runs of repetitive text hold the same grams again and again. Merging them whenever they outgrow
 # the largest by this factor keeps their size in proportion to the number of distinct grams.
 GROWTH = 12
+MAX_RUNS = 512  # more would each be read in blocks too small to be worth a call
 
 
 def run_rows(order: int, budget: Budget | None) -> int:
@@ -28,12 +33,13 @@ class Runs:
     """Sorted runs of grams, end to end in a temporary file, or in memory if there is no budget."""
 
     def __init__(self, order: int, budget: Budget | None) -> None:
+        import tempfile  # slow to import, and small jobs never need it
+
         self.record = np.dtype([("gram", np.int32, (order,)), ("count", np.int64)])
         spool = budget.spool if budget else 0
         self.folder = budget.temp_dir if budget else None
         self.file = tempfile.SpooledTemporaryFile(spool, dir=self.folder)  # noqa: SIM115
-        # A piece yields grams of every lower order too, so it is smaller than a run.
-        self.piece_rows = min(MERGE_ROWS, run_rows(order, budget) * 2 // (order + 2) + 2)
+        self.piece_rows = min(MERGE_ROWS, run_rows(order, budget) // 3)
         self.runs: list[range] = []
         self.rows = 0
 
@@ -56,32 +62,38 @@ class Runs:
 
     def merged(self) -> Iterator[Grams]:
         """All the runs as one, in ascending blocks."""
-        return pmap(lambda parts: tally(*joined(parts)), self._pieces())
 
-    def _pieces(self) -> Iterator[list[Grams]]:
-        """Cut all the runs at the same grams, so that each piece can be merged on its own."""
-        left = self.runs
-        while left := [run for run in left if run]:
-            rows = sum(map(len, left))
-            shares = [1 + self.piece_rows * len(run) // rows for run in left]
-            stops = [self._gram(run[share]) for run, share in zip(left, shares) if share < len(run)]
-            if stops:
-                stop = min(stops)
-                shares = [
-                    bisect_left(run[:share], stop, key=self._gram)
-                    for run, share in zip(left, shares)
-                ]
-            yield [self._read(run[:share]) for run, share in zip(left, shares)]
-            left = [run[share:] for run, share in zip(left, shares)]
+        def merge(parts: list[Records]) -> Grams:
+            return tally(*joined([Grams(part["gram"].T, part["count"]) for part in parts]))
 
-    def _read(self, rows: range) -> Grams:
+        return pmap(merge, self._pieces())
+
+    def _pieces(self) -> Iterator[list[Records]]:
+        """Cut all the runs at the same grams, so that each piece can be merged on its own.
+
+        The next block always comes from the run that has been read the least far. Every gram up to
+        that point is in memory, and so makes a piece.
+        """
+        unread = [run for run in self.runs if run]
+        step = max(1, self.piece_rows // max(1, len(unread)))
+        reached: list[tuple[list[int], int]] = [([], i) for i in range(len(unread))]
+        held: list[Records] = []
+        while reached:
+            for _ in unread:
+                if reached:
+                    i = heappop(reached)[1]
+                    held.append(self._read(unread[i][:step]))
+                    unread[i] = unread[i][step:]
+                    if unread[i]:
+                        heappush(reached, (held[-1]["gram"][-1].tolist(), i))
+            last = reached[0][0] if reached else [MAX_VOCAB_SIZE]
+            cuts = [bisect_right(block["gram"], last, key=np.ndarray.tolist) for block in held]
+            yield [block[:cut] for block, cut in zip(held, cuts)]
+            held = [block[cut:] for block, cut in zip(held, cuts) if cut < len(block)]
+
+    def _read(self, rows: range) -> Records:
         self.file.seek(rows.start * self.record.itemsize)
-        records = np.frombuffer(self.file.read(len(rows) * self.record.itemsize), self.record)
-        return Grams(records["gram"].T, records["count"])
-
-    def _gram(self, row: int) -> list[int]:
-        self.file.seek(row * self.record.itemsize)
-        return memoryview(self.file.read(self.record["gram"].itemsize)).cast("i").tolist()
+        return np.frombuffer(self.file.read(len(rows) * self.record.itemsize), self.record)
 
 
 def merge_runs(
@@ -92,7 +104,8 @@ def merge_runs(
         store = stack.enter_context(closing(Runs(order, budget)))
         for grams in tallies:
             store.add([grams])
-            if store.rows > GROWTH * max(RUN_ROWS, *map(len, store.runs)):
+            largest = max(RUN_ROWS, *map(len, store.runs))
+            if store.rows > GROWTH * largest or len(store.runs) == MAX_RUNS:
                 with closing(store) as old:
                     store = stack.enter_context(closing(Runs(order, budget)))
                     store.add(old.merged())

@@ -14,16 +14,19 @@ import numpy as np
 from tinyllm.count import runs
 from tinyllm.count.grams import Grams, changes, run_sums, tally
 from tinyllm.memory import Budget
-from tinyllm.parallel import pmap
+from tinyllm.parallel import pmap, spans
 from tinyllm.symbols import START, Ints, overlapping
 
 
 def count_in_arrays(stream: Iterable[Ints], n: int, budget: Budget | None) -> Iterator[Grams]:
     """Blocks of grams with their raw counts. Orders are mixed, but each order ascends."""
     padding = np.full(n - 1, START, np.int8)
-    blocks = overlapping(chain(stream, [padding]), runs.run_rows(n, budget), n - 1)
-    tallies = pmap(lambda block: tally(windows(block, n)), blocks)
-    return mended(chain.from_iterable(pmap(prefixes, runs.merge_runs(tallies, n, budget))))
+    rows = runs.run_rows(n, budget)
+    blocks = overlapping(chain(stream, [padding]), rows, n - 1)
+    merged = runs.merge_runs(pmap(lambda block: tally(windows(block, n)), blocks), n, budget)
+    # A window yields a gram of every order, so fewer of them fit than a sort can take.
+    few = (block.cut(span) for block in merged for span in spans(0, block.size, 1 + rows // n))
+    return mended(chain.from_iterable(pmap(prefixes, few)))
 
 
 def windows(symbols: Ints, n: int) -> Ints:

@@ -7,6 +7,7 @@ each level ascends as the model file does, and the successors of a history are o
 
 from __future__ import annotations
 
+import sys
 from itertools import pairwise
 
 import numpy as np
@@ -21,7 +22,7 @@ START_NODE = 1  # <s> is the first node of level 1: a history, but no gram
 
 DENSE_SLOTS = 50_000_000  # 200 MB, which is enough for a byte 4-gram of English
 
-_ROOTS = np.broadcast_to(np.int64(ROOT), 2**40)  # takes no memory
+_ROOTS = np.broadcast_to(np.int64(ROOT), sys.maxsize // 8)  # takes no memory
 
 
 def first_gram(k: int) -> int:

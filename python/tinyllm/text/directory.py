@@ -176,8 +176,9 @@ def _tokenizer(folder: Path, config: dict[str, Any], size: int) -> Tokenizer:
         case {"name": str(name), **flags}, _ if _are_options(flags):
             options = Options(**{str(key): bool(value) for key, value in flags.items()})
             if name in vocabulary.BY_NAME:
-                words = checked(vocabulary.WORDS_FILE).split(b"\n")[:-1]
-                return vocabulary.BY_NAME[name](options, words)
+                kind, data = vocabulary.BY_NAME[name], checked(vocabulary.WORDS_FILE)
+                data.decode()  # now, while a fault can still be blamed on the file
+                return kind(options, data.split() if kind.separator else data.split(b"\n")[:-1])
             if name == Subwords.name:
                 return Subwords(checked(SUBWORDS_FILE), options)
             if name in (Bytes.name, Tokenizer.name):

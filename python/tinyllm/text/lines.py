@@ -68,14 +68,13 @@ class LineTokenizer(Tokenizer, Generic[Parts]):
     def _plain_newlines(self, text: Text) -> str:
         if not isinstance(text, str):
             raise ValueError(f"the {self.name} tokenizer takes a str, but found {text!r:.60}")
-        plain = text.removeprefix("\ufeff")
-        return plain.replace("\r\n", "\n").replace("\r", "\n") if self.cr_ends_line else plain
+        return re.sub("\r\n?", "\n", text) if self.cr_ends_line else str(text)
 
     def _joined(self, texts: list[Text]) -> tuple[str, list[int]]:
         """The documents as whole lines, and the number of lines in each, unless all have one."""
         if set(map(type, texts)) == {str}:
             text = "\n".join(texts) + "\n"
-            if "\r" not in text and "\ufeff" not in text and text.count("\n") == len(texts):
+            if "\r" not in text and text.count("\n") == len(texts):
                 return text, []
         texts = [self._plain_newlines(text).removesuffix("\n") for text in texts]
         return "\n".join(texts) + "\n", [text.count("\n") + 1 for text in texts]

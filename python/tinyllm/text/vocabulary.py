@@ -14,7 +14,7 @@ from tinyllm.symbols import MAX_VOCAB_SIZE, START, Ints
 from tinyllm.text.corpus import Text
 from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Options, utf8
-from tinyllm.text.words import Fields, Lexicon, Split, split_characters
+from tinyllm.text.words import Fields, Lexicon, Split, joined, split_characters
 
 EOS, UNK = 0, 1
 WORDS_FILE = "model.words.txt"
@@ -33,7 +33,7 @@ _CLOSING_MARKER = re.compile(r"</s>(?<=\s</s>)[^\S\n]*(?=\n)", re.ASCII)
 
 def bytes_for(words: Collection[bytes]) -> int:
     """The memory that words take, with the lexicon and the copies made while it is built."""
-    return 240 * len(words) + 5 * sum(map(len, words))
+    return 180 * len(words) + 4 * sum(map(len, words))
 
 
 class VocabularyTokenizer(LineTokenizer[Split]):
@@ -66,7 +66,7 @@ class VocabularyTokenizer(LineTokenizer[Split]):
 
     def names(self) -> list[str]:
         if len(self._names) != self.vocab_size:
-            self._names = b"\n".join([b"</s>", b"<unk>", *self.words()]).decode().split("\n")
+            self._names = ["</s>", "<unk>", *joined(self.words(), b"\n").decode().split("\n")[:-1]]
         return self._names
 
     def decode(self, ids: list[int]) -> str:
@@ -74,7 +74,7 @@ class VocabularyTokenizer(LineTokenizer[Split]):
         return self.separator.join(names[token] for token in ids if token != EOS)
 
     def files(self) -> dict[str, bytes]:
-        return {WORDS_FILE: b"\n".join([*self.words(), b""])}
+        return {WORDS_FILE: joined(self.words(), b"\n")}
 
     def only(self, ids: Ints) -> VocabularyTokenizer:
         """A tokenizer that knows only these of the words, in the same order."""
@@ -150,7 +150,8 @@ class Words(Verbatim):
         for space in _ASCII_SPACES if text.isascii() else _ASCII_SPACES + _OTHER_SPACES:
             if space in text:
                 text = text.replace(space, " ")
-        return unicodedata.normalize("NFC", super().clean(text))
+        # Joining files, or reading them with `open`, leaves byte-order marks in the text.
+        return unicodedata.normalize("NFC", super().clean(text.replace("\ufeff", "")))
 
 
 class Chars(VocabularyTokenizer):

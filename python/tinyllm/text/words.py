@@ -6,7 +6,8 @@ which answers for nearly all the words of a text, and leaves the others to the d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,14 @@ from tinyllm.symbols import Hashes, Ints
 MAX_COMPARED = 32  # longer words are rare, and go to the dict
 _LOW_BYTES = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _ODD = 0x9E3779B97F4A7C15
+
+
+def joined(words: Iterable[bytes], separator: bytes) -> bytes:
+    """Each word followed by `separator`. In steps, because `join` takes 80 bytes for each item."""
+    remaining, parts = iter(words), []
+    while some := list(islice(remaining, 4096)):
+        parts.append(separator.join(some) + separator)
+    return b"".join(parts)
 
 
 class Split(NamedTuple):
@@ -77,7 +86,7 @@ class Fields(NamedTuple):
 
 class Lexicon:
     def __init__(self, id_of: dict[bytes, int]) -> None:
-        self._words = Fields.of(b" ".join(id_of))
+        self._words = Fields.of(joined(id_of, b" "))
         self._ids = np.fromiter(id_of.values(), np.int32, len(id_of))
         hashes, self._heads, _ = self._words.hashed()
         self._lengths = np.minimum(self._words.lengths, MAX_COMPARED + 1).astype(np.int8)
