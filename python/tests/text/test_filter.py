@@ -77,7 +77,7 @@ def test_values_keep_their_spelling(model, tinyllm, write):
 
 def test_empty_unknown_and_malformed_documents(model, tinyllm, write, chunking):
     texts = ["the zz\nboats zz", "the zz zz", "", " \n", "zz"]
-    broken = ["{oops", '["text"]', '{"text": null}']
+    broken = ['{"text": "the"} oops', '["text"]', '{"text": null}']
     write("in.jsonl", [json.dumps({"text": text}) for text in texts] + broken)
     assert "in.jsonl: line 6 is not" in tinyllm.fails(f"{FILTER} in.jsonl --out out --min-ppl 0")
     assert sorted(os.listdir()) == ["in.jsonl", "m"]
