@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ MAX_SPOOL = 64 * MB
 
 # Peak memory, measured on word 5-grams.
 BYTES_PER_GRAM = {"load": 48, "compile": 48, "prune": 72, "import": 84}
+BYTES_PER_WORD = 220
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
@@ -36,14 +38,15 @@ def machine_memory() -> int | None:
     return min((limit for limit in limits if limit > 0), default=None)
 
 
-def needed(job: str, grams: int) -> int:
-    return INTERPRETER + grams * BYTES_PER_GRAM[job]
+def needed(job: str, sizes: Sequence[int]) -> int:
+    """For a model with this many grams of each order."""
+    return INTERPRETER + sizes[0] * BYTES_PER_WORD + sum(sizes) * BYTES_PER_GRAM[job]
 
 
-def require_memory(job: str, grams: int, whose: str = "its ") -> None:
-    if (available := machine_memory()) and needed(job, grams) > available:
+def require_memory(job: str, sizes: Sequence[int], whose: str = "its") -> None:
+    if (available := machine_memory()) and needed(job, sizes) > available:
         raise ValueError(
-            f"{whose}{grams:,} grams take about {size_text(needed(job, grams))} to {job} "
+            f"{whose} {sum(sizes):,} grams take about {size_text(needed(job, sizes))} to {job} "
             f"({BYTES_PER_GRAM[job]} bytes each), but this machine has {size_text(available)}: "
             f"compile the model on a larger one, or train a lower order"
         )

@@ -149,12 +149,15 @@ def test_a_model_applies_its_own_preprocessing(tokenizer, tinyllm, write):
     assert (raw["ppl"], raw["bpb"]) == (tinyllm("eval --model m --data a")["ppl"], None)
 
 
-def test_bits_per_byte_need_every_byte():
+def test_bits_per_byte_need_every_byte(write, write_tokens, chunking):
     model = TextLM.train(["né", "non"], 2, tokenizer="chars")
     result = model.evaluate(["né", "on"])
     assert (result["tokens"], result["bytes"]) == (6, 7)
     assert result["bpb"] == approx(6 * result["nll_mean"] / math.log(2) / 7)
     assert model.evaluate(["ne\u0301"])["bpb"] is model.evaluate(["no?"])["bpb"] is None
+    assert model.evaluate(Corpus(write("a", ["né" * 40, "", "on"]), "a"))["bytes"] == 2 * 125
+    for other in write("b", "ne\u0301" * 40), write_tokens("t.bin", [2], 5):
+        assert model.evaluate(Corpus("a", other))["bytes"] is None
 
 
 def test_info(tinyllm, write):

@@ -74,6 +74,13 @@ def test_long_lines_are_cut_without_changing_a_token(seed, chunking):
 def test_a_long_line_is_never_held_whole(write):
     stream = new_tokenizer("words", Options()).stream(Corpus(write("a", "word " * 700_000)))
     assert max(map(len, stream)) < 220_000
+    stream = new_tokenizer("chars", Options()).stream(Corpus(write("a", "ACGT" * 600_000)))
+    assert max(map(len, stream)) < 1_100_000
+
+
+def test_cutting_characters_keeps_accents_and_sigmas(chunking):
+    text = "e\u0301aΣb字" * 30
+    assert "".join(spelled("chars", [text], lowercase=True)) == "|" + "éaσb字" * 30 + "</s>"
 
 
 @pytest.mark.parametrize("colliding", [False, True])

@@ -75,7 +75,7 @@ def read_arpa(stream: IO[bytes]) -> tuple[Tables, list[bytes]]:
     """The model, and its vocabulary after </s> and <unk>."""
     lines = Lines(stream)
     sizes, heading = _header(lines)
-    require_memory("import", sum(sizes), f"line {lines.number}: the header's ")
+    require_memory("import", sizes, f"line {lines.number}: the header's")
     for k, size in enumerate(sizes, 1):
         _expect(lines, heading, b"\\%d-grams:" % k)
         blocks: Iterable[tuple[int, bytes]] = lines.section(last=k == len(sizes))

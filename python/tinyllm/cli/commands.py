@@ -51,7 +51,6 @@ def _settings(model: TextLM) -> Result:
 
 
 def _written(args: Namespace, written: Written) -> Result:
-    grams = sum(written.grams)
     return {
         "out": args.out,
         "arch": "ngram",
@@ -62,7 +61,7 @@ def _written(args: Namespace, written: Written) -> Result:
         "vocab_size": written.settings.vocab_size,
         "tokenizer": written.tokenizer,
         "bytes_per_gram": BYTES_PER_GRAM,
-        "memory_bytes": {job: needed(job, grams) for job in BYTES_PER_GRAM},
+        "memory_bytes": {job: needed(job, written.grams) for job in BYTES_PER_GRAM},
     }
 
 
@@ -117,7 +116,7 @@ def _to_convert(args: Namespace, progress: Progress) -> TextLM:
         path, settings, _ = open_counts(args.model)
         checked_thresholds(args.prune, settings.n)
         with open_model(path) as file:
-            require_memory("prune", sum(file.sizes))
+            require_memory("prune", file.sizes)
     model = _load(args, progress, "writing")
     verify_tables(args.model)  # damage must not pass into a file with a fresh checksum
     return model.pruned(args.prune) if args.prune else model

@@ -207,7 +207,7 @@ class NGramLM:
     @classmethod
     def load(cls, path: str) -> NGramLM:
         with open_model(path) as file:
-            require_memory("load", sum(file.sizes))
+            require_memory("load", file.sizes)
             counts = Counts(file.orders(), file.settings.vocab_size)
             return cls.from_counts(counts, file.settings.discount)
 

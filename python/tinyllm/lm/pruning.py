@@ -33,7 +33,7 @@ def prune(
     """
     counts, trie = lm.counts, lm.counts.trie
     limits = checked_thresholds(thresholds, lm.n)
-    memory.require_memory("prune", sum(lm.tables.sizes), "the model's ")
+    memory.require_memory("prune", lm.tables.sizes, "the model's")
     kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
     kept[1][START_NODE] = True
     tokens = np.arange(lm.vocab_size)

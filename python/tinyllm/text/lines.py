@@ -16,11 +16,10 @@ from tinyllm.parallel import pmap, spans
 from tinyllm.symbols import START, Ints
 from tinyllm.text import corpus
 from tinyllm.text.corpus import File, Text
-from tinyllm.text.tokenizer import Batch, Tokenizer
+from tinyllm.text.tokenizer import Batch, Tokenizer, utf8
 
 Parts = TypeVar("Parts")
 
-_UP_TO_LAST_GAP = re.compile(r".*\S(?=[ \t]+\S)", re.DOTALL)
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -28,7 +27,8 @@ class LineTokenizer(Tokenizer, Generic[Parts]):
     eos: int
     skips_blank_lines = False
     cr_ends_line = True
-    cuts_long_lines = True  # at a space, which must not change the tokens
+    # Matches up to the last place at which a long line can be cut without changing a token.
+    before_cut: re.Pattern[str] | None = re.compile(r".*\S(?=[ \t]+\S)")
 
     def _split(self, piece: str) -> Parts:
         """The part of the work that may run on any thread, in any order."""
@@ -42,7 +42,7 @@ class LineTokenizer(Tokenizer, Generic[Parts]):
         if len(text) < 2 * corpus.CHUNK:
             symbols = self._closed(self._ids(self._split("\n" + text), False), "\n\n")
         else:
-            symbols = np.concatenate(list(self._stream_text([text], False)))
+            symbols = np.concatenate(list(self.stream_pieces(self._pieces([text]))))
         firsts = _FIRST if len(texts) == 1 else (symbols == START).nonzero()[0]
         if line_counts and len(texts) > 1:
             firsts = firsts[np.cumsum(line_counts) - line_counts]
@@ -52,18 +52,32 @@ class LineTokenizer(Tokenizer, Generic[Parts]):
         line = self._plain_newlines(text).rpartition("\n")[2]
         return [*self._ids(self._split(f"\n{line}\n"), False)[1:-1].tolist()]
 
+    def bytes_spelled(self, texts: list[Text]) -> int | None:
+        return self.piece_bytes("\n" + self._joined(texts)[0])
+
+    def piece_bytes(self, piece: str) -> int | None:
+        return len(utf8(piece.removeprefix("\n"))) if self._spells(piece) else None
+
+    def pieces(self, file: File) -> Iterator[str]:
+        return self._pieces(file.chunks(**self._reading(file)))
+
+    def stream_pieces(self, pieces: Iterable[str], learn: bool = False) -> Iterator[Ints]:
+        split = pmap(lambda piece: (self._split(piece), piece[0] + piece[-1]), pieces)
+        return (self._closed(self._ids(parts, learn), edges) for parts, edges in split)
+
+    def _spells(self, piece: str) -> bool:
+        """Whether the piece's tokens, if they are all known, give it back exactly."""
+        return False
+
     def _reading(self, file: File) -> dict[str, bool]:
         return {"cr_ends_line": self.cr_ends_line}
 
     def _stream_documents(self, documents: Iterable[list[Text]], learn: bool) -> Iterator[Ints]:
-        return self._stream_text((self._joined(texts)[0] for texts in documents), learn)
+        chunks = (self._joined(texts)[0] for texts in documents)
+        return self.stream_pieces(self._pieces(chunks), learn)
 
     def _stream_plain(self, file: File, learn: bool) -> Iterator[Ints]:
-        return self._stream_text(file.chunks(**self._reading(file)), learn)
-
-    def _stream_text(self, chunks: Iterable[str], learn: bool) -> Iterator[Ints]:
-        split = pmap(lambda piece: (self._split(piece), piece[0] + piece[-1]), self._pieces(chunks))
-        return (self._closed(self._ids(parts, learn), edges) for parts, edges in split)
+        return self.stream_pieces(self.pieces(file), learn)
 
     def _plain_newlines(self, text: Text) -> str:
         if not isinstance(text, str):
@@ -85,7 +99,7 @@ class LineTokenizer(Tokenizer, Generic[Parts]):
             if cut := chunk.rfind("\n") + 1:
                 yield "".join([*held, chunk[:cut]])
                 held = ["\n", chunk[cut:]]
-            elif self.cuts_long_lines and (before := _UP_TO_LAST_GAP.match(chunk)):
+            elif self.before_cut and (before := self.before_cut.match(chunk)):
                 yield "".join([*held, before[0]])
                 held = [chunk[before.end() :]]
             else:

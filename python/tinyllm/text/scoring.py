@@ -12,7 +12,8 @@ from tinyllm.info.ppl import exact_sum
 from tinyllm.lm.tables import Tables
 from tinyllm.parallel import BLOCK, pmap
 from tinyllm.symbols import Floats, Ints, overlapping
-from tinyllm.text.corpus import Corpus, Text, batches
+from tinyllm.text.corpus import Corpus, File, Text, batches
+from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Batch, Bytes, Tokenizer
 
 MAX_EXPONENT = 709.0  # exp overflows just above this
@@ -106,7 +107,7 @@ def _partial_totals(
         symbols, nll = block[context:], tables.nll(block)
         markers = (symbols < 0).nonzero()[0]
         nll[markers] = 0
-        return totals(symbols, nll, len(symbols) - len(markers), None)
+        return totals(symbols, nll, len(symbols) - len(markers), 0)
 
     def of_documents(documents: list[Text]) -> _Totals:
         batch = tokenizer.encode(documents)
@@ -117,7 +118,22 @@ def _partial_totals(
         yield from pmap(of_documents, batches(texts))
         return
     for file in texts.files:
-        if file.header or (file.field is None and not tokenizer.may_spell_bytes):
-            yield from pmap(of_block, overlapping(tokenizer.stream_file(file), BLOCK, context))
-        else:
+        if file.field is not None:
             yield from pmap(of_documents, (records.texts for records in tokenizer.records(file)))
+        else:
+            sizes: list[int | None] = []
+            yield from pmap(of_block, overlapping(_stream(tokenizer, file, sizes), BLOCK, context))
+            yield from (_Totals(0, 0, 0.0, 0.0, size) for size in sizes)
+
+
+def _stream(tokenizer: Tokenizer, file: File, sizes: list[int | None]) -> Iterator[Ints]:
+    """The file's symbols. On the way, `sizes` gets the number of bytes that they spell."""
+    if file.header or not isinstance(tokenizer, LineTokenizer):
+        sizes.append(None)
+        return tokenizer.stream_file(file)
+
+    def measured(piece: str) -> str:
+        sizes.append(tokenizer.piece_bytes(piece))
+        return piece
+
+    return tokenizer.stream_pieces(map(measured, tokenizer.pieces(file)))

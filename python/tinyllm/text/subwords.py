@@ -10,7 +10,6 @@ import numpy as np
 from tinyllm.extras import require
 from tinyllm.io.files import json_object
 from tinyllm.symbols import START, Ints
-from tinyllm.text.corpus import Text
 from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Options, utf8
 
@@ -25,8 +24,7 @@ class Subwords(LineTokenizer[Ints]):
     """
 
     name = "tokenizer.json"
-    cuts_long_lines = False
-    may_spell_bytes = True
+    before_cut = None
 
     def __init__(self, definition: bytes, options: Options | None = None) -> None:
         self._definition = definition
@@ -55,13 +53,11 @@ class Subwords(LineTokenizer[Ints]):
         special = {self.unk: "<unk>", self.eos: "</s>"}
         return [special.get(i) or self.decode([i]) or self._engine.id_to_token(i) for i in ids]
 
-    def bytes_spelled(self, texts: list[Text]) -> int | None:
-        text = self._joined(texts)[0]
-        spelled = "".join(self.decode(ids) + "\n" for ids in self._lines(text[:-1]))
-        return len(utf8(text)) if spelled == text else None
-
     def files(self) -> dict[str, bytes]:
         return {SUBWORDS_FILE: self._definition}
+
+    def _spells(self, piece: str) -> bool:
+        return "\n".join(map(self.decode, self._lines(piece[1:-1]))) == piece[1:-1]
 
     def _lines(self, text: str) -> list[list[int]]:
         lines = utf8(self.clean(text)).decode().split("\n")

@@ -55,7 +55,6 @@ class Tokenizer:
     eos: int | None = None
     unk: int | None = None
     separator = ""  # what stands between two tokens in text
-    may_spell_bytes = False  # whether `bytes_spelled` can ever give a number
 
     def __init__(self, vocab_size: int, options: Options | None = None) -> None:
         self._vocab_size, self.options = vocab_size, options or Options()

@@ -158,14 +158,14 @@ class Chars(VocabularyTokenizer):
     """NFC characters."""
 
     name = "chars"
-    may_spell_bytes = True
+    # ASCII and Chinese characters never combine with what precedes them. Sigma's case looks ahead.
+    before_cut = re.compile(".*[^Σ](?=[ -~\u4e00-\u9fff])")
 
     def clean(self, text: str) -> str:
         return unicodedata.normalize("NFC", super().clean(text))
 
-    def bytes_spelled(self, texts: list[Text]) -> int | None:
-        text = self._joined(texts)[0]
-        return len(utf8(text)) if self.clean(text) == text else None
+    def _spells(self, piece: str) -> bool:
+        return self.clean(piece) == piece
 
     def _split(self, piece: str) -> Split:
         return split_characters(self.clean(piece), NEWLINE)
