@@ -55,7 +55,8 @@ class Lines:
             if line.removeprefix(b"\xef\xbb\xbf").strip() == b"\\data\\":
                 return
         raise ValueError(
-            "not a model: neither safetensors, nor ARPA in UTF-8 with a line \\data\\ near its top"
+            "not a model: neither safetensors, nor ARPA with a line \\data\\ near its top "
+            "(in UTF-8, with LF or CRLF line ends)"
         )
 
     def section(self, last: bool) -> Iterator[tuple[int, bytes]]:
