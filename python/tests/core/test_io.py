@@ -167,7 +167,7 @@ def test_a_failed_write_leaves_the_old_file(error, tmp_path):
     with pytest.raises(type(error)) as raised, replacing(path) as file:
         file.write(b"new")
         assert len(list(tmp_path.iterdir())) == 2
-        raise error
+        raise type(error)(*error.args)
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])
     assert getattr(raised.value, "filename", str(path)) == str(path)
 

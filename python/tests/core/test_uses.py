@@ -167,6 +167,8 @@ def test_an_explanation_reads_like_the_chapter(fitted):
     assert str(lm.explain([], 0)).startswith("p(0 | <s>) = 0.666667\n")
     assert str(fitted(HAND, 3).explain([0, 1], 0)).startswith("p(0 | 0 1) = ")
     assert str(fitted(HAND, 1).explain([1], 0)).startswith("p(0) = ")
+    with pytest.raises(ValueError, match="only 2 names"):
+        lm.explain([], 0, "ab")
     html = lm.explain([0], 1, ["<script>", "a&b", "c"])._repr_html_()
     assert "<b>p(a&amp;b | &lt;script&gt;) = 0.895833</b>" in html
     assert "<tr><td>2</td><td>&lt;script&gt;</td><td>4</td>" in html
@@ -202,7 +204,7 @@ def test_pruning_is_its_definition(limits, reserved, counter, exact, fitted):
         assert np.exp(lm.logprobs(context)).sum() == approx(1, abs=1e-14)
 
 
-@pytest.mark.parametrize("limits", [[], [1, 0], [0, 0, 0], [-1], [0.5]])
+@pytest.mark.parametrize("limits", [1, [], [1, 0], [0, 0, 0], [-1], [0.5]])
 def test_thresholds_never_decrease(limits, fitted):
-    with pytest.raises(ValueError, match=r"^(pruning takes 1 to 2|a threshold must be)"):
+    with pytest.raises(ValueError, match=r"^(pruning takes (a list|1 to 2)|a threshold must be)"):
         prune(fitted(HAND, 2), limits)

@@ -154,7 +154,7 @@ def test_the_exported_text():
 
 @pytest.mark.parametrize("n", [1, 2, 5])
 def test_a_round_trip(n, tinyllm, write, prose, chunking, close):
-    odd = "\\data\\ \\2-grams: \\end\\ <UNK> ż\xa0ż -1.5 " + "long" * 9
+    odd = "\\data\\ \\2-grams: \\end\\ ż\xa0ż -1.5 " + "long" * 9
     tinyllm.train(write("a", [*prose[:3], odd]) + " --tokenizer verbatim", n=n)
     tinyllm("lm export --model m --out m.arpa.gz")
     expected = tinyllm(f"eval --model m --data a {write('b', prose)}") | {"n": max(n, 2)}
@@ -188,3 +188,19 @@ def test_numbers_are_parsed_as_float_parses_them():
     assert parse_floats(Fields.of(" ".join(texts).encode())).tolist() == list(map(float, texts))
     wrong = b"- -- : -:.1 1,5 1./ 1.: 0.1.2 0.12345678: 0.\xb1 1x1"
     assert all(map(math.isnan, parse_floats(Fields.of(wrong))))
+
+
+def test_a_word_that_kenlm_would_take_for_unk_is_escaped():
+    model = TextLM.train(["a <UNK> b"], 2, tokenizer="verbatim")
+    model.export("m.arpa")
+    assert TextLM.load("m.arpa").tokenizer.names()[1:4] == ["<unk>", "a", "<U+003C>UNK>"]
+    with pytest.raises(ValueError, match="would share a name"):
+        TextLM.train(["<UNK> <U+003C>UNK>"], 2).export("m.arpa")
+    with pytest.raises(ValueError, match=r"\.zst cannot be written"):
+        model.export("m.zst")
+
+
+def test_arpa_is_not_text_but_text_may_quote_it(tinyllm, write):
+    for text in ARPA, ARPA.replace("-1.0\t</s>\n", "-1.0\t</s>\n" * 9000):
+        assert "an ARPA model, not text" in tinyllm.train_fails(write("a", text))
+    tinyllm.train(write("a", f"For example:\n{ARPA}That is all.\nGoodbye.\n"))

@@ -10,9 +10,18 @@ def test_training_replaces_only_the_models_own_files(tinyllm, write):
     tinyllm.train(write("a", "a b") + " --tokenizer words")
     write("m/notes.txt", "mine")
     assert tinyllm.train("a") == tinyllm.train("a", "deep/new") | {"notes.txt": b"mine"}
-    write("m/config.json", '{"port": 80}')
-    assert "belongs to something else" in tinyllm.fails("lm train ngram --n 1 --train a --out m")
-    assert Path("m/config.json").read_text() == '{"port": 80}'
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("config.json", '{"tl_arch": "gpt"}'), ("config.json", "// ours"), ("model.safetensors", "W")],
+)
+def test_another_programs_files_are_not_replaced(name, content, tinyllm, write):
+    write(name, content)
+    assert f"{name} is not an n-gram" in tinyllm.fails(
+        f"lm train ngram --n 1 --train {write('a', 'a')} --out ."
+    )
+    assert Path(name).read_text() == content
 
 
 @pytest.mark.parametrize(("kind", "size", "name"), [("bytes", 256, "bytes"), ("file", 256, "ids")])

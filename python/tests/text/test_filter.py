@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from tinyllm.text import Corpus, TextLM
+from tinyllm.text import Corpus, TextLM, judge
 from tinyllm.text.filter import Rules, filter_corpus
 
 FILTER = "lm filter --model m --data"
@@ -51,9 +51,9 @@ def test_limits_are_inclusive_and_order_is_kept(model, documents, tinyllm, chunk
 
 
 def test_buckets_are_thirds_over_all_inputs(model, documents, tinyllm, chunking, monkeypatch):
-    scored, scores = [], TextLM.scores
+    scored, scores = [], judge.score_documents
     ppl = sorted(model.perplexities(documents).tolist() * 2)
-    monkeypatch.setattr(TextLM, "scores", lambda m, t: scored.extend(t) or scores(m, t))
+    monkeypatch.setattr(judge, "score_documents", lambda *a: scored.extend(a[2]) or scores(*a))
     result = tinyllm(f"{FILTER} in.jsonl in.txt --out all --buckets --max-oov 1")
     assert (result["cutoffs"], len(scored)) == ([ppl[7], ppl[15]], 24)
     assert result["buckets"] == {"head": 8, "middle": 8, "tail": 8}
@@ -71,7 +71,7 @@ def test_values_keep_their_spelling(model, tinyllm, write):
     error = tinyllm.fails(f"{FILTER} in.jsonl --out out --buckets")
     assert "in.jsonl: line 2 already has the field 'ppl'; rename ours with --prefix" in error
     tinyllm(f'{FILTER} in.jsonl --out out --buckets --prefix a"')
-    assert Path("out").read_bytes().split(b"\n")[1].startswith(line.rstrip()[:-1].encode())
+    assert Path("out").read_bytes().split(b"\n")[1].startswith(line.strip()[:-1].encode())
     assert list(read("out")[1])[-4:] == ["ppl", 'a"ppl', 'a"oov', 'a"bucket']
 
 
@@ -86,6 +86,14 @@ def test_empty_unknown_and_malformed_documents(model, tinyllm, write, chunking):
     assert counts["reasons"] == {"out_of_range": 0, "unknown": 2, "empty": 2, "malformed": 3}
     rest = Path("rest").read_text().splitlines()
     assert (rest[1], rest[4:]) == ('{"text": "", "ppl": null, "oov": 0}', broken)
+
+
+def test_a_record_with_bad_bytes_is_rejected_as_it_is(model, tinyllm, write):
+    write("in.jsonl", b'{"text": "the"}\n{"text": "caf\xe9"}\n')
+    assert tinyllm(f"{FILTER} in.jsonl --out out --rejected rest --min-ppl 0")["kept"] == 1
+    assert Path("rest").read_bytes() == b'{"text": "caf\xe9"}\n'
+    tinyllm(f"{FILTER} {write('a', 'the')} --out out --rejected rest.jsonl --max-ppl 0")
+    assert read("rest.jsonl")[0]["text"] == "the"
 
 
 @pytest.mark.parametrize("tokenizer", ["bytes", "bytes --lines", "verbatim", "chars"])
@@ -105,6 +113,7 @@ def test_every_tokenizer_rejects_blank_lines(tokenizer, tinyllm, write):
         ("--out x --rejected in.txt", "also an input"),
         ("--out m/model.safetensors", "also an input"),
         ("--out x --rejected ./x", "cannot hold both"),
+        ("--out x.zst", "cannot be written"),
         ("--out -", "name a file"),
         ("in.txt --out d/", "a name of its own"),
         ("--out x --min-ppl 9 --max-ppl 8", "no perplexity is from 9.0 to 8.0"),

@@ -39,6 +39,8 @@ def records(texts, field="text"):
         ("t.jsonl", records(CLEAN.splitlines()), ""),
         ("t.ndjson", b"\xef\xbb\xbf" + records([CLEAN.replace("\n", "\r\n")]) + b"\r\n", ""),
         ("T.JSON.GZ", gzip.compress(records([CLEAN, ""]), mtime=0), ""),
+        ("cr.jsonl", records(CLEAN.splitlines()).replace(b"\n", b"\r"), ""),
+        ("gaps.jsonl", records(CLEAN.splitlines()).replace(b"{", b"\xef\xbb\xbf{\r"), ""),
         ("t.txt", records([CLEAN], "body"), "--field body"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 13 else "",
@@ -79,11 +81,12 @@ def test_every_tokenizer_reads_every_input(tokenizer, tinyllm, write, chunking):
         ("t.gz", b"not gzip", "damaged"),
         ("t.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         ("t.xz", b"not xz, whatever its name", "damaged"),
-        ("t.txt", "prose\n\\data\\\nngram 1=3\n", "an ARPA model, not text"),
+        ("t.txt", "prose\n\\data\\\nngram 1=0\n\\end\\\n", "an ARPA model, not text"),
         ("t.txt", b"mmap lm http://kheafield.com/code", "a KenLM binary"),
         ("t.txt", b"\n" + records(["a"]), "--field text"),
         ("t.txt", records(["a" * 70_000]), "--field text"),
         ("t.jsonl", records(["a"]) + b"\n{", "line 3 is not a JSON object with a string in 'text'"),
+        ("t.jsonl", records(["a"]) + b'{"text": "\xe9"}', "line 2 has bytes that are not text"),
         ("t.jsonl", records([1]), "line 1 "),
         ("t.jsonl", records(["a"], "body"), "--field"),
         ("t.json", '[\n{"text": "a"}\n]', "one object on each line"),
@@ -104,6 +107,8 @@ def test_more_refusals(tinyllm, write):
     assert "standard input: this looks like JSON" in tinyllm.train_fails("-", records(["a"]))
     for encoding in "klingon", "hex":
         assert "not the name of a text encoding" in tinyllm.train_fails(f"a --encoding {encoding}")
+    with pytest.raises(ValueError, match=r"Corpus\(\*paths\)"):
+        Corpus(["a"])
     assert "it is 'word'" in tinyllm.train_fails("a --tokenizer word")
 
 
@@ -116,7 +121,7 @@ def test_text_that_only_resembles_a_record(line, tinyllm, write):
 @pytest.mark.parametrize("texts", ["a b", b"a b", Path("a"), [Path("a")], [["a"]], [None], 3])
 def test_one_string_or_a_path_shows_the_right_call(texts):
     model = TextLM.train(["a"], 1)
-    for call in lambda t: TextLM.train(t, 2), model.perplexities, model.evaluate:
+    for call in lambda t: TextLM.train(t, 2), model.perplexities, model.scores, model.evaluate:
         with pytest.raises(ValueError, match=r"pass \[text\] for one string, or Corpus\(path\)"):
             call(texts)
 

@@ -38,7 +38,7 @@ def test_an_unknown_word(ab, tinyllm, write):
 
 def test_prob_and_logprob(ab):
     assert [ab.prob("", "a"), ab.prob("a", "z"), ab.prob(["a", "z"], "</s>")] == approx(A_Z)
-    assert ab.prob("b\n", "a") == ab.prob("<s> a", "b") == approx(FOLLOWS)
+    assert ab.prob("b\n", "a") == ab.prob("<s> a", "b") == ab.prob(["<s>"], "a") == approx(FOLLOWS)
     assert math.exp(ab.logprob("a z")) == approx(math.prod(A_Z))
     assert math.exp(ab.logprob("a z", eos=False)) == approx(math.prod(A_Z[:2]))
     assert math.exp(ab.logprob("a z", bos=False)) == approx(SEEN * math.prod(A_Z[1:]))

@@ -71,6 +71,8 @@ def test_generate_from_other_models(tinyllm, write, write_tokens):
     assert tinyllm(["generate", "--model", "m", "--prompt", "b\na", "--greedy"])["text"] == "\ufffd"
     tinyllm.train(write_tokens("t.bin", [3, 1, 4, 2], 5))
     assert tinyllm("generate --model m --prompt 3 --greedy --max-tokens 3")["text"] == "1 4 2"
+    ids = TextLM.load("m")
+    assert ids.prob(["3", "1"], "4") == ids.prob("3 1", "4") == ids.lm.prob([3, 1], 4)
     assert "a prompt is ids" in tinyllm.fails("generate --model m --prompt the")
     assert TextLM.train(["né né"], 9, tokenizer="chars").generate("n", temperature=0) == "é né"
 

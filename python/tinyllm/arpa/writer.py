@@ -39,11 +39,11 @@ def _arpa_names(tokenizer: Tokenizer, ids: bool) -> list[str]:
     """A name for each id, then for whichever of </s> and <unk> the model lacks."""
     if ids:
         names = [str(token) for token in range(tokenizer.vocab_size)]
-    elif isinstance(tokenizer, Verbatim):
-        names = tokenizer.names()
     elif isinstance(tokenizer, LineTokenizer):
-        escape = partial(re.compile(r"\s|\0|^<(?=s>$)").sub, lambda c: f"<U+{ord(c[0]):04X}>")
-        names = [escape(name) for name in tokenizer.names()]
+        # KenLM would take a word <UNK> for <unk>, and so misjudge every unknown word.
+        unsafe = r"^<(?=UNK>$)" if isinstance(tokenizer, Verbatim) else r"\s|\0|^<(?=(s|UNK)>$)"
+        escape = partial(re.compile(unsafe).sub, lambda found: f"<U+{ord(found[0]):04X}>")
+        names = list(map(escape, tokenizer.names()))
         if len(set(names)) < len(names):
             raise ValueError("two tokens would share a name in ARPA; pass --ids to number them")
     else:

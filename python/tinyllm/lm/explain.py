@@ -34,6 +34,8 @@ class Explanation:
     def __init__(
         self, lm: NGramLM, context: Sequence[int], token: int, names: Sequence[str] | None = None
     ) -> None:
+        if names is not None and len(names) < lm.vocab_size:
+            raise ValueError(f"there are {lm.vocab_size} ids, but only {len(names)} names")
         self.prob, history = lm.prob(context, token), lm.history(context)
         self.token, self.uniform, self._names = int(token), 1 / lm.vocab_size, names
         suffixes = [history[start:] for start in range(len(history), -1, -1)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from tinyllm.symbols import START, Ints, Mask, bounded_int
 
 def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
     """One for each order: the last repeats."""
+    if not isinstance(thresholds, Iterable):
+        raise ValueError(f"pruning takes a list, such as [0, 1, 1], not {thresholds!r}")
     limits = [bounded_int("a threshold", limit, 0, sys.maxsize) for limit in thresholds]
     if not 1 <= len(limits) <= n or limits != sorted(limits):
         raise ValueError(f"pruning takes 1 to {n} thresholds that never decrease, not {limits}")

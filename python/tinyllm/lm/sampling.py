@@ -39,7 +39,9 @@ class Sampler:
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf:
-            raise ValueError(f"the temperature must be at least 0, but it is {self.temperature}")
+            raise ValueError(
+                f"the temperature must be finite and at least 0, but it is {self.temperature}"
+            )
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be in (0, 1], but it is {self.top_p}")
         if self.top_k is not None:

@@ -6,6 +6,7 @@ import codecs
 import io
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
@@ -90,7 +91,9 @@ class File:
                 if self._has_nul and not self.encoding:
                     raise ValueError("it holds NUL bytes, as UTF-16 does; name it with --encoding")
                 newline = None if cr_ends_line or not self._has_lf else "\n"
-                stream = io.TextIOWrapper(binary, self.encoding or "utf-8", newline=newline)
+                # A record's bad bytes pass, so that `_parse` can tell which record has them.
+                errors = "strict" if self.field is None else "surrogateescape"
+                stream = io.TextIOWrapper(binary, self.encoding or "utf-8", errors, newline)
             chunk = stream.read(CHUNK) if raw else stream.read(CHUNK).removeprefix("\ufeff")
             while chunk:
                 self._report(len(chunk))
@@ -103,7 +106,9 @@ class File:
         A malformed record is an error, unless `lenient`, which gives it an empty text.
         """
         first = 1
-        for lines in _lines(self.chunks() if self.field is not None else self.chunks(**how)):
+        for lines in _lines(
+            self.chunks(**(how if self.field is None else {"cr_ends_line": False}))
+        ):
             numbers = range(first, first + len(lines))
             first += len(lines)
             if self.field is None:
@@ -135,25 +140,32 @@ def _lines(chunks: Iterable[Text]) -> Iterator[list[Text]]:
 def _parse(numbers: Iterable[int], lines: list[str], field: str, lenient: bool) -> Records:
     kept, records = [], Records([], [], [], [])
     for number, line in zip(numbers, lines):
+        line = line.strip(" \t\r\ufeff")  # joined files keep their byte-order marks
+        if not line:
+            continue
         try:
-            record, end = _raw_decode(value := line.strip(" \t\r"))
-            text = record[field] if end == len(value) else None
+            record, end = _raw_decode(line)
+            text = record[field] if end == len(line) and (line.isascii() or line.encode()) else None
         except (ValueError, LookupError, TypeError, RecursionError):
             record = text = None
         if not isinstance(text, str):
-            if not line.strip():
-                continue
             if not lenient:
-                raise ValueError(
-                    f"line {number} is not a JSON object with a string in {field!r}: {line!r:.60}. "
-                    f"JSON Lines has one object on each line, and --field names its text"
-                )
+                raise ValueError(f"line {number} {_fault(line, field)}")
             record, text = None, ""
         kept.append(number)
         records.lines.append(line)
         records.texts.append(text)
         records.objects.append(record)
     return records._replace(numbers=kept)
+
+
+def _fault(line: str, field: str) -> str:
+    if re.search("[\udc80-\udcff]", line):
+        return "has bytes that are not text; name the file's encoding with --encoding"
+    return (
+        f"is not a JSON object with a string in {field!r}: {line!r:.60}. "
+        f"JSON Lines has one object on each line, and --field names its text"
+    )
 
 
 class Corpus:
@@ -171,6 +183,8 @@ class Corpus:
             except LookupError:
                 raise ValueError(f"{encoding!r} is not the name of a text encoding") from None
             encoding = codecs.lookup(encoding).name
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise ValueError(f"expected paths, as in Corpus(a, b) or Corpus(*paths): {paths!r:.60}")
         if paths.count("-") > 1:
             raise ValueError("standard input can be read only once, but `-` is given twice")
         self.files = [File(os.fspath(path), field, encoding) for path in paths]
@@ -208,5 +222,5 @@ def batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
 def _not_texts(found: object) -> ValueError:
     return ValueError(
         f"expected a list of strings, but found {found!r:.60}: pass [text] for one string, "
-        f"or Corpus(path) for a file"
+        f"or Corpus(path) for a file, and join a list of words with spaces"
     )

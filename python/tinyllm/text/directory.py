@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +39,7 @@ class Written(NamedTuple):
 def replacing_model(out: StrPath) -> Iterator[Path]:
     """A folder in which to write a model. It replaces the one in `out` if the block succeeds."""
     out = Path(os.path.abspath(out))
-    _refuse_foreign_config(out / CONFIG_FILE)
+    _refuse_foreign(out)
     created = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(".tmp", ".tinyllm-", out))
@@ -71,12 +72,13 @@ def _swap(staging: Path, out: Path) -> None:
         raise
 
 
-def _refuse_foreign_config(path: Path) -> None:
-    config = None
-    with suppress(OSError, ValueError):
-        config = json_object(path.read_bytes())
-    if config and "tl_arch" not in config:
-        raise ValueError(f"{path} belongs to something else; choose another directory")
+def _refuse_foreign(out: Path) -> None:
+    """Other programs also call their files config.json and model.safetensors."""
+    for path in filter(Path.is_file, [out / CONFIG_FILE, out / COUNTS_FILE]):
+        with open(path, "rb") as file:
+            if re.search(rb'"tl_arch"\s*:\s*"ngram"', file.read(1 << 16)):
+                return
+        raise ValueError(f"{path} is not an n-gram model's: choose another directory, or remove it")
 
 
 def write_counts(

@@ -84,7 +84,7 @@ def filter_corpus(
         inputs = [
             _Input(
                 file,
-                as_json or sniff.suffixes(kept_in[i])[0] in RECORD_SUFFIXES,
+                as_json or any(map(_names_records, [kept_in[i], *rejected_in[i : i + 1]])),
                 folder / f"{i}.kept",
                 folder / f"{i}.rejected" if rejected_in else None,
             )
@@ -119,12 +119,17 @@ def _destinations(out: StrPath, files: Sequence[File]) -> list[str]:
     if (out := os.fspath(out)) == "-":
         raise ValueError("standard output is for the last line; name a file or a pipe")
     if not (out.endswith(("/", os.sep)) or os.path.isdir(out)):
+        sniff.compressor(out)  # which refuses a format that we cannot write
         return [out] * len(files)
     names = [os.path.basename(file.path) for file in files]
     if "-" in names or len(set(names)) < len(names):
         raise ValueError(f"{out} gets a file for each input, so each needs a name of its own")
     os.makedirs(out, exist_ok=True)
     return [os.path.join(out, name) for name in names]
+
+
+def _names_records(path: str) -> bool:
+    return sniff.suffixes(path)[0] in RECORD_SUFFIXES
 
 
 def _refuse_clashes(kept: list[str], rejected: list[str], inputs: list[StrPath]) -> None:

@@ -15,6 +15,7 @@ from tinyllm.symbols import Floats
 from tinyllm.text.corpus import Records, Text
 from tinyllm.text.model import TextLM
 from tinyllm.text.report import json_numbers
+from tinyllm.text.scoring import score_documents
 
 VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
 
@@ -56,7 +57,7 @@ class Judged(NamedTuple):
 
 
 def judge(model: TextLM, rules: Rules, as_json: bool, records: Records) -> Judged:
-    scores = model.scores(records.texts)
+    scores = score_documents(model.lm.tables, model.tokenizer, records.texts)
     ppl = scores.ppl
     malformed = np.array([record is None for record in records.objects] or [False] * len(ppl))
     blank = np.fromiter(map(type(records.texts[0]).isspace, records.texts), bool, len(ppl))
@@ -76,7 +77,7 @@ def judge(model: TextLM, rules: Rules, as_json: bool, records: Records) -> Judge
         # Adding to the line as it was written keeps every value to the digit.
         objects = lines if records.objects else map(_as_object, lines)
         lines = [
-            f"{line.rstrip()[:-1]}, {ppl_key}: {value}, {oov_key}: {oov}}}"
+            f"{line[:-1]}, {ppl_key}: {value}, {oov_key}: {oov}}}"
             for line, value, oov in zip(objects, json_numbers(ppl), scores.oov.tolist())
         ]
         for place in malformed.nonzero()[0]:
@@ -109,5 +110,5 @@ def _as_object(line: Text) -> str:
 
 def _joined(lines: list[Text]) -> bytes:
     if lines and isinstance(lines[0], str):
-        return "\n".join([*lines, ""]).encode()
+        return "\n".join([*lines, ""]).encode(errors="surrogateescape")
     return b"\n".join([*lines, b""])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
+from functools import partial
 from itertools import islice, takewhile
 from typing import Any
 
@@ -97,18 +98,17 @@ class TextLM:
 
     def perplexities(self, texts: Texts) -> Floats:
         """`perplexity` of each document. In a corpus, each line or record is one."""
+        return self.scores(texts).ppl
+
+    def scores(self, texts: Texts) -> scoring.Scores:
+        """The NLL, tokens and unknown words of each document."""
         groups = (
             batches(texts)
             if not isinstance(texts, Corpus)
             else (records.texts for file in texts.files for records in self.tokenizer.records(file))
         )
-        return np.concatenate([[], *pmap(lambda group: self.scores(group).ppl, groups)])
-
-    def scores(self, texts: list[Text]) -> scoring.Scores:
-        """The NLL, tokens and unknown words of each document of one batch."""
-        batch = self.tokenizer.encode(texts)
-        nll = scoring.symbol_nll(self.lm.tables, batch)
-        return scoring.document_scores(batch, nll, self.tokenizer)
+        parts = pmap(partial(scoring.score_documents, self.lm.tables, self.tokenizer), groups)
+        return scoring.Scores._make(map(np.concatenate, zip(scoring.NO_SCORES, *parts)))
 
     def evaluate(self, texts: Texts) -> dict[str, Any]:
         """`ppl`, `nll_mean`, `bpb`, `tokens`, `bytes`, `oov` and `ppl_known` of a whole corpus."""
@@ -117,7 +117,8 @@ class TextLM:
     def prob(self, context: Text | Sequence[str], word: Text) -> float:
         """p(word | context), where `context` is the sentence so far. `word` may be "</s>"."""
         if isinstance(context, list | tuple):
-            context = self.tokenizer.separator.join(context)
+            ids = [self._token(token) for token in context[context[:1] in (["<s>"], ("<s>",)) :]]
+            return self.lm.prob(ids, self._token(word))
         return self.lm.prob(self._context(context), self._token(word))
 
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
@@ -205,5 +206,5 @@ class TextLM:
 
 def _one_text(text: Text) -> Text:
     if not isinstance(text, str | bytes):
-        raise ValueError(f"expected one string, but found {text!r:.60}; perplexities takes many")
+        raise ValueError(f"expected one string, but found {text!r:.60} (for ids, use `.lm`)")
     return text

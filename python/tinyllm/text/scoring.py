@@ -32,6 +32,9 @@ class Scores(NamedTuple):
         return np.array(list(map(perplexity, self.nll.tolist(), self.tokens.tolist())))
 
 
+NO_SCORES = Scores(np.empty(0), *[np.empty(0, np.int64)] * 3)
+
+
 def perplexity(nll: float, tokens: int) -> float:
     """Infinite without tokens. The NLL may be negative: ARPA files need not be normalised."""
     return math.exp(nll / tokens) if tokens and nll < MAX_EXPONENT * tokens else math.inf
@@ -42,6 +45,11 @@ def symbol_nll(tables: Tables, batch: Batch) -> Floats:
     nll = tables.nll_of_blocks([batch.symbols])
     nll[~batch.predicted] = 0
     return nll
+
+
+def score_documents(tables: Tables, tokenizer: Tokenizer, texts: list[Text]) -> Scores:
+    batch = tokenizer.encode(texts)
+    return document_scores(batch, symbol_nll(tables, batch), tokenizer)
 
 
 def document_scores(batch: Batch, nll: Floats, tokenizer: Tokenizer) -> Scores:

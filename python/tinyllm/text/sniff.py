@@ -37,7 +37,8 @@ MODELS = {
     "a KenLM binary model": rb"\Ammap lm http",
     SAFETENSORS: rb'(?s)\A.{4}\x00{4}\{\s*"',
     "the tables of a compiled model": rb"\Atinyllm tables\x00",
-    ARPA: rb"\\data\\\s*[\r\n]\s*ngram\s+1\s*=",
+    # Prose may quote ARPA, so the head must also end in entries or in the closing line.
+    ARPA: rb"(?s)\\data\\\s+ngram\s+1\s*=.*(\\end\\\s*|(\n *-?\d|-grams:)[^\n]*\n\s*[^\n]*)\Z",
 }
 
 
@@ -81,7 +82,9 @@ def reading(path: str) -> Iterator[None]:
 
 def compressor(path: str) -> Callable[[bytes], bytes]:
     """What the path's suffix asks for. Parts compressed one by one make a valid file together."""
-    suffix = suffixes(path)[1]
+    form, suffix = suffixes(path)
+    if form in PACKED:
+        raise ValueError(f"{path}: {form} cannot be written; use {', '.join(COMPRESSED)} or none")
     if not suffix:
         return bytes
     compress = importlib.import_module(COMPRESSED[suffix][0]).compress
