@@ -45,7 +45,7 @@ mutate: $(VENV)/with-dev pitfalls
 
 # Everything but the command line.
 mutate-all: $(VENV)/with-dev
-	$(RUN) course/mutants/mutate.py library
+	$(RUN) course/mutants/mutate.py core others
 
 # Side by side with KenLM. For another text: make bench ARGS="--corpus FILE"
 bench: $(VENV)/with-bench

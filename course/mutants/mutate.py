@@ -21,18 +21,22 @@ class Job(NamedTuple):
     floor: float
 
 
-ALL_TESTS = ["l2-1-ngram", "core", "text"]
 BEHIND_NGRAM = [
     *("lm/ngram.py", "lm/kneser_ney.py", "lm/counts.py", "lm/tables.py", "lm/trie.py"),
-    *("lm/index.py", "lm/successors.py", "lm/model_file.py", "symbols.py", "parallel.py"),
-    *("lm/explain.py", "layout.py", "memory.py", "count/*", "io/*", "info/*", "prob/*"),
+    *("lm/index.py", "lm/successors.py", "lm/model_file.py", "lm/explain.py"),
+    *("symbols.py", "parallel.py", "memory.py", "layout.py", "count/*", "io/*", "info/*", "prob/*"),
 ]
+OTHERS = [
+    *("lm/baselines.py", "lm/compiled.py", "lm/pruning.py", "lm/sampling.py"),
+    *("text/*", "arpa/*", "infer/*", "extras.py"),
+]
+# Each job takes the tests of its own modules. More tests could only raise its score, but every
+# survivor would have to sit through them. For the same reason the slowest two are left out.
+SLOW = "not test_damaged_inputs and not test_a_kill"
 JOBS = {
     "graded": Job(["l2-1-ngram"], ["lm/ngram.py", "lm/kneser_ney.py"], 0.70),
-    "core": Job(ALL_TESTS, BEHIND_NGRAM, 0.90),
-    "library": Job(
-        ALL_TESTS, [*BEHIND_NGRAM, "lm/*", "text/*", "arpa/*", "infer/*", "extras.py"], 0.85
-    ),
+    "core": Job(["l2-1-ngram", "core", "text/test_large.py"], BEHIND_NGRAM, 0.90),
+    "others": Job(["core/test_uses.py", "text"], OTHERS, 0.85),
 }
 
 
@@ -40,13 +44,18 @@ def score(name: str, job: Job) -> float:
     copy = ROOT / ".mutants" / name
     shutil.rmtree(copy, ignore_errors=True)  # mutmut's cache does not notice every change
     work = copy / "python"
-    for part in "tinyllm", *(f"tests/{folder}" for folder in job.tests):
+    for part in "tinyllm", "tests":
         shutil.copytree(ROOT / "python" / part, work / part, ignore=lambda *_: ["__pycache__"])
-    (work / "setup.cfg").write_text(
-        "[mutmut]\nsource_paths = tinyllm\npytest_add_cli_args_test_selection = tests\n"
-        "mutants_dir = ../mutants\ntimeout_multiplier = 3\nonly_mutate =\n"
-        + "".join(f"    tinyllm/{pattern}\n" for pattern in job.sources)
-    )
+    settings = {
+        "source_paths": ["tinyllm"],
+        "only_mutate": [f"tinyllm/{pattern}" for pattern in job.sources],
+        "pytest_add_cli_args_test_selection": [f"tests/{path}" for path in job.tests],
+        "pytest_add_cli_args": ["--import-mode=importlib", "-k", SLOW],
+        "mutants_dir": ["../mutants"],
+        "timeout_multiplier": ["3"],
+    }
+    lines = [f"{key} = " + "\n    ".join(values) for key, values in settings.items()]
+    (work / "setup.cfg").write_text("\n".join(["[mutmut]", *lines, ""]))
     with open(copy / "log", "wb") as log:
         for command in "run", "export-cicd-stats":
             mutmut = [sys.executable, "-m", "mutmut", command]

@@ -1,4 +1,5 @@
 import importlib.util
+import re
 from pathlib import Path
 
 import pytest
@@ -57,3 +58,8 @@ def saved(tmp_path):
         return (tmp_path / "saved.safetensors").read_bytes()
 
     return save
+
+
+def pytest_make_parametrize_id(val):
+    """Short and plain, because mutmut cannot select a test whose id needs escaping."""
+    return re.sub(r"\W+", "_", ascii(val)[:30]).strip("_") if isinstance(val, str | bytes) else None

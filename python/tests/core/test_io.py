@@ -99,7 +99,6 @@ def test_the_writer_converts_nothing(tensors, meta, fault, tmp_path):
         (framed({"a": entry()}, b"xx"), "its tensors end at"),
         (framed({"a": entry([2**60], [0, 2**60])}), "cut short"),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_reader_refuses(data, fault, tmp_path):
     (tmp_path / "bad").write_bytes(data)
@@ -151,7 +150,6 @@ def test_token_files(ids, version, size, tmp_path, monkeypatch):
         (token_file([1], vocab_size=-1), "vocabulary of -1"),
         (token_file([1, 9]), "id 9, but states a vocabulary of 9"),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_damaged_token_files(data, fault, tmp_path):
     (tmp_path / "bad.bin").write_bytes(data)

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import struct
 import sys
 from pathlib import Path
@@ -124,3 +125,8 @@ class Tinyllm:
 @pytest.fixture
 def tinyllm(capsys, monkeypatch):
     return Tinyllm(capsys, monkeypatch)
+
+
+def pytest_make_parametrize_id(val):
+    """Short and plain, because mutmut cannot select a test whose id needs escaping."""
+    return re.sub(r"\W+", "_", ascii(val)[:30]).strip("_") if isinstance(val, str | bytes) else None

@@ -43,7 +43,6 @@ def records(texts, field="text"):
         ("gaps.jsonl", records(CLEAN.splitlines()).replace(b"{", b"\xef\xbb\xbf{\r"), ""),
         ("t.txt", records([CLEAN], "body"), "--field body"),
     ],
-    ids=lambda value: value if isinstance(value, str) and len(value) < 13 else "",
 )
 def test_the_same_model_and_scores(name, content, flags, tinyllm, write, chunking, close):
     expected = tinyllm.train(write("clean", CLEAN) + WORDS)
@@ -91,7 +90,6 @@ def test_every_tokenizer_reads_every_input(tokenizer, tinyllm, write, chunking):
         ("t.jsonl", records(["a"], "body"), "--field"),
         ("t.json", '[\n{"text": "a"}\n]', "one object on each line"),
     ],
-    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
 def test_refusals_name_the_file_and_the_way_out(name, content, reason, tinyllm, write):
     error = tinyllm.train_fails(write(name, content) + WORDS)

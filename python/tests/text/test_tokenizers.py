@@ -130,3 +130,5 @@ def test_the_vocabulary_has_a_limit(monkeypatch):
 def test_a_missing_extra_is_named(monkeypatch, tinyllm, write):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     assert '".[tokenizers]"' in tinyllm.train_fails(f"{write('a', 'a')} --tokenizer a")
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert '".[cluster]"' in tinyllm.train_fails("a --scheduler 127.0.0.1:1")

@@ -27,8 +27,14 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
     if address is None:
         yield None
         return
-    with require("distributed", "cluster").Client(address, set_as_default=False) as client:
-        yield client.get_executor(pure=False)
+    from concurrent.futures import CancelledError
+
+    distributed = require("distributed", "cluster")
+    with distributed.Client(address, set_as_default=False) as client:
+        try:
+            yield client.get_executor(pure=False)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise OSError(f"the cluster at {address} gave up on a file: {error}") from None
 
 
 def local_model(model: TextLM | StrPath) -> Opener:
