@@ -120,6 +120,17 @@ def test_ids_follow_first_appearance(chunking):
     assert model.tokenizer.vocab_size == 6
 
 
+def test_searching_a_stored_vocabulary_agrees_with_its_dict():
+    tokenizer = vocabulary.Verbatim(stored=b"ab\na\nb\n")
+    for searching in True, False:
+        assert tokenizer.context("b a ba <unk> </s> ab") == [4, 3, 1, 1, 1, 2]
+        assert ("_id_of" not in vars(tokenizer)) == searching
+        assert tokenizer.context("a " * vocabulary.SEARCHES) == [3] * vocabulary.SEARCHES
+    grown = vocabulary.Verbatim(stored=b"a\n")
+    list(grown.stream(["c a b"], learn=True))
+    assert (grown.context("a b c"), grown.words()) == ([2, 4, 3], [b"a", b"c", b"b"])
+
+
 def test_the_vocabulary_has_a_limit(monkeypatch):
     monkeypatch.setattr(vocabulary, "MAX_VOCAB_SIZE", 4)
     TextLM.train(["a b"], 1)

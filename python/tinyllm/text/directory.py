@@ -180,7 +180,10 @@ def _tokenizer(folder: Path, config: dict[str, Any], size: int) -> Tokenizer:
             if name in vocabulary.BY_NAME:
                 kind, data = vocabulary.BY_NAME[name], checked(vocabulary.WORDS_FILE)
                 data.decode()  # now, while a fault can still be blamed on the file
-                return kind(options, data.split() if kind.separator else data.split(b"\n")[:-1])
+                gaps = [b"\n\n", *(bytes([c]) for c in b" \t\r\v\f" if kind.separator)]
+                if data[:1] == b"\n" or any(gap in data for gap in gaps):
+                    raise ValueError(f"{vocabulary.WORDS_FILE} must have one word on each line")
+                return kind(options, data)
             if name == Subwords.name:
                 return Subwords(checked(SUBWORDS_FILE), options)
             if name in (Bytes.name, Tokenizer.name):

@@ -14,6 +14,7 @@ from tinyllm.lm.ngram import NO_COUNTS, NGramLM
 from tinyllm.text import directory, sniff
 from tinyllm.text.tokenizer import Tokenizer
 from tinyllm.text.vocabulary import Verbatim
+from tinyllm.text.words import joined
 
 
 def load_model(path: StrPath) -> tuple[NGramLM, Tokenizer]:
@@ -31,7 +32,7 @@ def load_model(path: StrPath) -> tuple[NGramLM, Tokenizer]:
         from tinyllm.arpa.reader import read_arpa
 
         tables, words = read_arpa(stream)
-        return NGramLM.from_tables(tables), Verbatim(words=words)
+        return NGramLM.from_tables(tables), Verbatim(stored=joined(words, b"\n"))
 
 
 def _load_directory(folder: Path) -> tuple[NGramLM, Tokenizer]:

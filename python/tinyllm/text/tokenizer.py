@@ -57,11 +57,7 @@ class Tokenizer:
     separator = ""  # what stands between two tokens in text
 
     def __init__(self, vocab_size: int, options: Options | None = None) -> None:
-        self._vocab_size, self.options = vocab_size, options or Options()
-
-    @property
-    def vocab_size(self) -> int:
-        return self._vocab_size
+        self.vocab_size, self.options = vocab_size, options or Options()
 
     @property
     def nbytes(self) -> int:

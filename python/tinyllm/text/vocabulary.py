@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from functools import cached_property
 from itertools import count, islice, repeat
 
 import numpy as np
@@ -21,6 +22,7 @@ WORDS_FILE = "model.words.txt"
 NEWLINE = b"\xff"  # UTF-8 never holds this byte, so no word can be mistaken for it
 RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
 MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # outside these, `bytes.split` is faster or leaner
+SEARCHES = 100  # words looked up in the stored text, before the dict is worth building
 
 # What `str.split` splits on and `bytes.split` does not.
 _ASCII_SPACES = "\x1c\x1d\x1e\x1f"
@@ -41,18 +43,29 @@ class VocabularyTokenizer(LineTokenizer[Split]):
 
     eos, unk = EOS, UNK
 
-    def __init__(self, options: Options | None = None, words: Iterable[bytes] = ()) -> None:
-        super().__init__(0, options)
-        self._id_of: defaultdict[bytes, int] = defaultdict(None, RESERVED)
-        self._id_of.update(zip(words, count(UNK + 1)))
+    def __init__(self, options: Options | None = None, stored: bytes = b"") -> None:
+        """`stored` is an earlier vocabulary after </s> and <unk>, with a newline after each word."""
+        self._stored = b"\n" + stored
+        self._first_learned = UNK + 1 + stored.count(b"\n")
+        super().__init__(self._first_learned, options)
+        self._searches_left = SEARCHES
         self._names: list[str] = []
         self._lexicon: Lexicon | None = None
         self._misses = 0
         self._measured, self._nbytes = 0, 0
 
-    @property
-    def vocab_size(self) -> int:
-        return len(self._id_of) - len(RESERVED) + UNK + 1
+    @cached_property
+    def _id_of(self) -> defaultdict[bytes, int]:
+        id_of = defaultdict(None, RESERVED)
+        id_of.update(zip(self._stored.split(b"\n")[1:-1], count(UNK + 1)))
+        return id_of
+
+    def _search(self, word: bytes) -> int:
+        """An id without the dict, which takes longer to build than a line takes to score."""
+        if word in RESERVED:
+            return RESERVED[word]
+        place = self._stored.find(b"\n" + word + b"\n")
+        return UNK if place < 0 else UNK + 1 + self._stored.count(b"\n", 0, place)
 
     @property
     def nbytes(self) -> int:
@@ -62,7 +75,8 @@ class VocabularyTokenizer(LineTokenizer[Split]):
 
     def words(self) -> list[bytes]:
         """The vocabulary after </s> and <unk>."""
-        return list(islice(self._id_of, len(RESERVED), None))
+        learned = list(islice(reversed(self._id_of), self.vocab_size - self._first_learned))
+        return self._stored.split(b"\n")[1:-1] + learned[::-1]
 
     def names(self) -> list[str]:
         if len(self._names) != self.vocab_size:
@@ -79,15 +93,17 @@ class VocabularyTokenizer(LineTokenizer[Split]):
     def only(self, ids: Ints) -> VocabularyTokenizer:
         """A tokenizer that knows only these of the words, in the same order."""
         words = self.words()
-        return type(self)(self.options, [words[i - UNK - 1] for i in ids.tolist() if i > UNK])
+        return type(self)(self.options, joined((words[i - UNK - 1] for i in ids[ids > UNK]), b"\n"))
 
     def learn(self, split: Split) -> Ints:
         """The ids of a text, whose new words join the vocabulary."""
-        self._id_of.default_factory = count(self.vocab_size).__next__
+        new_ids, self._searches_left = count(self.vocab_size), 0
+        self._id_of.default_factory = new_ids.__next__
         try:
             ids = split.ids(map(self._id_of.__getitem__, split.words))
         finally:
             self._id_of.default_factory = None  # a counter cannot be pickled
+            self.vocab_size = next(new_ids)
         if self.vocab_size > MAX_VOCAB_SIZE:
             raise ValueError(f"the text has more than {MAX_VOCAB_SIZE} distinct tokens, the limit")
         # A new lexicon is worth its cost once the dict has done about as much work without it.
@@ -99,7 +115,7 @@ class VocabularyTokenizer(LineTokenizer[Split]):
     def forget(self, vocab_size: int) -> list[bytes]:
         """Take back the words that were learned since the vocabulary had this size."""
         words = [self._id_of.popitem()[0] for _ in range(self.vocab_size - vocab_size)]
-        self._misses = 0
+        self.vocab_size, self._misses = vocab_size, 0
         return words
 
     def spellings(self, text: Text, ids: list[int]) -> list[str]:
@@ -111,6 +127,10 @@ class VocabularyTokenizer(LineTokenizer[Split]):
     def _ids(self, parts: Split, learn: bool) -> Ints:
         if learn:
             return self.learn(parts)
+        if len(parts.words) < self._searches_left:
+            self._searches_left -= len(parts.words)
+            return parts.ids(map(self._search, parts.words))
+        self._searches_left = 0
         return parts.ids(map(self._id_of.get, parts.words, repeat(UNK)))
 
     def _look_up(self, fields: Fields) -> Split:
