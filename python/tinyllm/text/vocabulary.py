@@ -44,7 +44,7 @@ class VocabularyTokenizer(LineTokenizer[Split]):
     eos, unk = EOS, UNK
 
     def __init__(self, options: Options | None = None, stored: bytes = b"") -> None:
-        """`stored` is an earlier vocabulary after </s> and <unk>, with a newline after each word."""
+        """`stored` is a vocabulary after </s> and <unk>, with a newline after each word."""
         self._stored = b"\n" + stored
         self._first_learned = UNK + 1 + stored.count(b"\n")
         super().__init__(self._first_learned, options)
