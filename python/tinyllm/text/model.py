@@ -18,7 +18,7 @@ from tinyllm.lm.ngram import NGramLM
 from tinyllm.lm.pruning import prune
 from tinyllm.lm.sampling import Sampler, likeliest
 from tinyllm.parallel import pmap
-from tinyllm.symbols import Floats, bounded_int
+from tinyllm.symbols import START, Floats, bounded_int
 from tinyllm.text import directory, scoring
 from tinyllm.text.corpus import Corpus, Text, batches
 from tinyllm.text.loading import load_model
@@ -126,7 +126,7 @@ class TextLM:
         symbols, firsts, predicted = self._encode(text)
         end = self.tokenizer.eos
         if end is not None and len(symbols) == 1:  # blank lines are skipped, but not for free
-            symbols, predicted = np.append(symbols, end), np.append(predicted, True)
+            symbols, predicted = np.array([START, end]), np.array([False, True])
         scored = predicted.nonzero()[0]
         if not len(scored):
             return 0.0

@@ -53,6 +53,8 @@ class VocabularyTokenizer(LineTokenizer[Split]):
         self._lexicon: Lexicon | None = None
         self._misses = 0
         self._measured, self._nbytes = 0, 0
+        if not stored:  # about to learn, when threads must not each build a dict of their own
+            self._id_of = defaultdict(None, RESERVED)
 
     @cached_property
     def _id_of(self) -> defaultdict[bytes, int]:
