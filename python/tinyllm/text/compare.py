@@ -66,7 +66,7 @@ def _encoded(tokenizer: Tokenizer, texts: Texts) -> Iterator[Batch]:
         return
     for file in texts.files:
         if file.field is not None:
-            yield from (tokenizer.encode(records.texts) for records in tokenizer.records(file))
+            yield from map(tokenizer.encode, tokenizer.documents(file))
         elif blocks := list(tokenizer.stream_file(file)):
             symbols = np.concatenate(blocks)
             yield Batch(symbols, np.zeros(1, np.int64), symbols >= 0)

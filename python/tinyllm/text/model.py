@@ -105,7 +105,7 @@ class TextLM:
         groups = (
             batches(texts)
             if not isinstance(texts, Corpus)
-            else (records.texts for file in texts.files for records in self.tokenizer.records(file))
+            else (group for file in texts.files for group in self.tokenizer.documents(file))
         )
         parts = pmap(partial(scoring.score_documents, self.lm.tables, self.tokenizer), groups)
         return scoring.Scores._make(map(np.concatenate, zip(scoring.NO_SCORES, *parts)))

@@ -127,7 +127,7 @@ def _partial_totals(
         return
     for file in texts.files:
         if file.field is not None:
-            yield from pmap(of_documents, (records.texts for records in tokenizer.records(file)))
+            yield from pmap(of_documents, tokenizer.documents(file))
         else:
             sizes: list[int | None] = []
             yield from pmap(of_block, overlapping(_stream(tokenizer, file, sizes), BLOCK, context))

@@ -77,13 +77,17 @@ class Tokenizer:
             yield OPENING
             yield from file.ids(self.vocab_size)
         elif file.field is not None:
-            yield from self._stream_documents((r.texts for r in self.records(file)), learn)
+            yield from self._stream_documents(self.documents(file), learn)
         else:
             yield from self._stream_plain(file, learn)
 
     def records(self, file: File, *, lenient: bool = False) -> Iterator[Records]:
         """The file's lines or records, read as this tokenizer needs them."""
         return file.records(lenient=lenient, **self._reading(file))
+
+    def documents(self, file: File) -> Iterator[list[Text]]:
+        """The texts of `records`, in batches."""
+        return (records.texts for records in self.records(file))
 
     def clean(self, text: str) -> str:
         text = self._unmarked(text.lower() if self.options.lowercase else text)

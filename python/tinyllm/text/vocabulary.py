@@ -77,8 +77,10 @@ class VocabularyTokenizer(LineTokenizer[Split]):
 
     def words(self) -> list[bytes]:
         """The vocabulary after </s> and <unk>."""
-        learned = list(islice(reversed(self._id_of), self.vocab_size - self._first_learned))
-        return self._stored.split(b"\n")[1:-1] + learned[::-1]
+        words = self._stored.split(b"\n")[1:-1]
+        if learned := self.vocab_size - self._first_learned:  # otherwise the dict is not needed
+            words += list(islice(reversed(self._id_of), learned))[::-1]
+        return words
 
     def names(self) -> list[str]:
         if len(self._names) != self.vocab_size:
