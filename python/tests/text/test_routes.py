@@ -63,7 +63,7 @@ def test_every_route_to_a_score_agrees(tokenizer, option, source, form, tinyllm,
     def same(expected):
         return approx(expected, rel=1e-7 if form == "exported" else 1e-12, abs=0)
 
-    for n in 1, 2, 4:
+    for n in 4, 2, 1:
         options = {option: True} if option else {}
         trained = TextLM.train(Corpus(f"train.{source}"), n, tokenizer=tokenizer, **options)
         path, needs = f"model-{n}", {}
