@@ -34,7 +34,7 @@ examples: $(VENV)/with-test
 # 100,000 inputs for each parser, under a cap on memory and time.
 fuzz: $(VENV)/with-fuzz
 	for parser in safetensors model_file token_file arpa directory compiled; do \
-		$(RUN) python/tests/text/test_fuzz.py $$parser || exit 1; \
+		$(RUN) python/tests/formats/test_fuzz.py $$parser || exit 1; \
 	done
 
 pitfalls: $(VENV)/with-test

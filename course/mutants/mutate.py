@@ -22,21 +22,32 @@ class Job(NamedTuple):
 
 
 BEHIND_NGRAM = [
-    *("lm/ngram.py", "lm/kneser_ney.py", "lm/counts.py", "lm/tables.py", "lm/trie.py"),
-    *("lm/index.py", "lm/successors.py", "lm/model_file.py", "lm/explain.py"),
-    *("symbols.py", "parallel.py", "memory.py", "layout.py", "count/*", "io/*", "info/*", "prob/*"),
+    *("lm/ngram.py", "lm/kneser_ney.py", "io/*", "info/*", "prob/*"),
+    *(f"arrays/{name}.py" for name in "accelerator counts estimation explain grams index".split()),
+    *(f"arrays/{name}.py" for name in "runs successors symbols tables trie windows".split()),
+    *("files/errors.py", "files/outputs.py", "files/safetensors.py", "files/tokens.py"),
+    *("layout.py", "machine.py", "memory.py", "parallel.py", "sums.py"),
 ]
 OTHERS = [
-    *("lm/baselines.py", "lm/compiled.py", "lm/pruning.py", "lm/sampling.py"),
-    *("text/*", "arpa/*", "infer/*", "extras.py"),
+    *("lm/baselines.py", "lm/pruning.py", "lm/sampling.py", "arrays/words.py", "extras.py"),
+    *(f"files/{name}.py" for name in "compression folders inputs records sniff".split()),
+    *("text/*", "formats/*", "infer/*"),
+]
+CORE_TESTS = [
+    *("l2-1-ngram", "lm", "arrays", "neighbours", "test_machine.py"),
+    *("files/test_outputs.py", "text/test_large.py"),
 ]
 # Each job takes the tests of its own modules. More tests could only raise its score, but every
 # survivor would have to sit through them. For the same reason the slowest two are left out.
 SLOW = "not test_damaged_inputs and not test_a_kill"
 JOBS = {
     "graded": Job(["l2-1-ngram"], ["lm/ngram.py", "lm/kneser_ney.py"], 0.70),
-    "core": Job(["l2-1-ngram", "core", "text/test_large.py"], BEHIND_NGRAM, 0.90),
-    "others": Job(["core/test_uses.py", "text"], OTHERS, 0.85),
+    "core": Job(CORE_TESTS, BEHIND_NGRAM, 0.90),
+    "others": Job(
+        ["lm/test_uses.py", "neighbours/test_spec.py", "files", "formats", "text", "cli"],
+        OTHERS,
+        0.85,
+    ),
 }
 
 

@@ -12,6 +12,7 @@ import kenlm
 import numpy as np
 from measure import Ran, Table, agree, call, command, tinyllm, write_lines
 from peers import kenlm_program
+
 from tinyllm.infer.spec import NGramDraft, PromptLookupDraft
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM

@@ -15,6 +15,8 @@ from functools import cache
 from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeVar
 
+from tinyllm import machine
+
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
@@ -40,8 +42,7 @@ def max_threads(count: int | None) -> Iterator[None]:
 
 
 def thread_count() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    cores = machine.cores()
     return min(cores, _cap.get() or cores)
 
 

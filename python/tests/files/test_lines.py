@@ -1,7 +1,6 @@
 """Ordinary input: other systems' line ends, odd records, and other programs' files."""
 
 import codecs
-import json
 import os
 import struct
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tinyllm.io.safetensors import load_safetensors, read_header
+
 from tinyllm.text import Corpus, TextLM
 
 COPIES = {
@@ -96,14 +95,6 @@ def test_a_record_may_hold_a_number_of_any_length(tinyllm, write):
     assert tinyllm("lm filter --model m --data long.jsonl --buckets --out kept")["kept"] == 1
     assert Path("kept").read_text().startswith(opening + ", ")
     assert "--field" in tinyllm.train_fails(write("long.txt", [opening + "}"]))
-
-
-def test_null_metadata_is_no_metadata(write):
-    entry = {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}
-    header = json.dumps({"__metadata__": None, "x": entry}).encode()
-    write("x.safetensors", struct.pack("<Q", len(header)) + header + b"\3\4")
-    tensors, meta = load_safetensors("x.safetensors")
-    assert (tensors["x"].tolist(), meta, read_header("x.safetensors")[1]) == ([3, 4], {}, {})
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.filter import Rules, filter_corpus
 

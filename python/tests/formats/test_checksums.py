@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from pytest import approx
+
 from tinyllm.io.safetensors import load_safetensors, save_safetensors
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
@@ -111,7 +112,7 @@ def test_verified_means_that_every_file_was_checked(model, course, tinyllm):
 @pytest.mark.parametrize("link", ["latest", "model.safetensors"])
 def test_a_link_to_a_models_file_opens_as_its_directory(link, target, model, prose):
     os.symlink(target, link)
-    assert TextLM.load(link).info() == model.info()
+    assert TextLM.load(link).info() == model.info() | {"verified": True}
     assert TextLM.load(link).evaluate(prose) == model.evaluate(prose)
 
 

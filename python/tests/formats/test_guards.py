@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.filter import Rules, filter_corpus
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
 from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM
 
 A, B, C = 0, 1, 2
@@ -149,7 +150,7 @@ def test_discount_fallback(counts):
 def test_nll_and_perplexity():
     lm = fitted(HAND, 2, 0.5, 3)
     assert_allclose(lm.nll([A, B]), [-math.log(2 / 3), -math.log(43 / 48)], rtol=1e-13)
-    assert lm.perplexity([A, B]) == pytest.approx((2 / 3 * 43 / 48) ** -0.5, rel=1e-12)
+    assert lm.perplexity([A, B]) == pytest.approx((2 / 3 * 43 / 48) ** -0.5, rel=1e-12, abs=0)
     assert lm.nll([]).shape == (0,)
     with pytest.raises(ValueError):
         lm.perplexity([])

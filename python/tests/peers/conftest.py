@@ -4,11 +4,6 @@ from pydoc_data.topics import topics
 import pytest
 
 
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def train(in_a_scratch_folder):
     """Lines of Python's reference manual, which are also in train.txt."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from distributed import Client, LocalCluster
+
 from tinyllm.cli.main import main
 
 # Run in each worker: the first that is about to finish a file is killed, as in a crash.

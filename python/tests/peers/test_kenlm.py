@@ -5,6 +5,7 @@ from pathlib import Path
 import kenlm
 import pytest
 from pytest import approx
+
 from tinyllm.text import TextLM
 
 
@@ -13,12 +14,12 @@ def assert_scores_match(ours, theirs, lines):
         for bos, eos in (True, True), (False, True), (True, False), (False, False):
             # Summed here, because `score` adds in float32.
             expected = sum(log10 for log10, _, _ in theirs.full_scores(line, bos, eos))
-            assert ours.logprob(line, bos, eos) / math.log(10) == approx(expected, rel=1e-6)
+            assert ours.logprob(line, bos, eos) / math.log(10) == approx(expected, rel=1e-6, abs=0)
     scored = [entry for line in lines for entry in theirs.full_scores(line)]
     known = [log10 for log10, _, unknown in scored if not unknown]
     result = ours.evaluate(lines)
     assert (result["tokens"], result["oov"]) == (len(scored), len(scored) - len(known))
-    assert result["ppl_known"] == approx(10 ** -(sum(known) / len(known)), rel=1e-6)
+    assert result["ppl_known"] == approx(10 ** -(sum(known) / len(known)), rel=1e-6, abs=0)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 5, 6])
@@ -32,11 +33,11 @@ def test_kenlm_loads_characters_and_ids(train):
     model = TextLM.train(train, 4, tokenizer="chars")
     model.export("chars.arpa")
     expected = kenlm.Model("chars.arpa").score("i f <U+0020> x")
-    assert model.logprob("if x") / math.log(10) == approx(expected, rel=1e-6)
+    assert model.logprob("if x") / math.log(10) == approx(expected, rel=1e-6, abs=0)
     model = TextLM.train(train, 4, tokenizer="bytes")
     model.export("bytes.arpa", ids=True)
     expected = kenlm.Model("bytes.arpa").score("105 102 255", eos=False)
-    assert model.logprob(b"if\xff") / math.log(10) == approx(expected, rel=1e-6)
+    assert model.logprob(b"if\xff") / math.log(10) == approx(expected, rel=1e-6, abs=0)
 
 
 def test_a_file_pruned_by_irstlm(train, held_out):

@@ -2,6 +2,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+
 from tinyllm.io.safetensors import load_safetensors, save_safetensors
 from tinyllm.lm.ngram import NGramLM
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 from pytest import approx
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
 from tinyllm.infer.spec import NGramDraft
 from tinyllm.io.safetensors import load_safetensors
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 GPT2, T5, BERT = "openai-community/gpt2", "google-t5/t5-small", "google-bert/bert-base-uncased"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -2,9 +2,8 @@
 
 import tracemalloc
 
-import numpy as np
 import pytest
-from tinyllm.infer.spec import NGramDraft, PromptLookupDraft
+
 from tinyllm.lm.baselines import add_delta, maximum_likelihood
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
@@ -83,11 +82,6 @@ def test_a_repeated_flag_is_a_usage_error(command, flag, model, prose, tinyllm, 
     assert flag in tinyllm.fails(command, status=2).splitlines()[-1]
 
 
-def test_a_draft_of_a_text_model_shows_the_right_call(model):
-    with pytest.raises(ValueError, match=r"\.lm\b"):
-        NGramDraft(model)
-
-
 @pytest.mark.parametrize("baseline", [add_delta, maximum_likelihood])
 def test_a_baseline_of_a_model_shows_the_right_call(baseline, model):
     for wrong in model.lm, model:
@@ -106,14 +100,6 @@ def test_saving_a_baseline_gives_the_true_cause(baseline, model):
     for unsaveable in lm, TextLM(lm, model.tokenizer):
         with pytest.raises(ValueError, match="baseline"):
             unsaveable.save("never")
-
-
-@pytest.mark.parametrize("k", [0, -1])
-def test_a_draft_of_no_tokens_is_empty(k, model):
-    for draft in NGramDraft(model.lm), PromptLookupDraft():
-        for rng in None, np.random.default_rng(0):
-            ids, probs = draft.propose([2, 3, 2], k, rng)
-            assert (ids, probs is None) == ([], True)
 
 
 def peak_bytes(function, *arguments):

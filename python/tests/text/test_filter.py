@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from tinyllm.text import Corpus, TextLM, judge
+
+from tinyllm.text import Corpus, TextLM
 from tinyllm.text.filter import Rules, filter_corpus
 
 FILTER = "lm filter --model m --data"
@@ -51,9 +52,9 @@ def test_limits_are_inclusive_and_order_is_kept(model, documents, tinyllm, chunk
 
 
 def test_buckets_are_thirds_over_all_inputs(model, documents, tinyllm, chunking, monkeypatch):
-    scored, scores = [], judge.score_documents
+    scored, scores = [], TextLM.score_records
     ppl = sorted(model.perplexities(documents).tolist() * 2)
-    monkeypatch.setattr(judge, "score_documents", lambda *a: scored.extend(a[2]) or scores(*a))
+    monkeypatch.setattr(TextLM, "score_records", lambda *a: scored.extend(a[1].texts) or scores(*a))
     result = tinyllm(f"{FILTER} in.jsonl in.txt --out all --buckets --max-oov 1")
     assert (result["cutoffs"], len(scored)) == ([ppl[7], ppl[15]], 24)
     assert result["buckets"] == {"head": 8, "middle": 8, "tail": 8}
@@ -101,7 +102,7 @@ def test_every_tokenizer_rejects_blank_lines(tokenizer, tinyllm, write):
     tinyllm.train(f"{write('a', ['né', '', ' ', 'né'])} --tokenizer {tokenizer}")
     assert tinyllm(f"{FILTER} a --out out --min-ppl 0")["reasons"]["empty"] == 2
     assert Path("out").read_bytes() == "né\nné\n".encode()
-    tinyllm(f"{FILTER} a --out out --buckets")
+    tinyllm(f"{FILTER} a --out out --buckets --min-ppl 0")
     assert [record["text"] for record in read("out")] == ["né", "né"]
 
 
@@ -109,12 +110,12 @@ def test_every_tokenizer_rejects_blank_lines(tokenizer, tinyllm, write):
     ("flags", "reason"),
     [
         ("--out ./in.txt", "also an input"),
-        ("--out .", "also an input"),
+        ("in.jsonl --out .", "also an input"),
         ("--out x --rejected in.txt", "also an input"),
-        ("--out m/model.safetensors", "also an input"),
+        ("--out m/model.safetensors", "part of a model"),
         ("--out x --rejected ./x", "cannot hold both"),
         ("--out x.zst", "cannot be written"),
-        ("--out -", "name a file"),
+        ("--out - --rejected /dev/stdout", "cannot hold both"),
         ("in.txt --out d/", "a name of its own"),
         ("--out x --min-ppl 9 --max-ppl 8", "no perplexity is from 9.0 to 8.0"),
         ("--out x --cutoffs 9 8", "two ascending numbers"),
@@ -140,12 +141,12 @@ def test_an_executor_gives_the_same_files_and_opens_the_model_once(
     corpus, rules = Corpus("in.jsonl", "in.txt"), Rules(buckets=True, max_oov=0.2)
     expected = filter_corpus(model, corpus, "here/", rules, rejected="here.rest")
     opened, load = [], TextLM.load
-    monkeypatch.setattr(TextLM, "load", lambda path: opened.append(path) or load(path))
+    monkeypatch.setattr(TextLM, "load", lambda path, **_: opened.append(path) or load(path))
     with ThreadPoolExecutor(2) as pool:
         result = filter_corpus("m", corpus, "there/", rules, rejected="rest/", executor=pool)
         with pytest.raises(ValueError, match="pass its path"):
             filter_corpus(model, corpus, "x", rules, executor=pool)
     assert (result, len(opened)) == (expected, 1)
     assert tinyllm.files("there") == tinyllm.files("here")
-    assert sorted(os.listdir("there")) == ["in.jsonl", "in.txt"]
-    assert read("rest/in.jsonl") + read("rest/in.txt") == read("here.rest") != []
+    assert sorted(os.listdir("there")) == ["in.jsonl", "in.txt.jsonl"]
+    assert read("rest/in.jsonl") + read("rest/in.txt.jsonl") == read("here.rest") != []

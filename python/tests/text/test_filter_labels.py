@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from pytest import approx
+
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.filter import Rules, filter_corpus
 from tinyllm.text.tokenizer import Options
@@ -128,11 +129,11 @@ def test_json_in_a_directory_is_named_as_json(model, prose, tinyllm, write):
     assert tinyllm.files("plain") == {"a.txt": data}
 
 
-def test_two_inputs_cannot_share_a_renamed_output(model, prose, tinyllm, write):
+def test_two_inputs_never_share_a_renamed_output(model, prose, tinyllm, write):
     write("a.txt", prose)
     write("a.jsonl", records(prose))
-    tinyllm.fails(f"{FILTER} a.txt a.jsonl --buckets --out kept/")
-    assert not list(Path().glob("kept/*"))
+    tinyllm(f"{FILTER} a.txt a.jsonl --buckets --out kept/")
+    assert sorted(tinyllm.files("kept")) == ["a.jsonl", "a.txt.jsonl"]
 
 
 class FailingPool(ThreadPoolExecutor):

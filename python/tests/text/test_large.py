@@ -2,16 +2,17 @@
 
 import errno
 import os
-import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from tinyllm import memory
+
+from tinyllm import machine, memory
+from tinyllm.files import inputs
 from tinyllm.io.safetensors import load_safetensors, save_safetensors
 from tinyllm.memory import MB, Budget
-from tinyllm.text import Corpus, TextLM, corpus, vocabulary
+from tinyllm.text import Corpus, TextLM, vocabulary
 from tinyllm.text.merging import merge
 from tinyllm.text.tokenizer import Options
 from tinyllm.text.training import new_tokenizer, train_to_directory
@@ -67,7 +68,7 @@ def test_merging_models_of_ids(tinyllm, write_tokens):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        ("--n 2", "the order is 3 in m, but 2 in other"),
+        ("", "the order is 3 in m, but 2 in other"),
         ("--discount 0.5", "the discount is modified in m, but 0.5 in"),
         ("--tokenizer words", "the tokenizer is bytes in m, but words in"),
         ("--lines", "the tokenizer is bytes in m, but bytes, lines in"),
@@ -75,7 +76,7 @@ def test_merging_models_of_ids(tinyllm, write_tokens):
 )
 def test_different_models_are_not_merged(flags, reason, parts, tinyllm):
     tinyllm.train("a")
-    tinyllm.train(f"b {flags}", "other")
+    tinyllm.train(f"b {flags}", "other", n=3 if flags else 2)
     assert reason in tinyllm.fails("lm merge m other --out x")
     assert not os.path.exists("x")
 
@@ -89,10 +90,12 @@ def test_merging_needs_sound_counts(parts, tinyllm):
     tensors, meta = load_safetensors("m/model.safetensors")
     tensors["order2.counts"][0] = 2**31 - 1
     save_safetensors("m/model.safetensors", tensors, meta)
-    assert "occurs 4294967294 times" in tinyllm.fails("lm merge m m --out x")
+    assert "occurs 4294967294 times" in tinyllm.fails("lm merge m m --out x --no-verify")
     tensors["order2.grams"][0] = 999
     save_safetensors("m/model.safetensors", tensors, meta)
-    assert "model.safetensors: the gram [999, 999] has" in tinyllm.fails("lm merge m m --out x")
+    assert "model.safetensors: a gram holds the id 999" in tinyllm.fails(
+        "lm merge m m --out x --no-verify"
+    )
 
 
 @pytest.mark.parametrize("name", ["words", "bytes"])
@@ -112,13 +115,14 @@ def test_an_executor_counts_the_same(name, parts, tinyllm, write):
     assert tinyllm.files("x") == expected
 
 
-def test_a_budget_too_small_for_the_vocabulary_names_one_that_fits(tinyllm, write, monkeypatch):
+def test_a_budget_too_small_for_the_vocabulary_is_refused(tinyllm, write, monkeypatch):
     monkeypatch.setattr(vocabulary, "bytes_for", lambda words: 20_000 * len(words))
-    monkeypatch.setattr(corpus, "CHUNK", 5000)
+    monkeypatch.setattr(inputs, "CHUNK", 5000)
     flags = write("a", [f"w{i} the" for i in range(20_000)]) + " --tokenizer words --memory"
-    needed = re.search(r"raise --memory from 200M to (\d+)M", tinyllm.train_fails(f"{flags} 200M"))
-    tinyllm.train(f"{flags} {needed[1]}M", n=1)
-    assert "raise --memory" in tinyllm.train_fails(f"{flags} {int(needed[1]) * 0.7}M")
+    assert "raise --memory" in tinyllm.train_fails(f"{flags} 200M")
+    with pytest.raises(ValueError, match="raise `memory=`"):
+        TextLM.train(Corpus("a"), 1, memory="200M")
+    tinyllm.train(f"{flags} 1G", n=1)
     assert "raise --memory" in tinyllm.fails("lm merge m m --out x --memory 200M")
     assert "at least 200M" in tinyllm.train_fails(f"{flags} 199M")
     assert "not a directory" in tinyllm.train_fails("a --temp-dir nowhere")
@@ -137,8 +141,6 @@ def test_a_budget_is_shared_out_whole(total, cores, monkeypatch):
         assert (
             budget.sorting / 20 < budget.sortable(order) * budget.threads * 16 * order < total / 3
         )
-    assert budget.fits_dicts(150_000, 4)
-    assert budget.fits_dicts(150_000, 64) == (total == 2**37)
 
 
 def test_a_full_disk_names_the_place_and_keeps_the_model(parts, tinyllm, spilling, monkeypatch):
@@ -155,25 +157,29 @@ def test_a_full_disk_names_the_place_and_keeps_the_model(parts, tinyllm, spillin
 
 
 def test_a_model_too_large_for_the_machine_is_refused_up_front(parts, tinyllm, monkeypatch):
+    monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", 0)
     tinyllm.train("a --tokenizer words")
     report, grams = tinyllm.last, sum(tinyllm.last["grams"])
     tinyllm("lm export --model m --out m.arpa")
-    monkeypatch.setattr(memory, "machine_memory", lambda: report["memory_bytes"]["load"])
+    monkeypatch.setattr(machine, "memory", lambda: report["memory_bytes"]["load"])
     model = TextLM.load("m")
     error = tinyllm.fails("lm compile --model m --out c --prune 1")
     assert f"{grams} grams take about 46M to prune ({report['bytes_per_gram']['prune']} by" in error
     assert "to import" in tinyllm.fails("lm compile --model m.arpa --out c")
     with pytest.raises(ValueError, match="to prune"):
         model.pruned([1])
-    monkeypatch.setattr(memory, "machine_memory", lambda: report["memory_bytes"]["load"] - 1)
+    monkeypatch.setattr(machine, "memory", lambda: report["memory_bytes"]["load"] - 1)
     assert "model.safetensors: its" in tinyllm.fails("eval --model m --data a")
     assert Budget.of(None, ".").total == 200 * MB
 
 
-def test_the_machines_memory_is_the_least_limit(write, monkeypatch):
-    limits = write("none", "max\n"), "missing", write("container", f"{900 * MB}\n")
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", limits[:2])
-    assert (memory.machine_memory() or 2**40) > 900 * MB
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", limits)
-    assert Budget.of(None, ".").total == 450 * MB
-    assert [memory.size_text(x) for x in (MB, MB + 1, 10_000 * MB)] == ["1M", "2M", "10G"]
+def test_training_in_python_keeps_to_a_budget(parts, tinyllm, spilling, monkeypatch):
+    expected, folders, real = tinyllm.train("a b --tokenizer words"), [], tempfile.TemporaryFile
+    spilling()
+    os.mkdir("scratch")
+    monkeypatch.setattr(
+        tempfile, "TemporaryFile", lambda **k: folders.append(k["dir"]) or real(**k)
+    )
+    TextLM.train(Corpus("a", "b"), 3, memory=200 * MB, temp_dir="scratch").save("python")
+    assert tinyllm.files("python") == expected
+    assert set(folders) == {os.path.abspath("scratch")}

@@ -6,6 +6,7 @@ import random
 
 import pytest
 from pytest import approx
+
 from tinyllm.text import Corpus, TextLM
 
 SUBWORDS = {

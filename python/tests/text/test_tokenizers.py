@@ -1,9 +1,14 @@
 import random
+import re
 import sys
 
 import numpy as np
 import pytest
-from tinyllm.text import Corpus, TextLM, corpus, vocabulary, words
+
+from tinyllm.arrays import words
+from tinyllm.files import inputs
+from tinyllm.text import Corpus, TextLM, vocabulary
+from tinyllm.text.corpus import stream
 from tinyllm.text.tokenizer import Options
 from tinyllm.text.training import new_tokenizer
 
@@ -11,7 +16,9 @@ from tinyllm.text.training import new_tokenizer
 def spelled(name, texts, **options):
     """The tokens that training sees, with | for <s>."""
     tokenizer = new_tokenizer(name, Options(**options))
-    symbols = np.concatenate(list(tokenizer.stream(texts, learn=True))).tolist()
+    symbols = np.concatenate(
+        [part.symbols for part in stream(texts, tokenizer, learn=True)]
+    ).tolist()
     return [[*tokenizer.names(), "|"][symbol] for symbol in symbols]
 
 
@@ -40,7 +47,7 @@ def test_options(chunking):
     assert spelled("words", ["<S> Don't — «GO» 1+1 </s>"], **both) == "| dont go 1+1 </s>".split()
     assert spelled("chars", ["É!"], **both) == ["|", "é", "</s>"]
     assert spelled("bytes", [b"A!"], **both) == ["|", "a"]
-    assert "".join(spelled("bytes", ["a\r\n\nb", "c\n"], lines=True)) == "|a\r\n|\n|b\n|c\n"
+    assert "".join(spelled("bytes", ["a\r\n\nb", "c\n"], lines=True)) == "|a\n|\n|b\n|c\n"
 
 
 def test_line_ends_in_files(write, chunking):
@@ -72,10 +79,16 @@ def test_long_lines_are_cut_without_changing_a_token(seed, chunking):
 
 
 def test_a_long_line_is_never_held_whole(write):
-    stream = new_tokenizer("words", Options()).stream(Corpus(write("a", "word " * 700_000)))
-    assert max(map(len, stream)) < 220_000
-    stream = new_tokenizer("chars", Options()).stream(Corpus(write("a", "ACGT" * 600_000)))
-    assert max(map(len, stream)) < 1_100_000
+    for name, line, most in (
+        ("words", "word " * 700_000, 220_000),
+        ("chars", "ACGT" * 600_000, 1.1e6),
+    ):
+        parts = stream(Corpus(write("a", line)), new_tokenizer(name, Options()))
+        assert max(len(part.symbols) for part in parts) < most
+
+
+def test_form_feeds_split_words_in_texts_of_any_length(chunking):
+    assert spelled("verbatim", ["a\fb\vc"]) == "| a b c </s>".split()
 
 
 def test_cutting_characters_keeps_accents_and_sigmas(chunking):
@@ -90,19 +103,19 @@ def test_the_lexicon_answers_as_the_dict_does(size, colliding, monkeypatch):
         monkeypatch.setattr(words, "_ODD", 0)
     rng, stem = random.Random(0), b"x" * size
     near = [stem[:i] + b"y" + stem[i + 1 :] for i in range(size)]
-    pool = [stem, stem + b"\0", stem + b"x", b"\x08\x0e\x1f!\xff", *near]
+    pool = [stem, stem + b"\0", stem + b"x", b"\x08\x0e\x1f!\xff\v\f", *near]
     id_of = {word: 7 + i for i, word in enumerate(pool[::2])}
-    gaps = b" ", b"\t", b"\n", b"\r\n", b"\v", b"\f"
+    gaps = b" ", b"\t", b"\n", b"\r\n"
     data = stem + b"".join(rng.choice(gaps) + rng.choice(pool) for _ in range(1000))
     split = words.Lexicon(id_of).split(words.Fields.of(data))
     ids = split.ids(id_of.get(word, 1) for word in split.words)
-    assert ids.tolist() == [id_of.get(word, 1) for word in data.split()]
+    assert ids.tolist() == [id_of.get(word, 1) for word in re.split(rb"[ \t\r\n]+", data)]
     assert (stem in split.words) == (size > 32)
 
 
 def test_the_lexicon_keeps_up_with_training(monkeypatch):
     asked, learn = [], vocabulary.Words.learn
-    monkeypatch.setattr(corpus, "CHUNK", 10_000)
+    monkeypatch.setattr(inputs, "CHUNK", 10_000)
     monkeypatch.setattr(
         vocabulary.Words,
         "learn",
@@ -120,15 +133,12 @@ def test_ids_follow_first_appearance(chunking):
     assert model.tokenizer.vocab_size == 6
 
 
-def test_searching_a_stored_vocabulary_agrees_with_its_dict():
-    tokenizer = vocabulary.Verbatim(stored=b"ab\na\nb\n")
-    for searching in True, False:
-        assert tokenizer.context("b a ba <unk> </s> ab") == [4, 3, 1, 1, 1, 2]
-        assert ("_id_of" not in vars(tokenizer)) == searching
-        assert tokenizer.context("a " * vocabulary.SEARCHES) == [3] * vocabulary.SEARCHES
-    grown = vocabulary.Verbatim(stored=b"a\n")
-    list(grown.stream(["c a b"], learn=True))
+def test_a_stored_vocabulary_goes_on_learning():
+    grown = vocabulary.Verbatim(words=[b"a"])
+    list(stream(["c a b"], grown, learn=True))
     assert (grown.context("a b c"), grown.words()) == ([2, 4, 3], [b"a", b"c", b"b"])
+    with pytest.raises(ValueError, match="repeated"):
+        vocabulary.Verbatim(words=[b"a", b"a"])
 
 
 def test_the_vocabulary_has_a_limit(monkeypatch):

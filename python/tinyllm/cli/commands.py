@@ -6,21 +6,22 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from tinyllm.cli.cluster import dask_executor
 from tinyllm.cli.output import Progress, json_line
-from tinyllm.io.files import refuse_overwriting, replacing
+from tinyllm.cli.report import ScoreReport
+from tinyllm.files.compression import compressor
+from tinyllm.files.outputs import refuse_overwriting, writing
+from tinyllm.formats.directory import Written, model_files
+from tinyllm.formats.guards import check_model_output, check_outputs
 from tinyllm.layout import aligned
-from tinyllm.lm.model_file import open_model
 from tinyllm.lm.pruning import checked_thresholds
 from tinyllm.lm.sampling import Sampler
 from tinyllm.memory import BYTES_PER_GRAM, needed, require_memory
 from tinyllm.text import Corpus, TextLM
-from tinyllm.text.cluster import dask_executor
 from tinyllm.text.compare import compare
-from tinyllm.text.directory import Written, model_files
 from tinyllm.text.filter import Rules, filter_corpus
-from tinyllm.text.loading import open_counts, verify_tables
+from tinyllm.text.loading import open_model
 from tinyllm.text.merging import merge
-from tinyllm.text.report import ScoreReport
 from tinyllm.text.tokenizer import Options, Tokenizer
 from tinyllm.text.training import count_texts, new_tokenizer, train_to_directory
 
@@ -35,13 +36,13 @@ def _corpus(paths: list[str], args: Namespace, progress: Progress) -> Corpus:
 
 
 def _tokenizer(args: Namespace, corpus: Corpus) -> Tokenizer:
-    options = Options(args.lowercase, args.strip_punctuation, args.lines)
-    return new_tokenizer(args.tokenizer, options, corpus, args.vocab_size)
+    options = Options(args.lowercase, args.strip_punctuation, args.lines, args.whole_files)
+    return new_tokenizer(args.tokenizer, options, corpus, args.vocab_size, args.eos)
 
 
 def _load(args: Namespace, progress: Progress, then: str) -> TextLM:
     progress.stage("loading the model")
-    model = TextLM.load(args.model)
+    model = TextLM.load(args.model, verify=args.verify, tokenizer=args.tokenizer)
     progress.stage(then)
     return model
 
@@ -77,7 +78,8 @@ def train(args: Namespace, progress: Progress) -> Result:
 
 def merge_models(args: Namespace, progress: Progress) -> Result:
     progress.stage("merging")
-    return _written(args, merge(args.models, args.out, memory=args.memory, temp_dir=args.temp_dir))
+    how = {"memory": args.memory, "temp_dir": args.temp_dir, "verify": args.verify}
+    return _written(args, merge(args.models, args.out, **how))
 
 
 def evaluate(args: Namespace, progress: Progress) -> Result:
@@ -88,6 +90,7 @@ def evaluate(args: Namespace, progress: Progress) -> Result:
 
 def score(args: Namespace, progress: Progress) -> Result:
     corpus = _corpus(args.data, args, progress)
+    refuse_overwriting(["-"], corpus.paths)  # it would go on to score its own output
     model = _load(args, progress, "scoring")
     if sys.stdout.isatty():
         progress.stop()
@@ -97,9 +100,7 @@ def score(args: Namespace, progress: Progress) -> Result:
 
 
 def info(args: Namespace, progress: Progress) -> Result:
-    found = _load(args, progress, "verifying").info()
-    if args.verify:
-        verify_tables(args.model)
+    found = _load(args, progress, "describing").info()
     progress.stop()
     print(f"{found['n']}-gram of {found['tokenizer']}, vocabulary of {found['vocab_size']:,}")
     rows = [["order", "grams", "D1", "D2", "D3+", "fallback"]]
@@ -108,29 +109,28 @@ def info(args: Namespace, progress: Progress) -> Result:
         fallback = {True: "yes", False: "no", None: "-"}[order["fallback"]]
         rows.append([order["order"], f"{order['grams']:,}", *discounts, fallback])
     print(aligned(rows))
-    return {"model": "ngram", **found, "verified": args.verify}
+    return {"model": "ngram", **found}
 
 
 def _to_convert(args: Namespace, progress: Progress) -> TextLM:
     if args.prune:  # refused before the slow part, if it must be
-        path, settings, _ = open_counts(args.model)
-        checked_thresholds(args.prune, settings.n)
-        with open_model(path) as file:
-            require_memory("prune", file.sizes)
+        with open_model(args.model, verify=False) as opened:
+            counts, _ = opened.counts()
+        checked_thresholds(args.prune, counts.settings.n)
+        require_memory("prune", counts.sizes)
     model = _load(args, progress, "writing")
-    verify_tables(args.model)  # damage must not pass into a file with a fresh checksum
     return model.pruned(args.prune) if args.prune else model
 
 
 def compile_model(args: Namespace, progress: Progress) -> Result:
-    refuse_overwriting(model_files(args.out), model_files(args.model))
+    check_model_output(args.out, with_counts=False, sources=model_files(args.model))  # fail early
     model = _to_convert(args, progress)
     model.compile(args.out)
     return {"out": args.out, "grams": model.lm.tables.sizes, **_settings(model)}
 
 
 def export(args: Namespace, progress: Progress) -> Result:
-    refuse_overwriting([args.out], model_files(args.model))
+    check_outputs([args.out], model_files(args.model))  # fail early
     model = _to_convert(args, progress)
     model.export(args.out, ids=args.ids)
     return {"out": args.out, "grams": model.lm.tables.sizes, **_settings(model)}
@@ -145,14 +145,18 @@ def predict(args: Namespace, progress: Progress) -> Result:
 
 
 def generate(args: Namespace, progress: Progress) -> Result:
-    refuse_overwriting([args.out] if args.out else [], model_files(args.model))
     model = _load(args, progress, "generating")
     sampler = Sampler(0.0 if args.greedy else args.temperature, args.top_k, args.top_p)
     ids = model.generate_ids(args.prompt, args.max_tokens, sampler, args.seed)
-    result = {"ids": ids, "text": model.tokenizer.decode(ids), **_settings(model)}
+    result = {
+        "ids": ids,
+        "text": model.tokenizer.continuation(args.prompt, ids),
+        **_settings(model),
+    }
     if args.out:
-        with replacing(args.out) as file:
-            file.write(json_line(result).encode())
+        check_outputs([args.out], model.origin.paths)
+        with writing(args.out) as file:
+            file.write(compressor(args.out)(json_line(result).encode()))
     return result
 
 
@@ -162,9 +166,8 @@ def filter_documents(args: Namespace, progress: Progress) -> Result:
     corpus = _corpus(args.data, args, progress)
     progress.stage("filtering")
     with dask_executor(args.scheduler) as executor:
-        counts = filter_corpus(
-            args.model, corpus, args.out, rules, rejected=args.rejected, executor=executor
-        )
+        how = {"rejected": args.rejected, "verify": args.verify, "tokenizer": args.tokenizer}
+        counts = filter_corpus(args.model, corpus, args.out, rules, executor=executor, **how)
     return {"out": args.out, **counts}
 
 
@@ -174,7 +177,7 @@ def compare_estimators(args: Namespace, progress: Progress) -> Result:
     corpus, held_out = _corpus(args.train, args, progress), _corpus(args.data, args, progress)
     tokenizer, n = _tokenizer(args, corpus), max(args.n)
     progress.stage("counting")
-    counts = count_texts(corpus, n, tokenizer)
+    counts, tokenizer = count_texts(corpus, n, tokenizer)
     progress.stage("comparing")
     results = compare(counts, tokenizer, held_out, args.n, delta=args.delta, discount=args.discount)
     progress.stop()

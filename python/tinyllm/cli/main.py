@@ -9,9 +9,11 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 
-from tinyllm.cli.output import Progress, emit
-from tinyllm.cli.parser import parse
+from tinyllm.cli.output import Progress, json_line
+from tinyllm.cli.parser import parse, with_flags
+from tinyllm.files.outputs import is_stdout
 from tinyllm.parallel import max_threads
 
 INTERRUPTED = 130
@@ -21,14 +23,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.stdout is None:
+        return _fail("standard output is closed; to discard it, send it to /dev/null")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # tables hold users' words
     try:
-        from tinyllm.cli import commands  # only now, so that --help need not wait for numpy
-
-        with _terminate_like_ctrl_c(), max_threads(args.threads), Progress() as progress:
+        # Only now, so that --help need not wait for numpy. First, it checks whose ngram.py this is.
+        import_module("tinyllm.text")
+        commands = import_module("tinyllm.cli.commands")
+        with _stopping_like_ctrl_c(), max_threads(args.threads), Progress() as progress:
             result = getattr(commands, args.run)(args, progress)
-        emit(result)
+        outputs = filter(None, [vars(args).get("out"), vars(args).get("rejected")])
+        summary = sys.stderr if any(map(is_stdout, outputs)) else sys.stdout
+        summary.write(json_line(result))
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
@@ -41,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         return _fail(f"out of memory: {error}")
     except (ValueError, ImportError) as error:
-        return _fail(str(error))
+        return _fail(with_flags(str(error)))
     return 0
 
 
@@ -51,13 +58,16 @@ def _fail(reason: str, code: int = 1) -> int:
 
 
 @contextmanager
-def _terminate_like_ctrl_c() -> Iterator[None]:
-    """So that a job that a scheduler stops also removes its temporary files."""
+def _stopping_like_ctrl_c() -> Iterator[None]:
+    """So that a job stopped by a scheduler, or a closed terminal, removes its temporary files."""
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stops = []
+    heeded = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]  # unlike nohup's
+    for stop in heeded:
+        signal.signal(stop, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for stop in heeded:
+            signal.signal(stop, signal.SIG_DFL)

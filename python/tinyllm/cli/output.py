@@ -25,10 +25,6 @@ def json_line(result: dict[str, Any]) -> str:
     return json.dumps(finite(result)) + "\n"
 
 
-def emit(result: dict[str, Any]) -> None:
-    sys.stdout.write(json_line(result))
-
-
 class Progress:
     """A line on stderr that says what is going on. Only a terminal gets it, and only slow work."""
 
@@ -63,7 +59,7 @@ class Progress:
         self._shown = len(line)
 
     def __enter__(self) -> Progress:
-        if sys.stderr.isatty():
+        if sys.stderr and sys.stderr.isatty():
             self._ticker.start()
         return self
 

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from argparse import (
+    Action,
+    ArgumentParser,
+    ArgumentTypeError,
+    BooleanOptionalAction,
+    Namespace,
+    RawDescriptionHelpFormatter,
+)
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinyllm import __version__
+from tinyllm.memory import parse_size
+from tinyllm.version import __version__
 
 TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
 EVAL = "tinyllm eval --model model --data held-out.txt"
@@ -42,9 +50,10 @@ def discount(text: str) -> str | float:
 
 
 def size(text: str) -> int:
-    if found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGT])(?:I?B)?", text.upper()):
-        return int(float(found[1]) * 1024 ** (1 + "KMGT".index(found[2])))
-    raise ArgumentTypeError(f"{text!r} is not a size such as 500M or 1.5G")
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def prompt(text: str) -> str:
@@ -53,6 +62,31 @@ def prompt(text: str) -> str:
 
 
 order = number(int, 1, 64)
+
+
+class Once(Action):
+    """Store a value. By default argparse would let a second one replace it without a word."""
+
+    def __call__(
+        self, parser: ArgumentParser, args: Namespace, values: Any, flag: str | None = None
+    ) -> None:
+        given = vars(args).setdefault("given", set())
+        if self.dest in given:
+            parser.error(f"{flag} is given twice")
+        given.add(self.dest)
+        setattr(args, self.dest, values)
+
+
+def with_flags(message: str) -> str:
+    """The library's errors name Python's arguments, as in `verify=False`. Make flags of them."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found[1].replace("_", "-"), found[2].strip('"')
+        if value == "False":
+            return f"--no-{name}"
+        return f"--{name}" if value in ("", "True") else f"--{name} {value}"
+
+    return re.sub(r'`([a-z_]+)=(|True|False|"\w+")`', flag, message)
 
 
 def _described(summary: str, examples: Sequence[str]) -> dict[str, Any]:
@@ -71,6 +105,7 @@ def _group(parent: Any, name: str, summary: str, *examples: str) -> Any:
 
 def _command(parent: Any, name: str, run: str, summary: str, *examples: str) -> ArgumentParser:
     parser: ArgumentParser = parent.add_parser(name, help=summary, **_described(summary, examples))
+    parser.register("action", None, Once)
     parser.set_defaults(run=run, parser=parser)
     parser.add_argument(
         "--threads", type=number(int, 1), metavar="N", help="use at most N cores (default: all)"
@@ -81,6 +116,14 @@ def _command(parent: Any, name: str, run: str, summary: str, *examples: str) -> 
 def _model(parser: ArgumentParser) -> None:
     what = "a trained or compiled model directory, a .safetensors file, or ARPA"
     parser.add_argument("--model", required=True, metavar="M", help=what)
+    what = "for a file that cannot hold its tokenizer: a tokenizer.json, or a model directory"
+    parser.add_argument("--tokenizer", metavar="T", help=what)
+    _verify(parser)
+
+
+def _verify(parser: ArgumentParser) -> None:
+    what = "check the model's files against their checksums first (the default)"
+    parser.add_argument("--verify", action=BooleanOptionalAction, default=True, help=what)
 
 
 def _files(parser: ArgumentParser, *flags: str) -> None:
@@ -99,10 +142,17 @@ def _tokenizer(parser: ArgumentParser) -> None:
         metavar="T",
         help="bytes (default), words, verbatim (as KenLM), chars, or a tokenizer.json",
     )
-    add("--lines", action="store_true", help="for bytes: each line is a sequence, not each file")
+    add("--lines", action="store_true", help="bytes, tokenizer.json: each line is a sequence")
+    add("--whole-files", action="store_true", help="tokenizer.json: each plain file is a sequence")
+    add("--eos", metavar="NAME", help="tokenizer.json: the end token (default: guessed)")
     add("--lowercase", action="store_true", help="lower-case the text, now and when scoring")
     add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
-    add("--vocab-size", type=number(int, 1, 1 << 26), metavar="V", help="if token files state none")
+    add(
+        "--vocab-size",
+        type=number(int, 1, 1 << 26),
+        metavar="V",
+        help="if token files state none; or to pad a tokenizer.json",
+    )
 
 
 def _budget(parser: ArgumentParser) -> None:
@@ -152,7 +202,6 @@ def _add_score(lm: Any) -> None:
 def _add_info(lm: Any) -> None:
     parser = _command(lm, "info", "info", "describe a model", "tinyllm lm info --model model")
     _model(parser)
-    parser.add_argument("--verify", action="store_true", help="also check the stored checksums")
 
 
 def _add_compile(lm: Any) -> None:
@@ -169,7 +218,9 @@ def _add_export(lm: Any) -> None:
     example = "tinyllm lm export --model model --out model.arpa.gz"
     parser = _command(lm, "export", "export", "write a model as ARPA", example)
     _model(parser)
-    parser.add_argument("--out", required=True, metavar="F", help="F.arpa, or F.arpa.gz")
+    parser.add_argument(
+        "--out", required=True, metavar="F", help="F.arpa or F.arpa.gz; - is stdout"
+    )
     parser.add_argument("--ids", action="store_true", help="name the tokens by their numbers")
     _prune(parser)
 
@@ -180,6 +231,7 @@ def _add_merge(lm: Any) -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--out", required=True, metavar="DIR", help="the model directory to write")
     _budget(parser)
+    _verify(parser)
 
 
 def _add_predict(lm: Any) -> None:
@@ -212,7 +264,7 @@ def _add_filter(lm: Any) -> None:
     _model(parser)
     _files(parser, "--data")
     add, ppl = parser.add_argument, number(float, 0)
-    add("--out", required=True, metavar="F", help="a file, or DIR/ for a file for each input")
+    add("--out", required=True, metavar="F", help="a file, - for stdout, or DIR/ for a file each")
     add("--rejected", metavar="F", help="likewise, for the rest; it also takes malformed records")
     add("--max-ppl", type=ppl, metavar="P", help="reject above this perplexity")
     add("--min-ppl", type=ppl, metavar="P", help="reject below this perplexity")

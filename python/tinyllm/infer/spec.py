@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Protocol
 
 import numpy as np
 
+from tinyllm.lm.kneser_ney import Floats
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.lm.sampling import draw
-from tinyllm.symbols import Floats, bounded_int
 
 
 class Uniform(Protocol):
@@ -19,13 +19,19 @@ class Uniform(Protocol):
 
 class NGramDraft:
     def __init__(self, lm: NGramLM) -> None:
+        if not hasattr(lm, "logprobs"):
+            raise ValueError(
+                f"a draft takes a model of ids, not a {type(lm).__name__}: "
+                f"for a TextLM, call NGramDraft(model.lm)"
+            )
         self.lm = lm
 
     def propose(
         self, ctx: Sequence[int], k: int, rng: Uniform | None
     ) -> tuple[list[int], Floats | None]:
         """k tokens, and the distribution that each was drawn from. Without `rng`, greedy."""
-        k = bounded_int("k", k, 0, sys.maxsize)
+        if k <= 0:
+            return [], None
         recent, ids, rows = list(ctx[-self.lm.n :]), [], []
         for _ in range(k):
             logprobs = self.lm.logprobs(recent[-self.lm.n :])
@@ -35,19 +41,24 @@ class NGramDraft:
                 rows.append(np.exp(logprobs))
                 ids.append(draw(rows[-1].cumsum(), rng.uniform()))
             recent.append(ids[-1])
-        return ids, None if rng is None else np.array(rows).reshape(k, self.lm.vocab_size)
+        return ids, None if rng is None else np.array(rows)
 
 
 class PromptLookupDraft:
     """Proposes what followed the last time that the context ended as it does now."""
 
     def __init__(self, max_ngram: int = 3, min_ngram: int = 1) -> None:
-        self.max_ngram = bounded_int("max_ngram", max_ngram, 1, sys.maxsize)
-        self.min_ngram = bounded_int("min_ngram", min_ngram, 1, self.max_ngram)
+        if not (isinstance(max_ngram, Integral) and max_ngram >= 1):
+            raise ValueError(f"max_ngram must be an integer of at least 1, not {max_ngram!r}")
+        if min_ngram not in range(1, max_ngram + 1):
+            raise ValueError(f"min_ngram must be from 1 to {max_ngram}, not {min_ngram!r}")
+        self.max_ngram: int = max_ngram
+        self.min_ngram: int = min_ngram
 
     def propose(self, ctx: Sequence[int], k: int, rng: Uniform | None) -> tuple[list[int], None]:
         """Up to k tokens from after the most recent occurrence of the longest ending."""
-        k = bounded_int("k", k, 0, sys.maxsize)
+        if k <= 0:
+            return [], None
         ids = ctx if isinstance(ctx, np.ndarray) else np.fromiter(ctx, np.int64, len(ctx))
         proposal = []
         ends = np.arange(1, len(ids))  # where an earlier occurrence may end, exclusive

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tinyllm.parallel import spans
+from tinyllm.sums import exact_sum
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-FSUM_LIMIT = 512  # up to this many values, plain fsum is the faster way
+    from numpy.typing import ArrayLike
 
 
 def perplexity(nll_sum: float, n_tokens: float) -> float:
@@ -24,35 +22,6 @@ def perplexity(nll_sum: float, n_tokens: float) -> float:
         return math.exp(nll_sum / n_tokens)
     except OverflowError:
         return math.inf
-
-
-def exact_sum(values: NDArray[np.float64]) -> float:
-    """`math.fsum` of NLLs, which are not negative, at the speed of numpy."""
-    try:
-        if len(values) <= FSUM_LIMIT:
-            return math.fsum(values.tolist())
-        return math.fsum(x for span in spans(0, len(values)) for x in _partial_sums(values[span]))
-    except OverflowError:
-        return math.inf
-    except ValueError:  # infinities of both signs
-        return math.nan
-
-
-def _partial_sums(values: NDArray[np.float64]) -> list[float]:
-    """Two floats that carry the sum to about 80 bits.
-
-    Adding and subtracting a large power of two rounds every value to one coarse grid, on which
-    numpy adds without error. What the rounding left over is too small for its errors to show.
-    """
-    largest = float(values.max())
-    if not largest < 1e300:
-        return [*values.tolist()]
-    shift = math.ldexp(2.0, math.frexp(largest * len(values))[1])
-    parts = values + shift
-    parts -= shift
-    coarse = float(parts.sum())
-    parts -= values
-    return [coarse, -float(parts.sum())]
 
 
 class NLLAccumulator:

@@ -6,21 +6,31 @@ import math
 
 import numpy as np
 
-from tinyllm.lm.counts import Counts
+from tinyllm.arrays.counts import Counts
+from tinyllm.arrays.tables import Tables
 from tinyllm.lm.ngram import NGramLM
-from tinyllm.lm.tables import Tables
 
 
 def maximum_likelihood(counts: Counts) -> NGramLM:
     """p(w | h) = c(hw) / c(h), and 0 after an unseen history. Take `counts` from `lm.counts`."""
+    check_counts(counts)
     return NGramLM.from_tables(_additive(counts, 0.0, unseen=0.0))
 
 
 def add_delta(counts: Counts, delta: float = 1.0) -> NGramLM:
     """p(w | h) = (c(hw) + delta) / (c(h) + delta V), which is 1 / V after an unseen history."""
+    check_counts(counts)
     if not 0 < delta * counts.trie.vocab_size < math.inf:
         raise ValueError(f"delta must be a finite number above 0, but it is {delta}")
     return NGramLM.from_tables(_additive(counts, delta, unseen=1 / counts.trie.vocab_size))
+
+
+def check_counts(counts: object) -> None:
+    if not isinstance(counts, Counts):
+        raise ValueError(
+            f"a baseline is made from counts, not from a {type(counts).__name__}: pass lm.counts, "
+            f"or model.lm.counts for a TextLM"
+        )
 
 
 def _additive(counts: Counts, delta: float, unseen: float) -> Tables:

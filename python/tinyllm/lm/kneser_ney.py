@@ -1,84 +1,120 @@
-"""Interpolated Kneser-Ney: from raw counts to a probability per gram and a weight per history.
+"""Interpolated Kneser-Ney (the chapter's 2.4 and 2.5), as pure functions of arrays.
 
     p_k(w | h) = (a(hw) - D(a(hw))) / T(h) + gamma(h) p_{k-1}(w | h')
     gamma(h)   = (D1 N1(h) + D2 N2(h) + D3 N3+(h)) / T(h)
 
-a is the adjusted count, T(h) its total after h, Nj(h) the number of tokens that follow h with
-a = j, and h' is h without its first symbol. The recursion ends at p_0 = 1 / V.
+h is a history, and h' the same without its first symbol. a is the adjusted count, T(h) its total
+after h, and Nj(h) the number of tokens that follow h with a = j. The recursion ends at p_0 = 1 / V.
+
+An array has one row for each gram of one order, and the grams ascend. For the chapter's example,
+`<s> a b c`, `<s> a b a b` and `<s> c a b c`, with n = 2 and every discount 1/2:
+
+    gram       a     b     c   |  <s> a  <s> c   a b    b a    b c    c a
+    raw        4     4     3   |    2      1      4      1      2      1
+    history    0     0     0   |    0      0      1      2      2      3     <s>, a, b, c
+    suffix     0     0     0   |    0      2      1      0      2      0     a row of order 1
+    adjusted   3     1     2   |    2      1      4      1      2      1
+    taken     1/2   1/2   1/2  |   1/2    1/2    1/2    1/2    1/2    1/2
+    p         1/2   1/6   1/3  |   2/3    5/18  43/48   1/3   11/18   3/4
+    gamma           1/4        |       1/3       1/8        1/3       1/2    one for each history
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.lm.counts import Counts
-from tinyllm.lm.tables import Tables
-from tinyllm.parallel import for_each
-from tinyllm.prob.mle import ney_ratio
-from tinyllm.symbols import Floats, Ints, Mask
-
+Ints = np.ndarray[Any, np.dtype[np.signedinteger[Any]]]
+Floats = np.ndarray[Any, np.dtype[np.float64]]
+Mask = np.ndarray[Any, np.dtype[np.bool_]]
 Discounts = tuple[float, float, float]
 
+START = -1  # <s>
 FALLBACK_DISCOUNTS: Discounts = (0.5, 1.0, 1.5)
 
 
-def adjusted_counts(counts: Counts, k: int) -> Ints:
-    """a_k: how many distinct symbols come before each gram.
+def adjusted_counts(raw: Ints, n_initial: int, suffixes_above: Ints | None) -> Ints:
+    """a(g): how many distinct symbols come before each gram g.
 
-    Raw counts stay at the top order, and for grams that begin with <s>, which nothing precedes.
+    That is how many grams of the order above have g as their suffix. Raw counts stay at the top
+    order, which has none above it, and in the first `n_initial` rows: those grams begin with <s>,
+    which nothing precedes.
     """
-    raw = counts.raw[k]
-    if k == counts.trie.order:
+    if suffixes_above is None:
         return raw
-    adjusted = np.bincount(counts.suffix[k + 1], minlength=len(raw))
-    adjusted[counts.initial[k]] = raw[counts.initial[k]]
-    if not adjusted[counts.initial[k].stop :].all():
-        raise ValueError(f"a gram of order {k} neither begins with <s> nor ends a longer gram")
+    adjusted = np.bincount(suffixes_above, minlength=len(raw))
+    if not adjusted[n_initial:].all():
+        raise ValueError("a gram neither begins with <s> nor ends a longer gram")
+    adjusted[:n_initial] = raw[:n_initial]
     return adjusted
 
 
-def modified_discounts(adjusted: Ints) -> Discounts | None:
-    """Chen and Goodman's D_j = j - (j + 1) Y n_{j+1} / n_j, or None where that breaks down."""
-    n = {j: int(np.count_nonzero(adjusted == j)) for j in (1, 2, 3, 4)}
-    if not all(n.values()):
-        return None
-    y_top, y_bottom = ney_ratio(n[1], n[2])
-    # One division of exact integers, so that a discount of 0 cannot come out just above it.
-    d1, d2, d3 = (
-        (j * n[j] * y_bottom - (j + 1) * y_top * n[j + 1]) / (n[j] * y_bottom) for j in (1, 2, 3)
-    )
-    return (d1, d2, d3) if min(d1, d2, d3) > 0 else None
+def counts_of_counts(adjusted: Ints) -> dict[int, int]:
+    """n_j, the number of grams with an adjusted count of j, for j from 1 to 4."""
+    return {j: int(np.count_nonzero(adjusted == j)) for j in (1, 2, 3, 4)}
+
+
+def formulas_hold(n: dict[int, int]) -> bool:
+    """Whether `modified_discounts` divides by no zero, and gives each D_j in (0, j].
+
+    D_j > 0 is multiplied out into integers, because rounding could lift a 0 to just above it.
+    """
+    positive = [j * n[j] * (n[1] + 2 * n[2]) > (j + 1) * n[1] * n[j + 1] for j in (1, 2, 3)]
+    return all(n.values()) and all(positive)
+
+
+def modified_discounts(n: dict[int, int], y: float) -> Discounts:
+    """Chen and Goodman's D1, D2 and D3, from the counts of counts and Y = n1 / (n1 + 2 n2)."""
+    d1 = 1 - 2 * y * n[2] / n[1]
+    d2 = 2 - 3 * y * n[3] / n[2]
+    d3 = 3 - 4 * y * n[4] / n[3]
+    return d1, d2, d3
+
+
+def discount_taken(adjusted: Ints, discounts: Discounts) -> Floats:
+    """D(a) of each gram."""
+    d1, d2, d3 = discounts
+    return np.array([0, d1, d2, d3]).take(np.minimum(adjusted, 3))
 
 
 def interpolate(
-    counts: Counts, adjusted: Ints, discounts: Discounts, lower: Tables, kept: Mask | None = None
-) -> Tables:
-    """Extend the tables of the orders below k by p_k, and by gamma for its histories.
+    adjusted: Ints, taken: Floats, history: Ints, p_lower: Floats
+) -> tuple[Floats, Floats]:
+    """p_k of each gram hw, and gamma of each history h. `p_lower` is each gram's p_{k-1}(w | h').
 
-    A gram that is not `kept` is pruned: its whole count goes to gamma, not only its discount.
+    `history` numbers the histories 0, 1, 2, ..., and the grams of one history are neighbours.
     """
-    trie, k = counts.trie, lower.order + 1
-    d = np.array([0.0, *discounts])
-    probs: Floats = np.zeros(trie.size(k))
-    gammas: Floats = np.ones(trie.size(k - 1))  # a history never continued passes on all its mass
+    total = np.bincount(history, weights=adjusted)  # T(h)
+    # D1 N1 + D2 N2 + D3 N3+. Unlike bincount, reduceat adds in pairs, so long sums do not drift.
+    sizes = np.bincount(history)
+    removed = np.add.reduceat(taken, sizes.cumsum() - sizes)
+    gamma = removed / total
+    # Both terms over the one denominator T, so that a certain token gets 1 and not a hair more.
+    p = (adjusted - taken + removed.take(history) * p_lower) / total.take(history)
+    return p, gamma
 
-    def estimate(grams: slice) -> None:
-        parents = trie.parents(k, grams)
-        h = parents - parents[0]
-        a = adjusted[grams]
-        total = np.bincount(h, weights=a)
-        pruned: Any = 0
-        if kept is not None:
-            a = a * kept[grams]
-            pruned = total - np.bincount(h, weights=a)
-        j = np.minimum(a, 3)
-        n_j = np.bincount(4 * h + j, minlength=4 * len(total)).reshape(-1, 4)
-        removed = d[1] * n_j[:, 1] + d[2] * n_j[:, 2] + d[3] * n_j[:, 3] + pruned
-        p_lower = lower.probs[k - 1].take(counts.suffix[k][grams])
-        probs[grams] = (a - d.take(j) + removed.take(h) * p_lower) / total.take(h)
-        np.divide(removed, total, out=gammas[parents[0] : parents[-1] + 1], where=total > 0)
 
-    for_each(estimate, trie.families(k))
-    return Tables(trie, [*lower.probs, probs], [*lower.gammas, gammas])
+class Successors(NamedTuple):
+    """What was seen after one history h."""
+
+    tokens: Ints | Mask
+    p: Floats  # p(w | h) of each of those tokens
+    gamma: float
+
+
+def distribution(endings: Iterable[Successors], vocab_size: int, p_0: float) -> Floats:
+    """p(w | h) for every w, from the endings h, h', h'', ... that were ever seen, longest first.
+
+    As in `NGramLM.prob`, a token gets its p after the longest ending that it was seen to follow,
+    times the gammas of the longer ones.
+    """
+    weight, seen = 1.0, []
+    for tokens, p, gamma in endings:
+        seen.append((tokens, weight * p))
+        weight *= gamma
+    result = np.full(vocab_size, weight * p_0)
+    for tokens, p in reversed(seen):  # so that longer endings overwrite shorter ones
+        result[tokens] = p
+    return result

@@ -7,19 +7,19 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tinyllm import memory
-from tinyllm.lm.kneser_ney import adjusted_counts, interpolate
-from tinyllm.lm.ngram import NGramLM
-from tinyllm.lm.tables import Tables
-from tinyllm.lm.trie import ROOT, START_NODE, Trie, first_gram
-from tinyllm.symbols import START, Ints, Mask, bounded_int
+from tinyllm.arrays.estimation import interpolated
+from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import ROOT, START_NODE, Trie, first_gram
+from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
+from tinyllm.lm.ngram import NGramLM, checked_int
+from tinyllm.memory import require_memory
 
 
 def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
     """One for each order: the last repeats."""
     if not isinstance(thresholds, Iterable):
         raise ValueError(f"pruning takes a list, such as [0, 1, 1], not {thresholds!r}")
-    limits = [bounded_int("a threshold", limit, 0, sys.maxsize) for limit in thresholds]
+    limits = [checked_int("a threshold", limit, 0, sys.maxsize) for limit in thresholds]
     if not 1 <= len(limits) <= n or limits != sorted(limits):
         raise ValueError(f"pruning takes 1 to {n} thresholds that never decrease, not {limits}")
     return limits + limits[-1:] * (n - len(limits))
@@ -35,7 +35,7 @@ def prune(
     """
     counts, trie = lm.counts, lm.counts.trie
     limits = checked_thresholds(thresholds, lm.n)
-    memory.require_memory("prune", lm.tables.sizes, "the model's")
+    require_memory("prune", lm.tables.sizes, "the model's")
     kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
     kept[1][START_NODE] = True
     tokens = np.arange(lm.vocab_size)
@@ -45,24 +45,33 @@ def prune(
         tokens = np.union1d(tokens[:reserved], unigrams[kept[1][nodes]])
 
     # Adjusted counts, discounts and totals all come from the data before pruning.
-    tables = Tables(trie, [np.array([0, 1 / len(tokens)])], [])
+    probs, gammas = [np.array([0, 1 / len(tokens)])], []
     for k in range(1, lm.n + 1):
-        tables = interpolate(counts, adjusted_counts(counts, k), lm.discounts(k), tables, kept[k])
-    return NGramLM.from_tables(_only(tables, kept, tokens), lm.estimated_discounts), tokens
+        p, gamma = interpolated(counts, k, counts.adjusted(k), lm.discounts(k), probs[-1], kept[k])
+        probs.append(p)
+        gammas.append(gamma)
+    for k, keep in enumerate(kept):
+        keep[: first_gram(k)] = True  # ABSENT, ROOT and <s>
+    _drop(probs, kept)
+    _drop(gammas, kept)
+    tables = Tables(_smaller_trie(trie, kept, tokens), probs, gammas, lm.tables.estimated)
+    return NGramLM.from_tables(tables), tokens
 
 
-def _only(tables: Tables, kept: list[Mask], tokens: Ints) -> Tables:
-    """The tables of the kept nodes and tokens, numbered afresh. It empties the old lists."""
-    old, new = tables.trie, Trie(len(tokens))
+def _drop(orders: list[Floats], kept: list[Mask]) -> None:
+    """In place, so that only one order is ever held twice."""
+    for k, values in enumerate(orders):
+        orders[k] = values[kept[k]]
+
+
+def _smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:
+    """The kept nodes and tokens, numbered afresh."""
+    new = Trie(len(tokens))
     new_id = np.full(old.vocab_size + 1, START)  # the last entry is what START indexes
     new_id[tokens] = np.arange(len(tokens))
-    for k, keep in enumerate(kept):
-        keep[: first_gram(k)] = True
-        for values in tables.probs, tables.gammas:
-            values[k : k + 1] = [array[keep] for array in values[k : k + 1]]
-        if k:
-            nodes = keep.nonzero()[0][1:]
-            parents = old.parents(k, nodes)
-            symbols = new_id[old.keys[k][nodes] - parents * old.radix]
-            new.add_level(np.append(0, new.key(kept[k - 1].cumsum()[parents] - 1, symbols)))
-    return Tables(new, tables.probs, tables.gammas)
+    for k in range(1, len(kept)):
+        nodes = kept[k].nonzero()[0][1:]
+        parents = old.parents(k, nodes)
+        symbols = new_id[old.keys[k][nodes] - parents * old.radix]
+        new.add_level(np.append(0, new.key(kept[k - 1].cumsum()[parents] - 1, symbols)))
+    return new

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from numbers import Integral
 
 import numpy as np
 
-from tinyllm.lm.ngram import NGramLM
-from tinyllm.symbols import MAX_VOCAB_SIZE, Floats, Ints, bounded_int
+from tinyllm.arrays.tables import Scorer
+from tinyllm.lm.kneser_ney import Floats, Ints
 
 CACHED_FLOATS = 1 << 22  # 32 MB of distributions, for the histories that come back
 
@@ -19,7 +21,7 @@ def likeliest(p: Floats, count: int) -> Ints:
     """The ids of the `count` largest values, largest first. Ties go to the lowest id."""
     count = min(count, len(p))
     least = np.sort(p)[-count]
-    candidates = np.append((p > least).nonzero()[0], (p == least).nonzero()[0])[:count]
+    candidates = np.append((p > least).nonzero()[0], (p == least).nonzero()[0][:count])[:count]
     return candidates[np.argsort(-p[candidates], kind="stable")]
 
 
@@ -44,8 +46,8 @@ class Sampler:
             )
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top_p must be in (0, 1], but it is {self.top_p}")
-        if self.top_k is not None:
-            bounded_int("top_k", self.top_k, 1, MAX_VOCAB_SIZE)
+        if self.top_k is not None and not (isinstance(self.top_k, Integral) and self.top_k >= 1):
+            raise ValueError(f"top_k must be an integer of at least 1, but it is {self.top_k!r}")
 
     def weights(self, p: Floats) -> Floats:
         """Proportional to the chance of each token: temperature, then top-k, then top-p."""
@@ -64,18 +66,18 @@ class Sampler:
             p = _only(p, likeliest(p, int(mass.searchsorted(self.top_p * mass[-1])) + 1))
         return p
 
-    def tokens(self, lm: NGramLM, context: Sequence[int], seed: int | None) -> Iterator[int]:
-        """An endless continuation of `context`."""
-        rng, recent = np.random.default_rng(seed), list(context)
+    def tokens(self, scorer: Scorer, history: Sequence[int], seed: int | None) -> Iterator[int]:
+        """An endless continuation of `history`, which begins with START if a sequence does."""
+        rng, recent = np.random.default_rng(seed), deque(history, maxlen=scorer.order - 1)
 
-        @lru_cache(CACHED_FLOATS // lm.vocab_size)
-        def cdf(history: tuple[int, ...]) -> Floats:
-            return self.weights(lm.tables.distribution(history)).cumsum()
+        @lru_cache(CACHED_FLOATS // scorer.vocab_size)
+        def cdf(ending: tuple[int, ...]) -> Floats:
+            return self.weights(scorer.distribution(ending)).cumsum()
 
         while True:
-            recent.append(draw(cdf(lm.history(recent)), rng.random()))
-            del recent[: -lm.n]
-            yield recent[-1]
+            token = draw(cdf(tuple(recent)), rng.random())
+            recent.append(token)
+            yield token
 
 
 def _only(p: Floats, ids: Ints | np.intp) -> Floats:

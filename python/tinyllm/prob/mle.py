@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 
-def ney_ratio(n1: int, n2: int) -> tuple[int, int]:
-    """Y = n1 / (n1 + 2 n2) as a numerator and a denominator, for callers that need it exact."""
-    return n1, n1 + 2 * n2
-
-
 def ney_discount(counts: Mapping[Any, float]) -> float:
-    """Y, where n1 of the counts are 1 and n2 of them are 2."""
+    """Y = n1 / (n1 + 2 n2), where n1 of the counts are 1 and n2 of them are 2."""
     values = list(counts.values())
-    for count in values:
-        if isinstance(count, bool | np.bool_) or not 0 <= count < math.inf:
+    if not {bool, np.bool_}.isdisjoint(map(type, values)):
+        raise ValueError("a count must be a finite number of at least 0, but one is a bool")
+    for count in set(values):
+        if not 0 <= count < math.inf:
             raise ValueError(f"a count must be a finite number of at least 0, but one is {count!r}")
-    if 1 not in values:
+    n1, n2 = values.count(1), values.count(2)
+    if not n1:
         raise ValueError(f"none of the {len(values)} counts is 1, so Ney's discount is undefined")
-    numerator, denominator = ney_ratio(values.count(1), values.count(2))
-    return numerator / denominator
+    return n1 / (n1 + 2 * n2)

@@ -1,4 +1,14 @@
-"""Language models of text: tokenizers, readers of corpora, and model directories."""
+"""Language models of text: `TextLM`, and `Corpus` for files."""
+
+from tinyllm.lm import ngram
+
+# `tinyllm` is a namespace, so a learner's own module may have taken the place of ours.
+if not hasattr(ngram, "accelerator"):
+    raise ImportError(
+        f"tinyllm-ngram's text tools need its own lm/ngram.py, but {ngram.__file__} comes first "
+        f"on the path. Use that NGramLM directly, or run these tools without its tree on "
+        f"PYTHONPATH or as the current directory"
+    )
 
 from tinyllm.text.corpus import Corpus
 from tinyllm.text.model import TextLM

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from tinyllm.info.ppl import exact_sum
-from tinyllm.lm.baselines import add_delta, maximum_likelihood
-from tinyllm.lm.counts import Counts
-from tinyllm.lm.ngram import NGramLM
-from tinyllm.symbols import bounded_int
+from tinyllm.arrays.counts import Counts
+from tinyllm.arrays.estimation import estimate
+from tinyllm.lm.baselines import add_delta, check_counts, maximum_likelihood
+from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
 from tinyllm.text import scoring
-from tinyllm.text.corpus import Corpus, batches
-from tinyllm.text.model import Texts
-from tinyllm.text.tokenizer import Batch, Tokenizer
+from tinyllm.text.corpus import Texts, stream
+from tinyllm.text.tokenizer import Tokenizer
 
 
 def compare(
@@ -33,40 +29,34 @@ def compare(
     For a trained `model`, pass `model.lm.counts` and `model.tokenizer`. By default every order up
     to the model's is compared.
     """
+    check_counts(counts)
+    top, discount_used, _ = checked_settings(counts.trie.order, discount, None)
     estimators: dict[str, Callable[[Counts], NGramLM]] = {
         "mle": maximum_likelihood,
         "add_delta": partial(add_delta, delta=delta),
-        "kn": partial(NGramLM.from_counts, discount=discount),
-        "modified_kn": NGramLM.from_counts,
+        "kn": partial(_kneser_ney, discount=discount_used),
+        "modified_kn": partial(_kneser_ney, discount="modified"),
     }
-    top = counts.trie.order
     orders = range(1, top + 1) if orders is None else orders
-    orders = sorted({bounded_int("an order to compare", n, 1, top) for n in orders})
-    parts = list(_encoded(tokenizer, held_out))  # once, because it may come from a pipe
-    tokens = sum(int(part.predicted.sum()) for part in parts)
-    if not tokens:
-        raise ValueError("there is no held-out token to compare on")
+    orders = sorted({checked_int("an order to compare", n, 1, top) for n in orders})
+    symbols = [part.symbols for part in stream(held_out, tokenizer)]  # it may come from a pipe
     rows = []
     for n in orders:
         for name, estimator in estimators.items():
-            tables, sums, zeros = estimator(counts.up_to(n)).tables, [], 0
-            for nll in map(partial(scoring.symbol_nll, tables), parts):
-                sums.append(exact_sum(nll))
-                zeros += int(np.isinf(nll).sum())
-            ppl = scoring.perplexity(exact_sum(np.array(sums)), tokens)
+            total = scoring.totals(estimator(counts.up_to(n)).tables, None, symbols)
+            if not total.tokens:
+                raise ValueError("there is no held-out token to compare on")
             rows.append(
-                {"n": n, "estimator": name, "ppl": ppl, "zero_prob": zeros, "tokens": tokens}
+                {
+                    "n": n,
+                    "estimator": name,
+                    "ppl": scoring.perplexity(total.nll, total.tokens),
+                    "zero_prob": total.impossible,
+                    "tokens": total.tokens,
+                }
             )
     return rows
 
 
-def _encoded(tokenizer: Tokenizer, texts: Texts) -> Iterator[Batch]:
-    if not isinstance(texts, Corpus):
-        yield from map(tokenizer.encode, batches(texts))
-        return
-    for file in texts.files:
-        if file.field is not None:
-            yield from map(tokenizer.encode, tokenizer.documents(file))
-        elif blocks := list(tokenizer.stream_file(file)):
-            symbols = np.concatenate(blocks)
-            yield Batch(symbols, np.zeros(1, np.int64), symbols >= 0)
+def _kneser_ney(counts: Counts, discount: Discount) -> NGramLM:
+    return NGramLM.from_tables(estimate(counts, discount))

@@ -7,10 +7,10 @@ afterwards, because a document's bucket depends on the perplexities of all the o
 from __future__ import annotations
 
 import json
+import math
 import os
-import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -18,15 +18,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.io.files import StrPath, is_stream, refuse_overwriting, replacement, replacing
+from tinyllm.files import inputs, sniff
+from tinyllm.files.compression import compressor
+from tinyllm.files.errors import StrPath
+from tinyllm.files.inputs import File
+from tinyllm.files.outputs import created_folder, is_stream, replacement, scratch_folder, writing
+from tinyllm.formats.directory import model_files
+from tinyllm.formats.guards import check_outputs
+from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.parallel import pmap
-from tinyllm.symbols import Floats
-from tinyllm.text import cluster, sniff
-from tinyllm.text.corpus import CHUNK, RECORD_SUFFIXES, Corpus, File
-from tinyllm.text.directory import model_files
+from tinyllm.text.corpus import Corpus, documents
+from tinyllm.text.destinations import destinations, is_folder, names_records, refuse_sharing, room
 from tinyllm.text.judge import VERDICTS, Rules, judge
+from tinyllm.text.loading import tokenizer_paths
 from tinyllm.text.model import TextLM
-from tinyllm.text.report import quantiles
+from tinyllm.text.scoring import quantiles
+from tinyllm.text.workers import Opener, opener_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -45,8 +52,8 @@ class _Input(NamedTuple):
 
 class _Output(NamedTuple):
     name: str  # which decides the compression
-    temporary: str
-    parts: list[tuple[Any, Floats | None]]  # each with its perplexities, if it is to be labelled
+    place: StrPath  # where to write it
+    parts: list[tuple[Any, Ints | None]]  # each with its documents' buckets, if it is labelled
 
 
 def filter_corpus(
@@ -57,49 +64,60 @@ def filter_corpus(
     *,
     rejected: StrPath | None = None,
     executor: Executor | None = None,
+    verify: bool = True,
+    tokenizer: StrPath | None = None,
 ) -> dict[str, Any]:
     """Write the documents that pass `rules` to `out`, in order, and return the counts.
 
     An output that is a directory, or ends in a slash, gets a file for each input. With an
-    `executor`, its workers take one input each, and `model` must be a path.
+    `executor`, its workers take one input each, and `model` must be a path. `verify` and
+    `tokenizer` say how to load a path.
     """
     if not isinstance(corpus, Corpus) or not corpus.files:
         raise ValueError(f"expected Corpus(path, ...), but found {corpus!r:.60}")
     files = corpus.portable_files() if executor else corpus.files
     run: Any = executor.map if executor else map
-    kept_in = _destinations(out, files)
-    rejected_in = [] if rejected is None else _destinations(rejected, files)
-    sources = [] if isinstance(model, TextLM) else model_files(model)
-    _refuse_clashes(kept_in, rejected_in, [*sources, *corpus.paths])
-    opener = cluster.shared_model(model) if executor else cluster.local_model(model)
+    targets = [os.fspath(target) for target in (out, rejected) if target is not None]
     as_json = rules.labels or any(file.field is not None for file in files)
+    as_json = as_json or any(names_records(name) for name in targets if not is_folder(name))
+    kept_in = destinations(targets[0], files, as_json)
+    rejected_in = [] if rejected is None else destinations(targets[1], files, as_json)
+    sources = model.origin.paths if isinstance(model, TextLM) else model_files(model)
+    check_outputs(kept_in + rejected_in, [*sources, *tokenizer_paths(tokenizer), *corpus.paths])
+    refuse_sharing(kept_in, rejected_in)
+    opener = opener_of(model, verify, tokenizer, shared=executor is not None)
 
     with ExitStack() as stack:
+        for folder in filter(is_folder, targets):
+            stack.enter_context(created_folder(Path(folder)))
         # The kept documents come first here, so that they are the last to be renamed.
-        places = {
-            p: stack.enter_context(replacement(p)) for p in dict.fromkeys(kept_in + rejected_in)
+        outputs = {
+            name: _Output(
+                name, name if is_stream(name) else stack.enter_context(replacement(name)), []
+            )
+            for name in dict.fromkeys(kept_in + rejected_in)
         }
-        near = None if is_stream(kept_in[0]) else os.path.dirname(places[kept_in[0]])
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(".tmp", ".tinyllm-", near)))
-        inputs = [
+        scratch = stack.enter_context(scratch_folder(room(kept_in[0], executor is not None), out))
+        parts = [
             _Input(
-                file,
-                as_json or any(map(_names_records, [kept_in[i], *rejected_in[i : i + 1]])),
-                folder / f"{i}.kept",
-                folder / f"{i}.rejected" if rejected_in else None,
+                file, as_json, scratch / f"{i}.kept", scratch / f"{i}.rest" if rejected_in else None
             )
             for i, file in enumerate(files)
         ]
-        counts, perplexities = zip(*run(partial(_score, opener, rules), inputs))
-        everything = np.concatenate(perplexities)
-        cutoffs = list(rules.cutoffs or quantiles(everything, 3))
+        counts, ranks = zip(*run(partial(_score, opener, rules), parts))
+        everything = np.concatenate(ranks)
+        cutoffs = list(rules.cutoffs or quantiles(everything[everything < math.inf], 3))
 
-        outputs = {name: _Output(name, temporary, []) for name, temporary in places.items()}
-        for name, part, ppl in zip(kept_in, inputs, perplexities):
-            outputs[name].parts.append((part.kept, ppl if rules.labels else None))
-        for name, part in zip(rejected_in, inputs):
+        for name, part, values in zip(kept_in, parts, ranks):
+            outputs[name].parts.append(
+                (part.kept, _buckets(values, cutoffs) if rules.labels else None)
+            )
+        for name, part in zip(rejected_in, parts):
             outputs[name].parts.append((part.rejected, None))
-        list(run(partial(_assemble, rules.fields[-1], cutoffs), outputs.values()))
+        assemble = partial(_assemble, rules.fields[-1])
+        list(run(assemble, [output for output in outputs.values() if output.place != output.name]))
+        # A stream is this process's own, so no worker can write to it.
+        list(map(assemble, [output for output in outputs.values() if output.place == output.name]))
 
     total = sum(counts, Counter[str]())
     result: dict[str, Any] = {
@@ -109,67 +127,51 @@ def filter_corpus(
         "reasons": {verdict: total[verdict] for verdict in VERDICTS[1:]},
     }
     if rules.labels:
-        sizes = np.bincount(np.searchsorted(cutoffs, everything), minlength=3).tolist()
+        sizes = np.bincount(_buckets(everything, cutoffs), minlength=3).tolist()
         result |= {"cutoffs": cutoffs, "buckets": dict(zip(BUCKETS, sizes))}
     return result
 
 
-def _destinations(out: StrPath, files: Sequence[File]) -> list[str]:
-    """The output of each input."""
-    if (out := os.fspath(out)) == "-":
-        raise ValueError("standard output is for the last line; name a file or a pipe")
-    if not (out.endswith(("/", os.sep)) or os.path.isdir(out)):
-        sniff.compressor(out)  # which refuses a format that we cannot write
-        return [out] * len(files)
-    names = [os.path.basename(file.path) for file in files]
-    if "-" in names or len(set(names)) < len(names):
-        raise ValueError(f"{out} gets a file for each input, so each needs a name of its own")
-    os.makedirs(out, exist_ok=True)
-    return [os.path.join(out, name) for name in names]
+def _buckets(ranks: Floats, cutoffs: list[float]) -> Ints:
+    buckets = np.searchsorted(cutoffs, ranks).astype(np.int8)
+    buckets[ranks == math.inf] = BUCKETS.index("tail")
+    return buckets
 
 
-def _names_records(path: str) -> bool:
-    return sniff.suffixes(path)[0] in RECORD_SUFFIXES
+def _score(opener: Opener, rules: Rules, part: _Input) -> tuple[Counter[str], Floats]:
+    """Write one input's parts. Returns its counts, and with labels the ranks of what it keeps."""
+    model, oov_cost = opener()
+    counts, ranks = Counter[str](), [np.empty(0)]
+    records = documents(part.file, model.tokenizer, lenient=bool(part.rejected))
+    # Each attempt writes files of its own, in case a worker that was given up is still alive.
+    with (
+        writing(part.kept, durable=False) as kept,
+        writing(part.rejected or os.devnull, durable=False) as rejected,
+        sniff.reading(part.file.path),
+    ):
+        for judged in pmap(partial(judge, model, rules, oov_cost, part.as_json), records):
+            kept.write(judged.kept)
+            rejected.write(judged.rejected)
+            counts += judged.counts
+            if rules.labels:
+                ranks.append(judged.ranks)
+    return counts, np.concatenate(ranks)
 
 
-def _refuse_clashes(kept: list[str], rejected: list[str], inputs: list[StrPath]) -> None:
-    refuse_overwriting(kept + rejected, inputs)
-    if shared := set(map(os.path.realpath, kept)) & set(map(os.path.realpath, rejected)):
-        raise ValueError(f"{min(shared)} cannot hold both the kept and the rejected documents")
-
-
-def _score(opener: cluster.Opener, rules: Rules, part: _Input) -> tuple[Counter[str], Floats]:
-    """Write one input's parts. Returns its counts, and the perplexities of what it keeps."""
-    model, counts, perplexities = opener(), Counter[str](), [np.empty(0)]
-    records = model.tokenizer.records(part.file, lenient=bool(part.rejected))
-    with ExitStack() as stack:
-        # Each attempt writes files of its own, in case a worker that was given up is still alive.
-        kept, rejected = (
-            stack.enter_context(replacing(path or os.devnull, durable=False)) for path in part[2:]
-        )
-        with sniff.reading(part.file.path):
-            for judged in pmap(partial(judge, model, rules, part.as_json), records):
-                kept.write(judged.kept)
-                rejected.write(judged.rejected)
-                counts += judged.counts
-                perplexities += [judged.kept_ppl] * rules.labels
-    return counts, np.concatenate(perplexities)
-
-
-def _assemble(field: str, cutoffs: list[float], output: _Output) -> None:
+def _assemble(field: str, output: _Output) -> None:
     endings = [f', {json.dumps(field)}: "{bucket}"}}\n'.encode() for bucket in BUCKETS]
 
     def blocks() -> Iterator[bytes]:
         yield b""  # an empty output must still be a valid compressed file
-        for path, ppl in output.parts:
+        for path, buckets in output.parts:
             with open(path, "rb") as part:
-                if ppl is None:
-                    yield from iter(partial(part.read, CHUNK), b"")
+                if buckets is None:
+                    yield from iter(partial(part.read, inputs.CHUNK), b"")
                     continue
-                while lines := part.readlines(CHUNK):
-                    buckets = np.searchsorted(cutoffs, ppl[: len(lines)]).tolist()
-                    yield b"".join([line[:-2] + endings[i] for line, i in zip(lines, buckets)])
-                    ppl = ppl[len(lines) :]
+                while lines := part.readlines(inputs.CHUNK):
+                    labels = buckets[: len(lines)].tolist()
+                    yield b"".join([line[:-2] + endings[i] for line, i in zip(lines, labels)])
+                    buckets = buckets[len(lines) :]
 
-    with replacing(output.temporary) as file:
-        file.writelines(pmap(sniff.compressor(output.name), blocks()))
+    with writing(output.place) as file:
+        file.writelines(pmap(compressor(output.name), blocks()))

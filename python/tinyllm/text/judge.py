@@ -11,63 +11,95 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.symbols import Floats
-from tinyllm.text.corpus import Records, Text
+from tinyllm.files.records import Records, Text
+from tinyllm.layout import json_numbers
+from tinyllm.lm.kneser_ney import Floats
 from tinyllm.text.model import TextLM
-from tinyllm.text.report import json_numbers
-from tinyllm.text.scoring import score_documents
 
 VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
+MAX_OOV = 0.5
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Limits are inclusive. `max_oov` is the share of a document's words that may be unknown:
-    gibberish scores well on a model that has counted <unk>."""
+    """Limits are inclusive. `max_oov` is the share of a document's words that may be unknown, and
+    0.5 by default. Without any limit, labelling rejects nothing: such documents go to the tail."""
 
-    max_ppl: float = math.inf
-    min_ppl: float = 0.0
-    max_oov: float = 0.5
+    max_ppl: float | None = None
+    min_ppl: float | None = None
+    max_oov: float | None = None
     buckets: bool = False  # label by thirds of the kept documents
     cutoffs: tuple[float, float] | None = None  # label by these instead
     prefix: str = ""  # for the names of the fields that records gain
 
     def __post_init__(self) -> None:
-        if not self.min_ppl <= self.max_ppl:
-            raise ValueError(f"no perplexity is from {self.min_ppl} to {self.max_ppl}")
-        if not 0 <= self.max_oov <= 1:
-            raise ValueError(f"max_oov is a share from 0 to 1, but it is {self.max_oov}")
-        if self.cutoffs and not (len(self.cutoffs) == 2 and self.cutoffs[0] <= self.cutoffs[1]):
-            raise ValueError(f"the cut-offs must be two ascending numbers, not {self.cutoffs}")
+        low, high = self.ppl_range
+        if not low <= high:
+            raise ValueError(f"no perplexity is from {low} to {high}")
+        if self.max_oov is not None and not 0 <= self.max_oov <= 1:
+            raise ValueError(f"`max_oov=` is a share from 0 to 1, but it is {self.max_oov}")
+        if self.cutoffs is not None:
+            object.__setattr__(self, "cutoffs", tuple(self.cutoffs))  # a list could be changed
+            if len(self.cutoffs) != 2 or not self.cutoffs[0] <= self.cutoffs[1]:
+                raise ValueError(f"the cut-offs must be two ascending numbers, not {self.cutoffs}")
+
+    @property
+    def ppl_range(self) -> tuple[float, float]:
+        return self.min_ppl or 0.0, math.inf if self.max_ppl is None else self.max_ppl
 
     @property
     def labels(self) -> bool:
         return self.buckets or bool(self.cutoffs)
 
     @property
+    def only_labels(self) -> bool:
+        return self.labels and self.max_ppl is self.min_ppl is self.max_oov is None
+
+    @property
     def fields(self) -> list[str]:
-        return [self.prefix + name for name in ("ppl", "oov", "bucket")[: 2 + self.labels]]
+        names = ["ppl", "oov", "bucket"] if self.labels else ["ppl", "oov"]
+        return [self.prefix + name for name in names]
 
 
 class Judged(NamedTuple):
     kept: bytes
     rejected: bytes
-    kept_ppl: Floats
+    ranks: Floats  # each kept document's perplexity, or inf if it belongs in the tail regardless
     counts: Counter[str]
 
 
-def judge(model: TextLM, rules: Rules, as_json: bool, records: Records) -> Judged:
-    scores = score_documents(model.lm.tables, model.tokenizer, records.texts)
-    ppl = scores.ppl
-    malformed = np.array([record is None for record in records.objects] or [False] * len(ppl))
-    blank = np.fromiter(map(type(records.texts[0]).isspace, records.texts), bool, len(ppl))
-    faults = [
-        ~((rules.min_ppl <= ppl) & (ppl <= rules.max_ppl) & (ppl < math.inf)),
-        scores.oov > rules.max_oov * scores.words,
-        blank | (scores.words == 0),
-        malformed,
-    ]
-    verdicts = (np.arange(1, len(VERDICTS))[:, None] * faults).max(0)  # the gravest one counts
+def unknown_word_cost(model: TextLM) -> float:
+    """What to add to the NLL of each unknown word.
+
+    If the training text held <unk>, it stands for a whole class of words, and is likely. One word
+    gets 1 / V of that. Otherwise it has only the uniform share, which is one word's already.
+    """
+    scorer, unk = model.scorer, model.tokenizer.unk
+    if unk is None:
+        return 0.0
+    unigrams = scorer.distribution(())
+    was_seen = unigrams[unk] > unigrams.min()
+    if scorer.order > 1:  # even the rarest word was followed by something
+        was_seen = was_seen or (scorer.distribution((unk,)) != unigrams).any()
+    return math.log(scorer.vocab_size) if was_seen else 0.0
+
+
+def judge(model: TextLM, rules: Rules, oov_cost: float, as_json: bool, records: Records) -> Judged:
+    scores = model.score_records(records)
+    ppl = scores._replace(nll=scores.nll + oov_cost * scores.oov).ppl
+    low, high = rules.ppl_range
+    max_oov = MAX_OOV if rules.max_oov is None else rules.max_oov
+    blank = np.array([text.isspace() for text in records.texts])
+    malformed = [place for place, record in enumerate(records.objects) if record is None]
+
+    verdicts = np.zeros(len(ppl), np.int64)  # each fault below is graver than the one before
+    verdicts[~((low <= ppl) & (ppl <= high) & (ppl < math.inf))] = VERDICTS.index("out_of_range")
+    verdicts[scores.oov > max_oov * scores.words] = VERDICTS.index("unknown")
+    verdicts[blank | (scores.words == 0)] = VERDICTS.index("empty")
+    ranks = np.where(verdicts == 0, ppl, math.inf)
+    if rules.only_labels:
+        verdicts[:] = 0
+    verdicts[malformed] = VERDICTS.index("malformed")
     kept = verdicts == 0
 
     lines = records.lines
@@ -80,12 +112,12 @@ def judge(model: TextLM, rules: Rules, as_json: bool, records: Records) -> Judge
             f"{line[:-1]}, {ppl_key}: {value}, {oov_key}: {oov}}}"
             for line, value, oov in zip(objects, json_numbers(ppl), scores.oov.tolist())
         ]
-        for place in malformed.nonzero()[0]:
+        for place in malformed:
             lines[place] = records.lines[place]
     return Judged(
         _joined(list(compress(lines, kept.tolist()))),
         _joined(list(compress(lines, (~kept).tolist()))),
-        ppl[kept],
+        ranks[kept],
         Counter(dict(zip(VERDICTS, np.bincount(verdicts).tolist()))),
     )
 
@@ -99,7 +131,7 @@ def _refuse_clash(records: Records, fields: list[str]) -> None:
     )
     raise ValueError(
         f"line {number} already has the field {min(names.intersection(record))!r}; "
-        f"rename ours with --prefix"
+        f"rename ours with `prefix=`"
     )
 
 

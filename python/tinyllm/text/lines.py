@@ -8,81 +8,82 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
 
 import numpy as np
 
+from tinyllm.arrays.words import Split
+from tinyllm.files import inputs
+from tinyllm.files.records import Text
+from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.parallel import pmap, spans
-from tinyllm.symbols import START, Ints
-from tinyllm.text import corpus
-from tinyllm.text.corpus import File, Text
-from tinyllm.text.tokenizer import Batch, Tokenizer, utf8
-
-Parts = TypeVar("Parts")
+from tinyllm.text.tokenizer import Batch, Encoded, Tokenizer, utf8, with_lf
 
 _FIRST = np.zeros(1, np.int64)
 
 
-class LineTokenizer(Tokenizer, Generic[Parts]):
+class LineTokenizer(Tokenizer):
     eos: int
+    newline_ends_sequence = True
+    has_names = True
     skips_blank_lines = False
-    cr_ends_line = True
     # Matches up to the last place at which a long line can be cut without changing a token.
-    before_cut: re.Pattern[str] | None = re.compile(r".*\S(?=[ \t]+\S)")
+    before_cut = re.compile(r".*\S(?=[ \t]+\S)")
 
-    def _split(self, piece: str) -> Parts:
+    def _split(self, piece: str) -> Split:
         """The part of the work that may run on any thread, in any order."""
         raise NotImplementedError
 
-    def _ids(self, parts: Parts, learn: bool) -> Ints:
+    def _ids(self, split: Split, learn: bool) -> Ints:
         raise NotImplementedError
-
-    def encode(self, texts: list[Text]) -> Batch:
-        text, line_counts = self._joined(texts)
-        if len(text) < 2 * corpus.CHUNK:
-            symbols = self._closed(self._ids(self._split("\n" + text), False), "\n\n")
-        else:
-            symbols = np.concatenate(list(self.stream_pieces(self._pieces([text]))))
-        firsts = _FIRST if len(texts) == 1 else (symbols == START).nonzero()[0]
-        if line_counts and len(texts) > 1:
-            firsts = firsts[np.cumsum(line_counts) - line_counts]
-        return Batch(symbols, firsts, symbols >= 0)
-
-    def context(self, text: Text) -> list[int]:
-        line = self._plain_newlines(text).rpartition("\n")[2]
-        return [*self._ids(self._split(f"\n{line}\n"), False)[1:-1].tolist()]
-
-    def bytes_spelled(self, texts: list[Text]) -> int | None:
-        return self.piece_bytes("\n" + self._joined(texts)[0])
-
-    def piece_bytes(self, piece: str) -> int | None:
-        return len(utf8(piece.removeprefix("\n"))) if self._spells(piece) else None
-
-    def pieces(self, file: File) -> Iterator[str]:
-        return self._pieces(file.chunks(**self._reading(file)))
-
-    def stream_pieces(self, pieces: Iterable[str], learn: bool = False) -> Iterator[Ints]:
-        split = pmap(lambda piece: (self._split(piece), piece[0] + piece[-1]), pieces)
-        return (self._closed(self._ids(parts, learn), edges) for parts, edges in split)
 
     def _spells(self, piece: str) -> bool:
         """Whether the piece's tokens, if they are all known, give it back exactly."""
         return False
 
-    def _reading(self, file: File) -> dict[str, bool]:
-        return {"cr_ends_line": self.cr_ends_line}
+    def encode(self, texts: list[Text]) -> Batch:
+        text, line_counts = self._joined(texts)
+        if len(text) < 2 * inputs.CHUNK:
+            symbols = self._closed(self._ids(self._split("\n" + text), False), True, True)
+        else:
+            symbols = np.concatenate([part.symbols for part in self.stream_text([text], False)])
+        firsts = _FIRST if len(texts) == 1 else (symbols == START).nonzero()[0]
+        if line_counts and len(texts) > 1:
+            firsts = firsts[np.cumsum(line_counts) - line_counts]
+        return Batch(symbols, firsts, symbols >= 0)
 
-    def _stream_documents(self, documents: Iterable[list[Text]], learn: bool) -> Iterator[Ints]:
-        chunks = (self._joined(texts)[0] for texts in documents)
-        return self.stream_pieces(self._pieces(chunks), learn)
+    def stream_documents(self, batches: Iterable[list[Text]], learn: bool) -> Iterator[Encoded]:
+        return self.stream_text((self._joined(texts)[0] for texts in batches), learn)
 
-    def _stream_plain(self, file: File, learn: bool) -> Iterator[Ints]:
-        return self.stream_pieces(self.pieces(file), learn)
+    def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
+        def prepare(piece: str) -> tuple[Split, bool, bool, int | None]:
+            spelled = not learn and self._spells(piece)
+            n_bytes = len(utf8(piece.removeprefix("\n"))) if spelled else None
+            return self._split(piece), piece[0] == "\n", piece[-1] == "\n", n_bytes
+
+        for split, opens, closes, n_bytes in pmap(prepare, self._pieces(chunks)):
+            yield Encoded(self._closed(self._ids(split, learn), opens, closes), n_bytes)
+
+    def context(self, text: Text) -> list[int]:
+        return self._piece_ids("\n" + self._last_line(text))[1:]
+
+    def context_end(self, text: Text, length: int) -> list[int]:
+        line, size = self._last_line(text), 16 * (length + 1)
+        while 2 * size < len(line):
+            cut = self.before_cut.match(line, len(line) - 2 * size, len(line) - size)
+            if cut and len(ids := self._piece_ids(line[cut.end() :])) >= length:
+                return ids
+            size *= 2
+        return self.context(line)
+
+    def _piece_ids(self, piece: str) -> list[int]:
+        return [*self._ids(self._split(piece + "\n"), False)[:-1].tolist()]
+
+    def _last_line(self, text: Text) -> str:
+        return self._plain_newlines(text).rpartition("\n")[2]
 
     def _plain_newlines(self, text: Text) -> str:
-        if not isinstance(text, str):
-            raise ValueError(f"the {self.name} tokenizer takes a str, but found {text!r:.60}")
-        return re.sub("\r\n?", "\n", text) if self.cr_ends_line else str(text)
+        text = self._checked_str(text)
+        return with_lf(text) if self.reading.cr_ends_line else str(text)
 
     def _joined(self, texts: list[Text]) -> tuple[str, list[int]]:
         """The documents as whole lines, and the number of lines in each, unless all have one."""
@@ -95,11 +96,11 @@ class LineTokenizer(Tokenizer, Generic[Parts]):
 
     def _pieces(self, chunks: Iterable[str]) -> Iterator[str]:
         held = ["\n"]
-        for chunk in (c[span] for c in chunks for span in spans(0, len(c), corpus.CHUNK)):
+        for chunk in (c[span] for c in chunks for span in spans(0, len(c), 2 * inputs.CHUNK)):
             if cut := chunk.rfind("\n") + 1:
                 yield "".join([*held, chunk[:cut]])
                 held = ["\n", chunk[cut:]]
-            elif self.before_cut and (before := self.before_cut.match(chunk)):
+            elif before := self.before_cut.match(chunk):
                 yield "".join([*held, before[0]])
                 held = [chunk[before.end() :]]
             else:
@@ -107,13 +108,15 @@ class LineTokenizer(Tokenizer, Generic[Parts]):
         if (rest := "".join(held)) != "\n":
             yield rest + "\n"
 
-    def _closed(self, ids: Ints, edges: str) -> Ints:
-        """End each line with </s>. `edges` are the first and last characters of the piece."""
-        ends = (ids == START).nonzero()[0][edges[0] == "\n" :]
-        if len(ends) == 1 and ends[0] > 1 and edges[1] == "\n":  # one sentence: no need to copy
+    def _closed(self, ids: Ints, opens_line: bool, closes_line: bool) -> Ints:
+        """End each line of a piece with </s>."""
+        ends = (ids == START).nonzero()[0]
+        if opens_line:
+            ends = ends[1:]
+        if len(ends) == 1 and ends[0] > 1 and closes_line:  # one sentence: no need to copy
             ids[-1] = self.eos
             return ids
         if self.skips_blank_lines:
             ends = ends[(ids[ends - 1] != START) | (ends == 0)]
         symbols = np.insert(ids, ends, self.eos)
-        return symbols[:-1] if edges[1] == "\n" else symbols  # the next piece opens the next line
+        return symbols[:-1] if closes_line else symbols  # the next piece opens the next line

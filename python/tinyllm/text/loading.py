@@ -1,88 +1,116 @@
-"""Open whatever `--model` names: a model directory, a bare safetensors file, or ARPA."""
+"""The one way to open a model: a directory, a bare safetensors file, or ARPA."""
 
 from __future__ import annotations
 
 import os
-import zlib
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-from tinyllm.io.files import StrPath
-from tinyllm.lm.compiled import open_tables
-from tinyllm.lm.model_file import Settings, open_model
-from tinyllm.lm.ngram import NO_COUNTS, NGramLM
-from tinyllm.text import directory, sniff
-from tinyllm.text.tokenizer import Tokenizer
-from tinyllm.text.vocabulary import Verbatim
-from tinyllm.text.words import joined
+from tinyllm.arrays.tables import NO_COUNTS
+from tinyllm.files import sniff
+from tinyllm.files.compression import open_bytes
+from tinyllm.files.errors import StrPath, blame
+from tinyllm.formats import directory
+from tinyllm.formats.directory import CONFIG_FILE, COURSE_TOKENIZER_FILE, Directory, Place
+from tinyllm.formats.model_file import ModelFile
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.text.choosing import default_tokenizer, new_tokenizer, restored_tokenizer
+from tinyllm.text.exchange import import_arpa
+from tinyllm.text.subwords import Definition, Subwords
+from tinyllm.text.tokenizer import Options, Tokenizer
+from tinyllm.text.vocabulary import BY_NAME
 
 
-def load_model(path: StrPath) -> tuple[NGramLM, Tokenizer]:
+class Origin(NamedTuple):
+    """Where a model came from."""
+
+    paths: tuple[str, ...] = ()  # nothing that is made from the model may replace these
+    verified: bool = False  # whether every file of it was checked against a checksum
+    compiled: Place | None = None
+
+
+Loaded = tuple[NGramLM, Tokenizer, Origin]
+
+
+class Opened(NamedTuple):
+    """A model whose kind is known, but of which nothing large is read until one asks."""
+
+    load: Callable[[], Loaded]
+    counts: Callable[[], tuple[ModelFile, Tokenizer]]
+
+
+@contextmanager
+def open_model(path: StrPath, verify: bool = True, tokenizer: Any = None) -> Iterator[Opened]:
     if folder := directory.model_directory(path):
-        return _load_directory(folder)
-    path = os.fspath(path)
-    with sniff.reading(path), sniff.open_bytes(path) as stream:
+        if tokenizer is not None:
+            raise ValueError(f"{folder} has its own tokenizer, so it takes no `tokenizer=`")
+        with directory.open_directory(folder, verify) as stored:
+            yield Opened(
+                lambda: load_directory(stored), lambda: (stored.counts_file(), _tokenizer(stored))
+            )
+        return
+    path, given = os.fspath(path), _given_tokenizer(tokenizer, verify)
+    origin = Origin((os.path.abspath(path), *tokenizer_paths(tokenizer)))
+    with sniff.reading(path), open_bytes(path) as stream:
         kind = sniff.model_kind(stream.peek())
         if kind == sniff.SAFETENSORS or (not kind and path.endswith(".safetensors")):
-            lm = NGramLM.load(path)
-            return lm, directory.default_tokenizer(lm.vocab_size)
+            with open(path, "rb") as file:
+                counts = ModelFile(file)
+                chosen = given or default_tokenizer(counts.settings.vocab_size)
+                yield Opened(lambda: (counts.load(), chosen, origin), lambda: (counts, chosen))
+            return
         if kind not in (None, sniff.ARPA):
             raise ValueError(f"this is {kind}; give a model directory or an ARPA file instead")
         sniff.refuse_packed(path, stream.peek())
-        from tinyllm.arpa.reader import read_arpa
 
-        tables, words = read_arpa(stream)
-        return NGramLM.from_tables(tables), Verbatim(stored=joined(words, b"\n"))
+        def load_arpa() -> Loaded:
+            tables, chosen = import_arpa(stream, given)
+            return NGramLM.from_tables(tables), chosen, origin
 
-
-def _load_directory(folder: Path) -> tuple[NGramLM, Tokenizer]:
-    config, tokenizer = directory.read_config(folder)
-    path = _model_file(folder, config)
-    lm = NGramLM.from_tables(*open_tables(path)) if is_compiled(config) else NGramLM.load(str(path))
-    _check_described(path, lm, config)
-    return lm, tokenizer
+        yield Opened(load_arpa, _no_counts)
 
 
-def open_counts(model: StrPath) -> tuple[Path, Settings, Tokenizer]:
-    """A trained model's file of counts, with its settings and tokenizer, but nothing loaded."""
-    folder = directory.model_directory(model)
-    config, tokenizer = directory.read_config(folder) if folder else ({}, None)
-    path = _model_file(folder, config) if folder else Path(model)
-    with sniff.reading(str(path)), sniff.open_bytes(str(path)) as stream:
-        if sniff.model_kind(stream.peek()) not in (None, sniff.SAFETENSORS):
-            raise ValueError(NO_COUNTS)
-    with open_model(path) as file:
-        if folder:
-            _check_described(path, file.settings, config)
-        return (
-            path,
-            file.settings,
-            tokenizer or directory.default_tokenizer(file.settings.vocab_size),
-        )
+def load_directory(stored: Directory) -> Loaded:
+    tokenizer, lm = _tokenizer(stored), stored.load()
+    paths = tuple(directory.model_files(stored.folder))
+    return (
+        lm,
+        tokenizer,
+        Origin(paths, stored.verified, stored.place if stored.is_compiled else None),
+    )
 
 
-def _model_file(folder: Path, config: dict[str, Any]) -> Path:
-    path = folder / (directory.TABLES_FILE if is_compiled(config) else directory.COUNTS_FILE)
-    if not path.is_file():
-        raise ValueError(f"{folder}: {path.name} is missing")
-    return path
+def tokenizer_paths(tokenizer: Any) -> list[str]:
+    """The files behind an argument `tokenizer`."""
+    is_path = isinstance(tokenizer, str | os.PathLike) and tokenizer not in ("bytes", *BY_NAME)
+    return directory.model_files(tokenizer) if is_path else []
 
 
-def _check_described(path: Path, model: NGramLM | Settings, config: dict[str, Any]) -> None:
-    if (model.n, model.vocab_size) != (config.get("n", model.n), config["vocab_size"]):
-        raise ValueError(f"{path}: {model} is not the model that {directory.CONFIG_FILE} describes")
+def _no_counts() -> tuple[ModelFile, Tokenizer]:
+    raise ValueError(NO_COUNTS)
 
 
-def is_compiled(config: dict[str, Any]) -> bool:
-    return config.get("compiled") is True
+def _given_tokenizer(tokenizer: Any, verify: bool) -> Tokenizer | None:
+    if tokenizer is None:
+        return None
+    if tokenizer_paths(tokenizer) and os.path.isdir(tokenizer):
+        with directory.open_directory(tokenizer, verify) as stored:
+            return _tokenizer(stored)
+    return new_tokenizer(tokenizer, Options())
 
 
-def verify_tables(path: StrPath) -> None:
-    """Check a compiled model's tables against their checksum. Loading checks all other files."""
-    folder = directory.model_directory(path)
-    if folder and is_compiled(config := directory.read_config(folder)[0]):
-        checksum = 0
-        with open(folder / directory.TABLES_FILE, "rb") as file:
-            while data := file.read(1 << 20):
-                checksum = zlib.crc32(data, checksum)
-        directory.check_sum(config, folder / directory.TABLES_FILE, checksum)
+def _tokenizer(stored: Directory) -> Tokenizer:
+    config, size = stored.config, stored.vocab_size
+    # The course's own tools say only "bytes" or "file", and may add a tokenizer.json.
+    plain = {"bytes": default_tokenizer(256), "file": Tokenizer(size)}
+    description = config.get("tokenizer")
+    for name, tokenizer in plain.items():
+        if description is None and config.get("tl_tokenizer") == name:
+            description = tokenizer.stored().description
+    if description == plain["file"].stored().description and stored.has(COURSE_TOKENIZER_FILE):
+        with blame(stored.folder / COURSE_TOKENIZER_FILE):
+            definition = Definition(stored.read(COURSE_TOKENIZER_FILE))
+            return Subwords(definition, Options(whole_files=True), None, size)
+    with blame(stored.folder / CONFIG_FILE):
+        return restored_tokenizer(description, size, stored.read)

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence, Sized
+import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any
 
 import numpy as np
 
-from tinyllm.io.files import StrPath
-from tinyllm.lm.compiled import write_tables
-from tinyllm.lm.model_file import Discount, Settings, checked_settings
-from tinyllm.lm.ngram import NGramLM
+from tinyllm.arrays.estimation import estimate
+from tinyllm.arrays.tables import Scorer
+from tinyllm.files.errors import StrPath
+from tinyllm.files.records import Records, Text
+from tinyllm.formats import directory
+from tinyllm.formats.guards import check_outputs, replacing_model
+from tinyllm.formats.model_file import Settings
+from tinyllm.lm.kneser_ney import START, Floats
+from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
 from tinyllm.lm.pruning import prune
 from tinyllm.lm.sampling import Sampler, likeliest
+from tinyllm.memory import Budget
 from tinyllm.parallel import pmap
-from tinyllm.symbols import START, Floats, bounded_int
-from tinyllm.text import directory, scoring
-from tinyllm.text.corpus import Corpus, Text, batches
-from tinyllm.text.loading import load_model
+from tinyllm.text import scoring
+from tinyllm.text.choosing import new_tokenizer
+from tinyllm.text.corpus import Corpus, Texts, checked_strings, documents
+from tinyllm.text.exchange import export_arpa
+from tinyllm.text.loading import Origin, load_directory, open_model, tokenizer_paths
 from tinyllm.text.surprise import Surprises
 from tinyllm.text.tokenizer import Batch, Options, Tokenizer
-from tinyllm.text.training import count_texts, new_tokenizer
-from tinyllm.text.vocabulary import UNK, VocabularyTokenizer
-
-Texts = Corpus | Iterable[Text]
+from tinyllm.text.training import count_texts
 
 
 class TextLM:
@@ -38,10 +42,22 @@ class TextLM:
     True
     """
 
-    def __init__(self, lm: NGramLM, tokenizer: Tokenizer) -> None:
+    def __init__(self, lm: NGramLM, tokenizer: Tokenizer, origin: Origin | None = None) -> None:
         if lm.vocab_size != tokenizer.vocab_size:
             raise ValueError(f"{lm} does not have the {tokenizer.vocab_size} ids of {tokenizer}")
-        self.lm, self.tokenizer = lm, tokenizer
+        self._lm, self._tokenizer, self.origin = lm, tokenizer, origin or Origin()
+
+    @property
+    def lm(self) -> NGramLM:
+        return self._lm
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+    @property
+    def scorer(self) -> Scorer:
+        return self._lm.tables
 
     @classmethod
     def train(
@@ -49,51 +65,67 @@ class TextLM:
         texts: Texts,
         n: int,
         *,
-        tokenizer: StrPath = "words",
+        tokenizer: Any = "words",
         discount: Discount = "modified",
         lines: bool = False,
+        whole_files: bool = False,
         lowercase: bool = False,
         strip_punctuation: bool = False,
+        eos: str | None = None,
+        vocab_size: int | None = None,
+        memory: int | str | None = None,
+        temp_dir: StrPath | None = None,
     ) -> TextLM:
-        """`tokenizer` is words, verbatim, chars, bytes, or the path of a tokenizer.json."""
+        """`tokenizer` is words, verbatim, chars, bytes, a tokenizer.json or a tokenizer object.
+
+        With `memory` or `temp_dir`, counting keeps to that budget and spills to that folder.
+        """
         n, discount, _ = checked_settings(n, discount, None)
-        one_text = tokenizer == "bytes" and isinstance(texts, Sized) and len(texts) == 1
-        options = Options(bool(lowercase), bool(strip_punctuation), bool(lines), one_text)
-        chosen = new_tokenizer(tokenizer, options, texts if isinstance(texts, Corpus) else None)
-        return cls(NGramLM.from_counts(count_texts(texts, n, chosen), discount), chosen)
+        corpus = texts if isinstance(texts, Corpus) else None
+        if tokenizer == "bytes" and not lines and not isinstance(texts, Corpus):
+            rest = iter(checked_strings(texts))
+            first = list(islice(rest, 2))
+            texts, whole_files = chain(first, rest), whole_files or len(first) == 1  # as one file
+        options = Options(bool(lowercase), bool(strip_punctuation), bool(lines), bool(whole_files))
+        chosen = new_tokenizer(tokenizer, options, corpus, vocab_size, eos)
+        budget = None
+        if memory is not None or temp_dir is not None:
+            budget = Budget.of(memory, temp_dir or tempfile.gettempdir())
+        counts, learned = count_texts(texts, n, chosen, budget)
+        paths = (*(corpus.paths if corpus else ()), *tokenizer_paths(tokenizer))
+        return cls(NGramLM.from_tables(estimate(counts, discount)), learned, Origin(paths))
 
     @classmethod
-    def load(cls, path: StrPath) -> TextLM:
-        """Open a trained or compiled directory, a bare `.safetensors` file, or an ARPA file."""
-        return cls(*load_model(path))
+    def load(cls, path: StrPath, *, verify: bool = True, tokenizer: Any = None) -> TextLM:
+        """Open a trained or compiled directory, a bare `.safetensors` file, or an ARPA file.
+
+        `verify` checks every file that has a checksum. `tokenizer` is for a file that cannot hold
+        its own: a name, a tokenizer.json, or a model's directory.
+        """
+        with open_model(path, verify, tokenizer) as opened:
+            return cls(*opened.load())
 
     def save(self, folder: StrPath) -> None:
         """Write a model directory. Only the model's own files are replaced, and all at once."""
         lm, blocks = self.lm, self.lm.counts.blocks()
-        with directory.replacing_model(folder) as staging:
-            directory.write_counts(
-                staging, self.tokenizer, Settings(lm.n, lm.discount, lm.vocab_size), blocks
-            )
+        settings = Settings(lm.n, lm.discount, lm.vocab_size)
+        with replacing_model(folder, with_counts=True) as staging:
+            directory.write_counts(staging, self.tokenizer.stored(), settings, blocks)
 
     def compile(self, folder: StrPath) -> None:
-        """Write a directory that opens at once and gives the same scores, but holds no counts."""
-        lm, name = self.lm, directory.TABLES_FILE
-        with directory.replacing_model(folder) as staging:
-            checksums = {name: write_tables(staging / name, lm.tables, lm.estimated_discounts)}
-            directory.write_config(
-                staging, self.tokenizer, {"n": lm.n, "compiled": True}, **checksums
-            )
+        """Write a directory that opens by memory map, with the same scores but no counts."""
+        with replacing_model(folder, with_counts=False, sources=self.origin.paths) as staging:
+            directory.write_compiled(staging, self.tokenizer.stored(), self.lm.tables)
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:
         """Write an ARPA file. With `ids`, tokens are named by their numbers."""
-        from tinyllm.arpa.writer import write_arpa
-
-        write_arpa(path, self.lm.tables, self.tokenizer, ids)
+        check_outputs([path], self.origin.paths)
+        export_arpa(path, self.lm.tables, self.tokenizer, ids)
 
     def perplexity(self, text: Text) -> float:
         """Pooled over the document's lines. A document without tokens has perplexity inf."""
-        batch = self._encode(text)
-        nll = np.add.reduceat(scoring.symbol_nll(self.lm.tables, batch), batch.firsts).item()
+        batch = self._tokenizer.encode([_one_text(text)])
+        nll = np.add.reduceat(scoring.symbol_nll(self.scorer, batch), batch.firsts).item()
         return scoring.perplexity(nll, int(np.count_nonzero(batch.predicted)))
 
     def perplexities(self, texts: Texts) -> Floats:
@@ -101,44 +133,44 @@ class TextLM:
         return self.scores(texts).ppl
 
     def scores(self, texts: Texts) -> scoring.Scores:
-        """The NLL, tokens and unknown words of each document."""
-        groups = (
-            batches(texts)
-            if not isinstance(texts, Corpus)
-            else (group for file in texts.files for group in self.tokenizer.documents(file))
-        )
-        parts = pmap(partial(scoring.score_documents, self.lm.tables, self.tokenizer), groups)
+        """The NLL, log probability, tokens and unknown words of each document."""
+        parts = pmap(self.score_records, documents(texts, self.tokenizer))
         return scoring.Scores._make(map(np.concatenate, zip(scoring.NO_SCORES, *parts)))
+
+    def score_records(self, records: Records) -> scoring.Scores:
+        scorer, batch = self.scorer, self.tokenizer.encode(records.texts)
+        nll = scoring.symbol_nll(scorer, batch)
+        return scoring.score_documents(scorer, self.tokenizer, batch, nll)
 
     def evaluate(self, texts: Texts) -> dict[str, Any]:
         """`ppl`, `nll_mean`, `bpb`, `tokens`, `bytes`, `oov` and `ppl_known` of a whole corpus."""
-        return scoring.evaluate(self.lm.tables, self.tokenizer, texts)
+        return scoring.evaluate(self.scorer, self.tokenizer, texts)
 
     def prob(self, context: Text | Sequence[str], word: Text) -> float:
         """p(word | context), where `context` is the sentence so far. `word` may be "</s>"."""
-        if isinstance(context, list | tuple):
-            ids = [self._token(token) for token in context[context[:1] in (["<s>"], ("<s>",)) :]]
-            return self.lm.prob(ids, self._token(word))
-        return self.lm.prob(self._context(context), self._token(word))
+        return self.scorer.prob(self._history(context), self.tokenizer.token(_one_text(word)))
 
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
         """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""
-        symbols, firsts, predicted = self._encode(text)
+        symbols, firsts, predicted = self.tokenizer.encode([_one_text(text)])
+        typed_start, typed_end = self.tokenizer.typed_markers(text)
         end = self.tokenizer.eos
-        if end is not None and len(symbols) == 1:  # blank lines are skipped, but not for free
+        if not predicted.any():  # blank lines are skipped, but not for free
+            if end is None:
+                return 0.0
             symbols, predicted = np.array([START, end]), np.array([False, True])
         scored = predicted.nonzero()[0]
-        if not len(scored):
-            return 0.0
-        part = slice(0 if bos else scored[0], scored[-1] + (eos or end is None))
-        batch = Batch(symbols[part], firsts, predicted[part])
-        return 0.0 - float(scoring.symbol_nll(self.lm.tables, batch).sum())
+        start = 0 if bos or typed_start else scored[0]
+        stop = scored[-1] + 1 if eos or typed_end or end is None else scored[-1]
+        batch = Batch(symbols[start:stop], firsts, predicted[start:stop])
+        return 0.0 - float(scoring.symbol_nll(self.scorer, batch).sum())
 
     def predict(self, prompt: Text = "", top: int = 10) -> list[tuple[str, float]]:
-        """The likeliest next tokens, with their probabilities."""
-        p = self.lm.tables.distribution(self.lm.history(self._context(prompt)))
-        ids = likeliest(p, bounded_int("top", top, 1, sys.maxsize))
-        return list(zip(self.tokenizer.labels(ids.tolist()), p[ids].tolist()))
+        """The likeliest next tokens other than <unk>, with their probabilities."""
+        top = checked_int("top", top, 1, sys.maxsize)
+        p = self.scorer.distribution(self._history(_one_text(prompt)))
+        ids = [token for token in likeliest(p, top + 1).tolist() if token != self.tokenizer.unk]
+        return list(zip(self.tokenizer.labels(ids[:top]), p[ids].tolist()))
 
     def generate(
         self,
@@ -151,57 +183,77 @@ class TextLM:
         seed: int | None = 0,
     ) -> str:
         """What follows the prompt, up to </s>. Temperature 0 is greedy; seed None is fresh."""
-        sampler = Sampler(temperature, top_k, top_p)
-        return self.tokenizer.decode(self.generate_ids(prompt, max_tokens, sampler, seed))
+        ids = self.generate_ids(prompt, max_tokens, Sampler(temperature, top_k, top_p), seed)
+        return self.tokenizer.continuation(prompt, ids)
 
     def generate_ids(
         self, prompt: Text, max_tokens: int, sampler: Sampler, seed: int | None
     ) -> list[int]:
-        sampler = replace(sampler, never=self.tokenizer.unk)
-        tokens = sampler.tokens(self.lm, self._context(prompt), seed)
+        history = [START, *self.tokenizer.context(_one_text(prompt))]
+        tokens = replace(sampler, never=self.tokenizer.unk).tokens(self.scorer, history, seed)
         sentence = takewhile(lambda token: token != self.tokenizer.eos, tokens)
-        return list(islice(sentence, bounded_int("max_tokens", max_tokens, 0, sys.maxsize)))
+        return list(islice(sentence, checked_int("max_tokens", max_tokens, 0, sys.maxsize)))
 
     def explain(self, text: Text) -> Surprises:
         """Each token's surprise, as a table in a terminal and as shaded text in a notebook."""
-        return Surprises(self.lm.tables, self.tokenizer, _one_text(text))
+        return Surprises(self.scorer, self.tokenizer, _one_text(text))
 
     def pruned(self, thresholds: Sequence[int]) -> TextLM:
         """Without the k-grams seen at most `thresholds[k - 1]` times. The last one repeats."""
-        if not isinstance(self.tokenizer, VocabularyTokenizer):
-            return TextLM(prune(self.lm, thresholds)[0], self.tokenizer)
-        lm, ids = prune(self.lm, thresholds, reserved=UNK + 1)
-        return TextLM(lm, self.tokenizer.only(ids))
+        lm, ids = prune(self.lm, thresholds, reserved=self.tokenizer.reserved)
+        return TextLM(lm, self.tokenizer.only(ids), Origin(self.origin.paths))
 
     def info(self) -> dict[str, Any]:
         """The settings, and for each order its grams and discounts."""
-        lm, orders = self.lm, []
-        for k, grams in enumerate(lm.tables.sizes, 1):
-            known = bool(lm.estimated_discounts)
-            discounts = list(lm.discounts(k)) if known else None
-            fallback = lm.estimated_discounts[k - 1] is None if known else None
-            orders.append(
-                {"order": k, "grams": grams, "discounts": discounts, "fallback": fallback}
-            )
-        tokenizer = {"tokenizer": self.tokenizer.name, **vars(self.tokenizer.options)}
-        return {"n": lm.n, "vocab_size": lm.vocab_size, **tokenizer, "orders": orders}
+        tables, orders = self.lm.tables, []
+        for k, grams in enumerate(tables.sizes, 1):
+            order: dict[str, Any] = {
+                "order": k,
+                "grams": grams,
+                "discounts": None,
+                "fallback": None,
+            }
+            if tables.estimated:
+                order["discounts"] = list(tables.discounts(k))
+                order["fallback"] = tables.estimated[k - 1] is None
+            orders.append(order)
+        return {
+            "n": tables.order,
+            "vocab_size": tables.vocab_size,
+            "tokenizer": self.tokenizer.name,
+            **vars(self.tokenizer.options),
+            "orders": orders,
+            "verified": self.origin.verified,
+        }
 
-    def _encode(self, text: Text) -> Batch:
-        return self.tokenizer.encode([_one_text(text)])
+    def _history(self, context: Text | Sequence[str]) -> tuple[int, ...]:
+        """The last n - 1 symbols of a sentence so far. The rest of it is not looked at."""
+        tokenizer, length = self.tokenizer, self.lm.n - 1
+        if isinstance(context, list | tuple):
+            ids: list[int] = []
+            for word in context[max(len(context) - length, 0) :]:
+                if word == "<s>" or (word == "\n" and tokenizer.newline_ends_sequence):
+                    ids.clear()
+                else:
+                    ids.append(tokenizer.token(_one_text(word)))
+        else:
+            ids = tokenizer.context_end(_one_text(context), length)
+        symbols = (*tokenizer.opening, *ids)
+        return symbols[max(len(symbols) - length, 0) :]
 
-    def _context(self, text: Text) -> list[int]:
-        return self.tokenizer.context(_one_text(text))
-
-    def _token(self, word: Text) -> int:
-        if word in ("</s>", "\n") and self.tokenizer.eos is not None:
-            return self.tokenizer.eos
-        ids = self._context(word)
-        if len(ids) != 1:
-            raise ValueError(f"{word!r} is {len(ids)} tokens, not one; logprob scores longer text")
-        return ids[0]
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A compiled model pickles as its path and checksum."""
+        if self.origin.compiled and isinstance(self.lm.tables, directory.MappedTables):
+            return _reopened, (type(self), self.origin.compiled)
+        return type(self), (self.lm, self.tokenizer, self.origin)
 
     def __repr__(self) -> str:
         return f"TextLM({self.tokenizer}, {self.lm})"
+
+
+def _reopened(kind: type[TextLM], place: directory.Place) -> TextLM:
+    with directory.reopen(place) as stored:
+        return kind(*load_directory(stored))
 
 
 def _one_text(text: Text) -> Text:

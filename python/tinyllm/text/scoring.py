@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.info.ppl import exact_sum
-from tinyllm.lm.tables import Tables
+from tinyllm.arrays.symbols import BREAK, overlapping
+from tinyllm.arrays.tables import Scorer, nll_of_stream
+from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import BLOCK, pmap
-from tinyllm.symbols import Floats, Ints, overlapping
-from tinyllm.text.corpus import Corpus, File, Text, batches
-from tinyllm.text.lines import LineTokenizer
-from tinyllm.text.tokenizer import Batch, Bytes, Tokenizer
+from tinyllm.sums import exact_sum
+from tinyllm.text.corpus import Texts, stream
+from tinyllm.text.tokenizer import Batch, Tokenizer
 
 MAX_EXPONENT = 709.0  # exp overflows just above this
 
@@ -26,13 +26,15 @@ class Scores(NamedTuple):
     tokens: Ints
     words: Ints  # the tokens other than </s>
     oov: Ints
+    logprob: Floats  # -nll, except that a document without tokens pays for ending at once
 
     @property
     def ppl(self) -> Floats:
         return np.array(list(map(perplexity, self.nll.tolist(), self.tokens.tolist())))
 
 
-NO_SCORES = Scores(np.empty(0), *[np.empty(0, np.int64)] * 3)
+_NO_INTS = np.empty(0, np.int64)
+NO_SCORES = Scores(np.empty(0), _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0))
 
 
 def perplexity(nll: float, tokens: int) -> float:
@@ -40,108 +42,98 @@ def perplexity(nll: float, tokens: int) -> float:
     return math.exp(nll / tokens) if tokens and nll < MAX_EXPONENT * tokens else math.inf
 
 
-def symbol_nll(tables: Tables, batch: Batch) -> Floats:
+def quantiles(values: Floats, parts: int) -> list[float]:
+    """The values that cut a sample into equal parts: each is the largest of the part below it."""
+    if not len(values):
+        return []
+    ranks = [(len(values) * i - 1) // parts for i in range(1, parts)]
+    return [*np.partition(values, ranks)[ranks].tolist()]
+
+
+def symbol_nll(scorer: Scorer, batch: Batch) -> Floats:
     """The NLL of each symbol, and 0 for those that are not predicted."""
-    nll = tables.nll_of_blocks([batch.symbols])
+    nll = nll_of_stream(scorer, [batch.symbols])
     nll[~batch.predicted] = 0
     return nll
 
 
-def score_documents(tables: Tables, tokenizer: Tokenizer, texts: list[Text]) -> Scores:
-    batch = tokenizer.encode(texts)
-    return document_scores(batch, symbol_nll(tables, batch), tokenizer)
+def score_documents(scorer: Scorer, tokenizer: Tokenizer, batch: Batch, nll: Floats) -> Scores:
+    """`nll` is the batch's `symbol_nll`."""
 
-
-def document_scores(batch: Batch, nll: Floats, tokenizer: Tokenizer) -> Scores:
     def count(places: Ints) -> Ints:
         return np.diff(places.searchsorted(batch.firsts), append=len(places))
 
     lengths = np.diff(batch.firsts, append=len(nll))
     tokens = lengths - count((~batch.predicted).nonzero()[0])
     ends, unknown = (count(_places(batch.symbols, x)) for x in (tokenizer.eos, tokenizer.unk))
-    return Scores(np.add.reduceat(nll, batch.firsts), tokens, tokens - ends, unknown)
+    totals = np.add.reduceat(nll, batch.firsts)
+    logprob = 0.0 - totals
+    if tokenizer.eos is not None and not tokens.all():
+        logprob[tokens == 0] = 0.0 - nll_of_stream(scorer, [np.array([START, tokenizer.eos])])[1]
+    return Scores(totals, tokens, tokens - ends, unknown, logprob)
 
 
 def _places(symbols: Ints, token: int | None) -> Ints:
-    return np.empty(0, np.int64) if token is None else (symbols == token).nonzero()[0]
+    return _NO_INTS if token is None else (symbols == token).nonzero()[0]
 
 
-class _Totals(NamedTuple):
+class Totals(NamedTuple):
     tokens: int
     oov: int
+    impossible: int  # tokens of probability 0
     known_nll: float
     unknown_nll: float
-    bytes: int | None
+
+    @property
+    def nll(self) -> float:
+        return self.known_nll + self.unknown_nll
 
 
-def evaluate(
-    tables: Tables, tokenizer: Tokenizer, texts: Corpus | Iterable[Text]
-) -> dict[str, Any]:
-    """Corpus perplexity: all the NLLs over all the tokens, never a mean over documents."""
-    parts = list(_partial_totals(tables, tokenizer, texts))
-    tokens, oov = sum(part.tokens for part in parts), sum(part.oov for part in parts)
-    if not tokens:
-        raise ValueError("there is no token to evaluate on")
-    known = exact_sum(np.array([part.known_nll for part in parts]))
-    nll = known + exact_sum(np.array([part.unknown_nll for part in parts]))
-    size: int | None = None
-    if isinstance(tokenizer, Bytes):
-        size = None if tokenizer.cleans else tokens
-    elif not oov and all(part.bytes is not None for part in parts):
-        size = sum(part.bytes or 0 for part in parts)
-    return {
-        "ppl": perplexity(nll, tokens),
-        "nll_mean": nll / tokens,
-        "bpb": nll / math.log(2) / size if size else None,
-        "tokens": tokens,
-        "bytes": size,
-        "oov": oov,
-        "ppl_known": perplexity(known, tokens - oov),
-    }
+def totals(scorer: Scorer, unk: int | None, symbols: Iterable[Ints]) -> Totals:
+    """Of a whole stream."""
+    context = scorer.order - 1
+    lead = max(context, 1)  # to see whether a block's first token follows BREAK
 
-
-def _partial_totals(
-    tables: Tables, tokenizer: Tokenizer, texts: Corpus | Iterable[Text]
-) -> Iterator[_Totals]:
-    context = tables.order - 1
-
-    def totals(symbols: Ints, nll: Floats, tokens: int, size: int | None) -> _Totals:
-        unknown = _places(symbols, tokenizer.unk)
-        unknown_nll = exact_sum(nll[unknown])
+    def of_block(block: Ints) -> Totals:
+        own, nll = block[lead:], scorer.nll(block[lead - context :])
+        unpredicted = ((own < 0) | (block[lead - 1 : -1] == BREAK)).nonzero()[0]
+        nll[unpredicted] = 0
+        unknown = _places(own, unk)
+        unknown_nlls = nll[unknown]
         nll[unknown] = 0
-        return _Totals(tokens, len(unknown), exact_sum(nll), unknown_nll, size)
+        sums = exact_sum(nll), exact_sum(unknown_nlls)
+        impossible = np.isinf(nll).sum() + np.isinf(unknown_nlls).sum() if math.inf in sums else 0
+        return Totals(len(own) - len(unpredicted), len(unknown), int(impossible), *sums)
 
-    def of_block(block: Ints) -> _Totals:
-        symbols, nll = block[context:], tables.nll(block)
-        markers = (symbols < 0).nonzero()[0]
-        nll[markers] = 0
-        return totals(symbols, nll, len(symbols) - len(markers), 0)
-
-    def of_documents(documents: list[Text]) -> _Totals:
-        batch = tokenizer.encode(documents)
-        tokens, size = int(batch.predicted.sum()), tokenizer.bytes_spelled(documents)
-        return totals(batch.symbols, symbol_nll(tables, batch), tokens, size)
-
-    if not isinstance(texts, Corpus):
-        yield from pmap(of_documents, batches(texts))
-        return
-    for file in texts.files:
-        if file.field is not None:
-            yield from pmap(of_documents, tokenizer.documents(file))
-        else:
-            sizes: list[int | None] = []
-            yield from pmap(of_block, overlapping(_stream(tokenizer, file, sizes), BLOCK, context))
-            yield from (_Totals(0, 0, 0.0, 0.0, size) for size in sizes)
+    parts = list(pmap(of_block, overlapping(symbols, BLOCK, lead)))
+    return Totals(
+        tokens=sum(part.tokens for part in parts),
+        oov=sum(part.oov for part in parts),
+        impossible=sum(part.impossible for part in parts),
+        known_nll=exact_sum(np.array([part.known_nll for part in parts])),
+        unknown_nll=exact_sum(np.array([part.unknown_nll for part in parts])),
+    )
 
 
-def _stream(tokenizer: Tokenizer, file: File, sizes: list[int | None]) -> Iterator[Ints]:
-    """The file's symbols. On the way, `sizes` gets the number of bytes that they spell."""
-    if file.header or not isinstance(tokenizer, LineTokenizer):
-        sizes.append(None)
-        return tokenizer.stream_file(file)
+def evaluate(scorer: Scorer, tokenizer: Tokenizer, texts: Texts) -> dict[str, Any]:
+    """Corpus perplexity: all the NLLs over all the tokens, never a mean over documents."""
+    sizes: list[int | None] = []
 
-    def measured(piece: str) -> str:
-        sizes.append(tokenizer.piece_bytes(piece))
-        return piece
+    def symbols() -> Iterator[Ints]:
+        for part in stream(texts, tokenizer):
+            sizes.append(part.n_bytes)
+            yield part.symbols
 
-    return tokenizer.stream_pieces(map(measured, tokenizer.pieces(file)))
+    total = totals(scorer, tokenizer.unk, symbols())
+    if not total.tokens:
+        raise ValueError("there is no token to evaluate on")
+    size = None if total.oov or None in sizes else sum(filter(None, sizes))
+    return {
+        "ppl": perplexity(total.nll, total.tokens),
+        "nll_mean": total.nll / total.tokens,
+        "bpb": total.nll / math.log(2) / size if size else None,
+        "tokens": total.tokens,
+        "bytes": size,
+        "oov": total.oov,
+        "ppl_known": perplexity(total.known_nll, total.tokens - total.oov),
+    }

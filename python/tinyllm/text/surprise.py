@@ -6,10 +6,10 @@ import math
 from html import escape
 from typing import NamedTuple
 
+from tinyllm.arrays.tables import Scorer
+from tinyllm.files.records import Text
 from tinyllm.layout import aligned, visible
-from tinyllm.lm.tables import Tables
 from tinyllm.text import scoring
-from tinyllm.text.corpus import Text
 from tinyllm.text.tokenizer import Tokenizer
 
 DARKEST_BITS = 16
@@ -31,11 +31,11 @@ class Token(NamedTuple):
 
 
 class Surprises:
-    def __init__(self, tables: Tables, tokenizer: Tokenizer, text: Text) -> None:
+    def __init__(self, scorer: Scorer, tokenizer: Tokenizer, text: Text) -> None:
         batch = tokenizer.encode([text])
         ids = batch.symbols[batch.predicted].tolist()
-        nll = scoring.symbol_nll(tables, batch)[batch.predicted].tolist()
-        orders = tables.matched_orders(batch.symbols)[batch.predicted].tolist()
+        nll = scoring.symbol_nll(scorer, batch)[batch.predicted].tolist()
+        orders = scorer.matched_orders(batch.symbols)[batch.predicted].tolist()
         known = [token != tokenizer.unk for token in ids]
         self.tokens = list(map(Token, tokenizer.spellings(text, ids), nll, orders, known))
         self.perplexity = scoring.perplexity(sum(nll), len(nll))

@@ -1,84 +1,45 @@
-"""From a corpus to counts: choose the tokenizer, then count what it streams."""
+"""From a corpus to counts, in memory or straight into a model directory."""
 
 from __future__ import annotations
 
 import os
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
-from itertools import chain, compress, dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tinyllm.io.files import StrPath, blame, refuse_overwriting
-from tinyllm.lm.counts import Counts, collect
-from tinyllm.lm.model_file import Discount, Settings, checked_settings
-from tinyllm.lm.ngram import count_grams
+from tinyllm.arrays.counts import Counts, collect
+from tinyllm.arrays.grams import Grams
+from tinyllm.arrays.windows import NO_TOKEN, NoTokenError, count_in_arrays
+from tinyllm.files.errors import StrPath
+from tinyllm.files.inputs import File
+from tinyllm.formats.directory import Written, write_counts
+from tinyllm.formats.guards import replacing_model
+from tinyllm.formats.model_file import Settings
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.lm.ngram import Discount, checked_settings
 from tinyllm.memory import Budget
-from tinyllm.parallel import max_threads
-from tinyllm.symbols import START, Ints
-from tinyllm.text import directory, vocabulary
-from tinyllm.text.corpus import Corpus, File, Text
+from tinyllm.parallel import max_threads, thread_count
+from tinyllm.text.choosing import new_tokenizer
+from tinyllm.text.corpus import Corpus, Texts, stream
 from tinyllm.text.merging import merge_into
-from tinyllm.text.subwords import Subwords
-from tinyllm.text.tokenizer import OPENING, Bytes, Options, Tokenizer
-from tinyllm.text.vocabulary import VocabularyTokenizer
+from tinyllm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-SAMPLED = 64  # one word in this many
+__all__ = ["count_texts", "new_tokenizer", "train_to_directory"]
 
 
-def new_tokenizer(
-    name: StrPath, options: Options, corpus: Corpus | None = None, vocab_size: int | None = None
-) -> Tokenizer:
-    """`name` is bytes, words, verbatim, chars, or the path of a tokenizer.json.
-
-    Under `bytes`, token files bring their own vocabulary. `vocab_size` stands in for it.
-    """
-    files = corpus.files if corpus else []
-    token_files = [(file.path, file.header["vocab_size"]) for file in files if file.header]
-    if token_files and (options != Options() or name in vocabulary.BY_NAME):
-        raise ValueError(f"{token_files[0][0]}: a token file has no words, lines or case")
-    if vocab_size and not (name == "bytes" and (token_files or vocab_size == 256)):
-        raise ValueError("--vocab-size is for token files; text gets its tokenizer's vocabulary")
-    if name == "bytes":
-        size = _stated_size(token_files, vocab_size) if token_files else 256
-        if size != 256:
-            return Tokenizer(size)
-        whole_files = any(file.field is None for file in files) or options.whole_files
-        return Bytes(replace(options, whole_files=whole_files and not options.lines))
-    options = replace(options, lines=False, whole_files=False)
-    if isinstance(name, str) and name in vocabulary.BY_NAME:
-        return vocabulary.BY_NAME[name](options)
-    if not os.path.isfile(name):
-        raise ValueError(
-            f"the tokenizer must be bytes, words, verbatim, chars or the path of a "
-            f"tokenizer.json, but it is {os.fspath(name)!r}"
-        )
-    with blame(name):
-        return Subwords(Path(name).read_bytes(), options)
-
-
-def _stated_size(token_files: list[tuple[str, int]], given: int | None) -> int:
-    stated = [(who, size) for who, size in [*token_files, ("--vocab-size", given)] if size]
-    if not stated:
-        raise ValueError(f"{token_files[0][0]}: it states no vocabulary; pass --vocab-size")
-    first, size = stated[0]
-    for who, other in stated:
-        if other != size:
-            raise ValueError(f"{first} states a vocabulary of {size}, but {who} of {other}")
-    with blame(first):
-        return checked_settings(1, "modified", size).vocab_size
-
-
-def count_texts(texts: Corpus | Iterable[Text], n: int, tokenizer: Tokenizer) -> Counts:
-    """Count in memory."""
-    blocks = count_grams(tokenizer.stream(texts, learn=True), n)
-    return collect(blocks, n, tokenizer.vocab_size)  # which is known only now
+def count_texts(
+    texts: Texts, n: int, tokenizer: Tokenizer, budget: Budget | None = None
+) -> tuple[Counts, Tokenizer]:
+    """The counts in memory, and a copy of the tokenizer that has learned the vocabulary."""
+    with max_threads(budget.threads if budget else thread_count()):
+        blocks, learned = _count(texts, n, tokenizer, budget)
+        return collect(blocks, n, learned.vocab_size), learned
 
 
 def train_to_directory(
@@ -88,62 +49,67 @@ def train_to_directory(
     tokenizer: Tokenizer,
     discount: Discount = "modified",
     *,
-    memory: int | None = None,
+    memory: int | str | None = None,
     temp_dir: StrPath | None = None,
     executor: Executor | None = None,
-) -> directory.Written:
-    """Count a corpus into a model directory, within `memory` bytes. Loading it does the estimating.
+) -> Written:
+    """Count a corpus into a model directory, within `memory`. Loading it does the estimating.
 
     With an `executor`, its workers count one file each, and this process merges their counts.
     """
-    settings = checked_settings(n, discount, None)
-    refuse_overwriting(directory.model_files(out), corpus.paths)
-    with directory.replacing_model(out) as staging:
+    n, discount, _ = checked_settings(n, discount, None)
+    if not isinstance(corpus, Corpus) or not isinstance(tokenizer, Tokenizer):
+        raise ValueError(
+            "expected a Corpus and a tokenizer, as in "
+            'train_to_directory(Corpus(path), out, n, new_tokenizer("words", Options()))'
+        )
+    with replacing_model(out, with_counts=True, sources=corpus.paths) as staging:
         budget = Budget.of(memory, temp_dir or staging)
         if executor is None:
-            return _count(
-                staging, tokenizer.stream(corpus, learn=True), tokenizer, settings, budget
-            )
-        files = corpus.portable_files()
-        task = partial(_count_file, tokenizer, settings, budget)
-        folders = [staging / str(number) for number in range(len(files))]
-        counted = list(compress(folders, list(executor.map(task, files, folders))))
+            return _count_into(staging, corpus, n, discount, tokenizer, budget)
+        task = partial(_count_file, staging, n, discount, tokenizer, budget)
+        counted = [folder for folder in executor.map(task, corpus.portable_files()) if folder]
         if not counted:
-            raise ValueError(f"there is no token to train the {n}-gram model on")
+            raise NoTokenError(NO_TOKEN)
         return merge_into(staging, counted, budget)
 
 
 def _count_file(
-    tokenizer: Tokenizer, settings: Settings, budget: Budget, file: File, out: Path
-) -> bool:
-    """A worker's task, which is safe to repeat. False if the file has no token."""
-    tokenizer = deepcopy(tokenizer)  # a pool of threads would share it
-    stream = dropwhile(lambda s: (s == START).all(), tokenizer.stream_file(file, learn=True))
-    if (first := next(stream, None)) is None:
-        return False
-    with directory.replacing_model(out) as staging:
-        _count(staging, chain([OPENING, first], stream), tokenizer, settings, budget)
-    return True
+    staging: Path, n: int, discount: Discount, tokenizer: Tokenizer, budget: Budget, file: File
+) -> Path | None:
+    """A worker's task. Each attempt has a folder of its own, so it is safe to repeat."""
+    folder = staging / os.urandom(8).hex()
+    folder.mkdir()
+    with suppress(NoTokenError):
+        _count_into(folder, file, n, discount, tokenizer, budget)
+        return folder
+    return None
+
+
+def _count_into(
+    folder: Path,
+    texts: Texts | File,
+    n: int,
+    discount: Discount,
+    tokenizer: Tokenizer,
+    budget: Budget,
+) -> Written:
+    with max_threads(budget.threads):
+        blocks, learned = _count(texts, n, tokenizer, budget)
+        settings = Settings(n, discount, learned.vocab_size)
+        return write_counts(folder, learned.stored(), settings, blocks)
 
 
 def _count(
-    staging: Path, stream: Iterator[Ints], tokenizer: Tokenizer, settings: Settings, budget: Budget
-) -> directory.Written:
-    def within_budget() -> Iterator[Ints]:
-        for symbols in stream:
-            if isinstance(tokenizer, VocabularyTokenizer) and tokenizer.nbytes > budget.vocabulary:
-                budget.check_vocabulary(_whole_vocabulary(tokenizer, stream))
-            yield symbols
+    texts: Texts | File, n: int, tokenizer: Tokenizer, budget: Budget | None
+) -> tuple[Iterator[Grams], Tokenizer]:
+    """All the text is read before this returns, so the vocabulary is complete."""
+    learner = deepcopy(tokenizer)
 
-    with max_threads(budget.threads):
-        blocks = count_grams(within_budget(), settings.n, budget)
-        settings = settings._replace(vocab_size=tokenizer.vocab_size)
-        return directory.write_counts(staging, tokenizer, settings, blocks)
+    def symbols() -> Iterator[Ints]:
+        for part in stream(texts, learner, learn=True):
+            if budget:
+                budget.check_vocabulary(learner.nbytes)
+            yield part.symbols
 
-
-def _whole_vocabulary(tokenizer: VocabularyTokenizer, stream: Iterator[Ints]) -> int:
-    """The bytes that the vocabulary would grow to, from a sample of the words still to come."""
-    size, sample = tokenizer.vocab_size, set[bytes]()
-    for _ in stream:
-        sample.update(word for word in tokenizer.forget(size) if zlib.crc32(word) % SAMPLED == 0)
-    return tokenizer.nbytes + vocabulary.bytes_for(sample) * SAMPLED * 11 // 10
+    return count_in_arrays(symbols(), n, budget), learner

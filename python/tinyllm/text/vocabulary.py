@@ -5,24 +5,24 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Callable, Collection, Sequence
 from itertools import count, islice, repeat
+from typing import Any
 
 import numpy as np
 
-from tinyllm.symbols import MAX_VOCAB_SIZE, START, Ints
-from tinyllm.text.corpus import Text
+from tinyllm.arrays.words import Fields, Lexicon, Split, joined, split_characters
+from tinyllm.files.inputs import Reading
+from tinyllm.files.records import Text
+from tinyllm.formats.directory import EOS, UNK, WORDS_FILE, Preprocessing
+from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.lm.ngram import MAX_VOCAB_SIZE
 from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Options, utf8
-from tinyllm.text.words import Fields, Lexicon, Split, joined, split_characters
 
-EOS, UNK = 0, 1
-WORDS_FILE = "model.words.txt"
 NEWLINE = b"\xff"  # UTF-8 never holds this byte, so no word can be mistaken for it
 RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
 MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # outside these, `bytes.split` is faster or leaner
-SEARCHES = 100  # words looked up in the stored text, before the dict is worth building
 
 # What `str.split` splits on and `bytes.split` does not.
 _ASCII_SPACES = "\x1c\x1d\x1e\x1f"
@@ -38,36 +38,44 @@ def bytes_for(words: Collection[bytes]) -> int:
     return 180 * len(words) + 4 * sum(map(len, words))
 
 
-class VocabularyTokenizer(LineTokenizer[Split]):
-    """</s> is 0, <unk> is 1, and the words follow in order of first appearance."""
+class VocabularyTokenizer(LineTokenizer):
+    """</s> is 0, <unk> is 1, and the words follow in order of first appearance.
+
+    A dict gives each word its id. For long texts, a `Lexicon` answers first.
+    """
 
     eos, unk = EOS, UNK
+    reserved = UNK + 1
 
-    def __init__(self, options: Options | None = None, stored: bytes = b"") -> None:
-        """`stored` is a vocabulary after </s> and <unk>, with a newline after each word."""
-        self._stored = b"\n" + stored
-        self._first_learned = UNK + 1 + stored.count(b"\n")
-        super().__init__(self._first_learned, options)
-        self._searches_left = SEARCHES
-        self._names: list[str] = []
+    def __init__(self, options: Options | None = None, words: Sequence[bytes] = ()) -> None:
+        """`words` is the vocabulary so far, after </s> and <unk>."""
+        super().__init__(UNK + 1 + len(words), options)
+        self._id_of = defaultdict(None, RESERVED)
+        self._id_of.update(zip(words, count(UNK + 1)))
+        if len(self._id_of) != len(RESERVED) + len(words):
+            raise ValueError("a word of the vocabulary is repeated, or is a marker")
+        self._listed: list[bytes] = []
         self._lexicon: Lexicon | None = None
         self._misses = 0
         self._measured, self._nbytes = 0, 0
-        if not stored:  # about to learn, when threads must not each build a dict of their own
-            self._id_of = defaultdict(None, RESERVED)
 
-    @cached_property
-    def _id_of(self) -> defaultdict[bytes, int]:
-        id_of = defaultdict(None, RESERVED)
-        id_of.update(zip(self._stored.split(b"\n")[1:-1], count(UNK + 1)))
-        return id_of
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the caches, so that no query changes a pickle's bytes."""
+        return _from_stored, (type(self), self.options, joined(self.words(), b"\n"))
 
-    def _search(self, word: bytes) -> int:
-        """An id without the dict, which takes longer to build than a line takes to score."""
-        if word in RESERVED:
-            return RESERVED[word]
-        place = self._stored.find(b"\n" + word + b"\n")
-        return UNK if place < 0 else UNK + 1 + self._stored.count(b"\n", 0, place)
+    def stored(self) -> Preprocessing:
+        return super().stored()._replace(files={WORDS_FILE: joined(self.words(), b"\n")})
+
+    @classmethod
+    def restored(
+        cls, options: Options, extra: dict[str, Any], size: int, read: Callable[[str], bytes]
+    ) -> VocabularyTokenizer:
+        data = read(WORDS_FILE)
+        data.decode()  # now, while a fault can still be blamed on the file
+        gaps = [b"\n\n", b" ", b"\t", b"\r"] if cls.separator else [b"\n\n"]
+        if data.startswith(b"\n") or any(gap in data for gap in gaps):
+            raise ValueError(f"{WORDS_FILE} must have one word on each line")
+        return _from_stored(cls, options, data)
 
     @property
     def nbytes(self) -> int:
@@ -77,36 +85,36 @@ class VocabularyTokenizer(LineTokenizer[Split]):
 
     def words(self) -> list[bytes]:
         """The vocabulary after </s> and <unk>."""
-        words = self._stored.split(b"\n")[1:-1]
-        if learned := self.vocab_size - self._first_learned:  # otherwise the dict is not needed
-            words += list(islice(reversed(self._id_of), learned))[::-1]
-        return words
-
-    def names(self) -> list[str]:
-        if len(self._names) != self.vocab_size:
-            self._names = ["</s>", "<unk>", *joined(self.words(), b"\n").decode().split("\n")[:-1]]
-        return self._names
+        return list(islice(self._id_of, len(RESERVED), None))
 
     def decode(self, ids: list[int]) -> str:
-        names = self.names()
-        return self.separator.join(names[token] for token in ids if token != EOS)
+        return self.separator.join(self.names([token for token in ids if token != EOS]))
 
-    def files(self) -> dict[str, bytes]:
-        return {WORDS_FILE: joined(self.words(), b"\n")}
+    def spellings(self, text: Text, ids: list[int]) -> list[str]:
+        """Unknown words too, which a vocabulary made from this text alone does know."""
+        own = type(self)(self.options)
+        symbols = np.concatenate([part.symbols for part in own.stream_documents([[text]], True)])
+        return own.names(symbols[symbols >= 0].tolist())
+
+    def identity(self) -> dict[str, object]:
+        return {"tokenizer": self.options.described(self.name)}
+
+    def absorb(self, other: VocabularyTokenizer) -> Ints:
+        """Its new words come last, in their order, as they would in training."""
+        return np.concatenate([[EOS, UNK], self.learn(Split(other.words()))], dtype=np.int32)
 
     def only(self, ids: Ints) -> VocabularyTokenizer:
-        """A tokenizer that knows only these of the words, in the same order."""
         words = self.words()
-        return type(self)(self.options, joined((words[i - UNK - 1] for i in ids[ids > UNK]), b"\n"))
+        return type(self)(self.options, [words[i - UNK - 1] for i in ids[ids > UNK].tolist()])
 
     def learn(self, split: Split) -> Ints:
         """The ids of a text, whose new words join the vocabulary."""
-        new_ids, self._searches_left = count(self.vocab_size), 0
+        new_ids = count(self.vocab_size)
         self._id_of.default_factory = new_ids.__next__
         try:
             ids = split.ids(map(self._id_of.__getitem__, split.words))
         finally:
-            self._id_of.default_factory = None  # a counter cannot be pickled
+            self._id_of.default_factory = None
             self.vocab_size = next(new_ids)
         if self.vocab_size > MAX_VOCAB_SIZE:
             raise ValueError(f"the text has more than {MAX_VOCAB_SIZE} distinct tokens, the limit")
@@ -116,26 +124,15 @@ class VocabularyTokenizer(LineTokenizer[Split]):
             self._lexicon, self._misses = Lexicon(self._id_of), 0
         return ids
 
-    def forget(self, vocab_size: int) -> list[bytes]:
-        """Take back the words that were learned since the vocabulary had this size."""
-        words = [self._id_of.popitem()[0] for _ in range(self.vocab_size - vocab_size)]
-        self.vocab_size, self._misses = vocab_size, 0
-        return words
+    def _names(self, ids: Sequence[int]) -> list[str]:
+        if len(self._listed) != self.vocab_size:
+            self._listed = [b"</s>", b"<unk>", *self.words()]
+        return [self._listed[token].decode() for token in ids]
 
-    def spellings(self, text: Text, ids: list[int]) -> list[str]:
-        """Unknown words too, which a vocabulary made from this text alone does know."""
-        own = type(self)(self.options)
-        own_ids = np.concatenate(list(own.stream([text], learn=True)))
-        return [own.names()[token] for token in own_ids[own_ids >= 0]]
-
-    def _ids(self, parts: Split, learn: bool) -> Ints:
+    def _ids(self, split: Split, learn: bool) -> Ints:
         if learn:
-            return self.learn(parts)
-        if len(parts.words) < self._searches_left:
-            self._searches_left -= len(parts.words)
-            return parts.ids(map(self._search, parts.words))
-        self._searches_left = 0
-        return parts.ids(map(self._id_of.get, parts.words, repeat(UNK)))
+            return self.learn(split)
+        return split.ids(map(self._id_of.get, split.words, repeat(UNK)))
 
     def _look_up(self, fields: Fields) -> Split:
         if self._lexicon is None:
@@ -143,12 +140,33 @@ class VocabularyTokenizer(LineTokenizer[Split]):
         return self._lexicon.split(fields)
 
 
+def _from_stored(
+    kind: type[VocabularyTokenizer], options: Options, data: bytes
+) -> VocabularyTokenizer:
+    return kind(options, data.split(b"\n")[:-1])
+
+
 class Verbatim(VocabularyTokenizer):
     """As KenLM: words between ASCII whitespace, unchanged. A blank line is a sentence."""
 
     name = "verbatim"
     separator = " "
-    cr_ends_line = False
+    reading = Reading(cr_ends_line=False)
+
+    def typed_markers(self, text: Text) -> tuple[bool, bool]:
+        if ">" not in self._checked_str(text):
+            return False, False
+        words = utf8(self._spaced(text.lower() if self.options.lowercase else text)).split()
+        return words[0] == b"<s>", words[-1] == b"</s>"
+
+    def context_end(self, text: Text, length: int) -> list[int]:
+        ids = super().context_end(text, length)
+        _, closed = self.typed_markers(self._last_line(text).rstrip()[-len(" </s>") :])
+        return [*ids, EOS] if closed else ids
+
+    def _spaced(self, text: str) -> str:
+        """With ASCII whitespace wherever words are to be split."""
+        return text
 
     def _unmarked(self, text: str) -> str:
         if ">" in text:
@@ -158,7 +176,7 @@ class Verbatim(VocabularyTokenizer):
     def _split(self, piece: str) -> Split:
         data = utf8(self.clean(piece)).replace(b"\n", b" " + NEWLINE + b" ")
         if MIN_BYTES <= len(data) <= MAX_BYTES:
-            return self._look_up(Fields.of(data))
+            return self._look_up(Fields.of(data.replace(b"\v", b" ").replace(b"\f", b" ")))
         return Split(data.split())
 
 
@@ -166,16 +184,19 @@ class Words(Verbatim):
     """NFC words between Unicode whitespace. Blank lines are skipped."""
 
     name = "words"
-    cr_ends_line = True
+    reading = Reading()
     skips_blank_lines = True
 
     def clean(self, text: str) -> str:
+        return unicodedata.normalize("NFC", super().clean(self._spaced(text)))
+
+    def _spaced(self, text: str) -> str:
         # A search for each space in turn is many times as fast as one regular expression.
         for space in _ASCII_SPACES if text.isascii() else _ASCII_SPACES + _OTHER_SPACES:
             if space in text:
                 text = text.replace(space, " ")
         # Joining files, or reading them with `open`, leaves byte-order marks in the text.
-        return unicodedata.normalize("NFC", super().clean(text.replace("\ufeff", "")))
+        return text.replace("\ufeff", "")
 
 
 class Chars(VocabularyTokenizer):

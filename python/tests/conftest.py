@@ -1,0 +1,202 @@
+"""Fixtures import the package only when used, so the graded tests can run without the toolkit."""
+
+import importlib.util
+import io
+import json
+import re
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+COURSE = next(filter(Path.exists, (folder / "course" for folder in Path(__file__).parents)))
+
+
+@pytest.fixture
+def course():
+    return COURSE
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def prose():
+    """25 lines of text."""
+    return (COURSE / "fixtures/L2.1/corpus.txt").read_text().splitlines()
+
+
+@pytest.fixture
+def exact():
+    """The oracle's class, which works in fractions."""
+    spec = importlib.util.spec_from_file_location("kn_golden", COURSE / "oracle/L2.1/kn_golden.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.ExactKneserNey
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Call it to shrink every block, so that a few tokens take the paths of millions."""
+
+    def shrink():
+        for name, value in {
+            "lm.ngram.MAX_DICT_SYMBOLS": 0,
+            "parallel.BLOCK": 16,
+            "arrays.symbols.BLOCK": 16,
+            "arrays.symbols.SHORT": 8,
+            "arrays.tables.BLOCK": 16,
+            "arrays.runs.RUN_ROWS": 16,
+            "arrays.runs.MERGE_ROWS": 12,
+            "arrays.runs.GROWTH": 3,
+            "arrays.trie.DENSE_SLOTS": 0,
+        }.items():
+            monkeypatch.setattr(f"tinyllm.{name}", value)
+
+    return shrink
+
+
+@pytest.fixture(params=["dicts", "arrays"])
+def storage(request, as_if_large, monkeypatch):
+    if request.param == "arrays":
+        as_if_large()
+    else:
+        monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", sys.maxsize)
+
+
+@pytest.fixture
+def fitted():
+    from tinyllm.lm.ngram import NGramLM
+
+    def fit(sequences, *settings):
+        lm = NGramLM(*settings)
+        lm.fit(sequences)
+        return lm
+
+    return fit
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(lm):
+        lm.save(tmp_path / "saved.safetensors")
+        return (tmp_path / "saved.safetensors").read_bytes()
+
+    return save
+
+
+@pytest.fixture(params=["whole", "in pieces"])
+def chunking(request, monkeypatch):
+    """Also run with tiny chunks, so that short texts take the paths of long ones."""
+    if request.param == "in pieces":
+        for name, value in {
+            "files.inputs.CHUNK": 24,
+            "files.inputs.MAX_DOCUMENTS": 3,
+            "text.vocabulary.MIN_BYTES": 0,
+            "text.scoring.BLOCK": 50,
+            "formats.arpa.lines.BLOCK_BYTES": 70,
+            "formats.arpa.writer.BLOCK_LINES": 7,
+        }.items():
+            monkeypatch.setattr(f"tinyllm.{name}", value)
+
+
+@pytest.fixture
+def write():
+    def write_file(name, content):
+        if isinstance(content, list):
+            content = "".join(line + "\n" for line in content)
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    return write_file
+
+
+@pytest.fixture
+def write_tokens(write):
+    def write_token_file(name, ids, vocab_size):
+        header = struct.pack("<4i", 20240520, 1, len(ids), vocab_size).ljust(1024, b"\0")
+        return write(name, header + np.array(list(ids), "<u2").tobytes())
+
+    return write_token_file
+
+
+@pytest.fixture
+def close():
+    """`approx` of a result, some of whose values are None."""
+    return lambda result, rel: {
+        key: pytest.approx(value, rel=rel, abs=0) if isinstance(value, float) else value
+        for key, value in result.items()
+    }
+
+
+@pytest.fixture
+def spilling(monkeypatch):
+    """Call it to make a budget so tight that a few lines are counted in many runs on disk."""
+
+    from tinyllm.memory import Budget
+
+    def tighten():
+        monkeypatch.setattr(Budget, "sortable", lambda *_: 40)
+        monkeypatch.setattr(Budget, "spool", 100)
+
+    return tighten
+
+
+class Tinyllm:
+    """Runs commands in this process."""
+
+    def __init__(self, capsys, monkeypatch):
+        self._capsys, self._monkeypatch = capsys, monkeypatch
+
+    def _run(self, command, stdin):
+        from tinyllm.cli.main import main
+
+        self._monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        try:
+            status = main(command.split() if isinstance(command, str) else command)
+        except SystemExit as stop:
+            status = stop.code
+        self.out, self.err = self._capsys.readouterr()
+        return status
+
+    def __call__(self, command, stdin=b""):
+        """The last line of a command that succeeds."""
+        assert (self._run(command, stdin), self.err) == (0, "")
+        *self.lines, last = self.out.splitlines()
+        assert json.dumps(json.loads(last), allow_nan=False) == last
+        return json.loads(last)
+
+    def rows(self, command, stdin=b""):
+        self.last = self(command, stdin)
+        return [json.loads(line, parse_constant=pytest.fail) for line in self.lines]
+
+    def fails(self, command, stdin=b"", status=1):
+        assert self._run(command, stdin) == status
+        return self.err
+
+    def train(self, arguments, out="m", n=3, stdin=b""):
+        """The files of the model directory."""
+        self.last = self(f"lm train ngram --n {n} --out {out} --train {arguments}", stdin)
+        return self.files(out)
+
+    def train_fails(self, arguments, stdin=b""):
+        reason = self.fails(f"lm train ngram --n 2 --out never --train {arguments}", stdin)
+        assert not Path("never").exists()
+        return reason
+
+    def files(self, folder):
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+@pytest.fixture
+def tinyllm(capsys, monkeypatch):
+    return Tinyllm(capsys, monkeypatch)
+
+
+def pytest_make_parametrize_id(val):
+    """Short and plain, because mutmut cannot select a test whose id needs escaping."""
+    return re.sub(r"\W+", "_", ascii(val)[:30]).strip("_") if isinstance(val, str | bytes) else None

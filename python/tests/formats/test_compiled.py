@@ -1,0 +1,108 @@
+import json
+import pickle
+import random
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tinyllm.text import TextLM
+
+TABLES = Path("c/model.tables")
+
+
+@pytest.fixture
+def source(prose):
+    model = TextLM.train(prose[:20], 3)
+    model.compile("c")
+    return model
+
+
+@pytest.mark.parametrize("tokenizer", ["words --lowercase", "bytes", "chars", "verbatim"])
+def test_scores_are_bit_equal(tokenizer, tinyllm, write, prose):
+    tinyllm.train(f"{write('a', prose[:20])} --tokenizer {tokenizer}", n=4)
+    source = "m"
+    if tokenizer == "verbatim":
+        source = tinyllm("lm export --model m --out m.arpa")["out"]
+    tinyllm(f"lm compile --model {source} --out c")
+    tinyllm("lm compile --model c --out again --threads 1")
+    assert tinyllm.files("c") == tinyllm.files("again")
+    for command in f"lm score --per-token --data {write('b', prose)}", "lm info --no-verify":
+        assert tinyllm(f"{command} --model {source}") == tinyllm(f"{command} --model c")
+    ours, theirs = pickle.loads(pickle.dumps(TextLM.load("c"))), TextLM.load(source)
+    assert_array_equal(ours.perplexities(prose), theirs.perplexities(prose))
+    assert_array_equal(ours.lm.logprobs([5, 6]), theirs.lm.logprobs([5, 6]))
+    assert ours.prob("and the", "a") == theirs.prob("and the", "a")
+
+
+def test_compiling_never_replaces_its_source(tinyllm, write):
+    files = tinyllm.train(write("a", "a"))
+    assert "counts would be lost" in tinyllm.fails("lm compile --model m/model.safetensors --out m")
+    assert tinyllm.files("m") == files
+    tinyllm("lm compile --model m --out c")
+    assert "tables of a compiled model, not text" in tinyllm.train_fails(str(TABLES))
+    assert tinyllm.train("a", "c") == files
+
+
+def with_header(data, change):
+    length = struct.unpack_from("<I", data, 20)[0]
+    header = json.dumps(json.loads(data[28 : 28 + length]) | change).encode()
+    return data[:20] + struct.pack("<2I", len(header), zlib.crc32(header)) + header
+
+
+@pytest.mark.parametrize(
+    ("damage", "fault"),
+    [
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data + b"\0", "cut short or damaged"),
+        (lambda data: data[:27], "not the tables"),
+        (lambda data: b"T" + data[1:], "not the tables"),
+        (lambda data: data[:16] + b"\2" + data[17:], "version 2, but this release reads 1"),
+        (lambda data: data[:45] + b"7" + data[46:], "fails its checksum"),
+        (lambda data: with_header(data, {"levels": [[2**60, 1, None]] * 3}), "cut short"),
+        (lambda data: with_header(data, {"vocab_size": 0}), "vocab_size must be"),
+        *(
+            (lambda data, change=change: with_header(data, change), "does not describe a model")
+            for change in [
+                {"levels": [], "discounts": []},
+                {"levels": [[1, 1, None]] * 65, "discounts": []},
+                {"discounts": [None]},
+                {"discounts": [[1.0, 1.0]] * 3},
+                *(
+                    {"levels": [level] * 3}
+                    for level in (
+                        *([0, 1, None], [1, 0, None], [0, 4096, 0], [1, 0, 0], [1, 4097, 0]),
+                        *([1, 4096, 16], [1, 4096, -1], [1, 1], [1.0, 1, None]),
+                    )
+                ),
+            ]
+        ),
+    ],
+)
+def test_opening_checks_version_shapes_and_size(damage, fault, source):
+    TABLES.write_bytes(damage(TABLES.read_bytes()))
+    with pytest.raises(ValueError, match=f"model.tables: .*{fault}"):
+        TextLM.load("c", verify=False)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(12))
+def test_damaged_tables_answer_and_verify_finds_them(seed, source, prose, tinyllm, write):
+    rng, data = random.Random(seed), bytearray(TABLES.read_bytes())
+    for _ in range(4 ** (seed % 6 + 1)):
+        start = rng.randrange(400, len(data) - 8)
+        data[start : start + 8] = rng.randbytes(8)
+    TABLES.write_bytes(data)
+    model = TextLM.load("c", verify=False)
+    assert model.perplexities(prose).shape == (25,)
+    for context in np.random.default_rng(seed).integers(0, 50, (9, 2)):
+        assert model.lm.logprobs(context).shape == (source.lm.vocab_size,)
+        assert isinstance(model.lm.prob(context, 5), float)
+    tinyllm(f"eval --no-verify --model c --data {write('a', prose)}")
+    tinyllm("lm score --per-token --no-verify --model c --data a")
+    assert "model.tables fails its checksum" in tinyllm.fails("lm info --model c --verify")
+    for command in "compile", "export":
+        assert "fails its checksum" in tinyllm.fails(f"lm {command} --model c --out never")

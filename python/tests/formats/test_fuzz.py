@@ -1,0 +1,142 @@
+"""Whatever the bytes, a parser gives a working model, or a ValueError that names the file.
+
+pytest runs a quick seeded version. `make fuzz` runs this file as a script, under atheris.
+"""
+
+import json
+import os
+import random
+import struct
+import sys
+import tempfile
+import zlib
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+if __name__ == "__main__":
+    import atheris
+
+with atheris.instrument_imports(["tinyllm"]) if __name__ == "__main__" else nullcontext():
+    import tinyllm.formats.arpa.reader  # noqa: F401
+    from tinyllm.io.safetensors import load_safetensors, save_safetensors
+    from tinyllm.io.tokens import open_tokens
+    from tinyllm.text import Corpus, TextLM
+
+TEXTS = ["a b c", "a b é b", "c a b"]
+
+
+def seeds():
+    """A sound input for each parser. It leaves the directories that some of them need."""
+    model = TextLM.train(TEXTS, 3)
+    model.save("input.dir")
+    model.compile("input.compiled")
+    model.export("seed.arpa")
+    save_safetensors("seed", {"a": np.ones((2, 1), "f4"), "b": np.uint8([1])}, {"k": "v"})
+    tables = Path("input.compiled/model.tables").read_bytes()
+    config = json.loads(Path("input.dir/config.json").read_text())
+    config["crc32"]["model.words.txt"] = "@"
+    return {
+        safetensors: Path("seed").read_bytes(),
+        model_file: Path("input.dir/model.safetensors").read_bytes(),
+        token_file: struct.pack("<4i", 20240520, 1, 3, 6) + struct.pack("<3H", 1, 5, 2),
+        arpa: Path("seed.arpa").read_bytes(),
+        directory: json.dumps(config).encode() + b"\0a\nb\nc\n\xc3\xa9\n",
+        compiled: tables,
+    }
+
+
+def written(path, data):
+    Path(path).write_bytes(data)
+    return path
+
+
+def safetensors(data):
+    load_safetensors(written("input", data))
+
+
+def model_file(data):
+    return TextLM.load(written("input.safetensors", data))
+
+
+def token_file(data):
+    # Most of the header is zeros, which would waste the fuzzer's time.
+    written("input.bin", data[:16] + bytes(1008) + data[16:] if len(data) > 16 else data)
+    streamed = [i for ids in Corpus("input.bin").files[0].ids(6) for i in ids.tolist()]
+    assert streamed == open_tokens("input.bin").tolist()
+
+
+def arpa(data):
+    return TextLM.load(written("input", data))
+
+
+def directory(data):
+    config, _, words = data.partition(b"\0")
+    written("input.dir/config.json", config.replace(b'"@"', b"%d" % zlib.crc32(words)))
+    written("input.dir/model.words.txt", words)
+    return TextLM.load("input.dir")
+
+
+def compiled(data):
+    header = data[28:][: int.from_bytes(data[20:24], "little")]
+    written(
+        "input.compiled/model.tables", data[:24] + struct.pack("<I", zlib.crc32(header)) + data[28:]
+    )
+    return TextLM.load("input.compiled")
+
+
+def check(parser, data):
+    """True if the input was accepted."""
+    try:
+        model = parser(data)
+    except ValueError as error:
+        assert str(error).startswith("input"), error
+        return False
+    if model and model.lm.vocab_size < 100_000:
+        ids = [0, model.lm.vocab_size - 1, 0]
+        with np.errstate(all="ignore"):
+            scores = [*model.lm.nll(ids), *model.lm.logprobs(ids), model.lm.prob(ids, 0)]
+            if model.tokenizer.name != "ids":
+                scores += [*model.perplexities(TEXTS), model.perplexity("a b z " * 1500)]
+        assert len(model.tokenizer.names()) == model.lm.vocab_size
+        assert parser is compiled or not np.isnan(scores).any()
+        if parser in (model_file, directory):
+            assert np.exp(model.lm.logprobs(ids)).sum() == pytest.approx(1, rel=1e-12, abs=0)
+    return True
+
+
+def mutated(data, rng):
+    data = bytearray(data)
+    for _ in range(rng.choice([1, 1, 2, 5])):
+        at, other = rng.randrange(len(data) + 1), rng.randrange(len(data) + 1)
+        new = rng.choice([b"", b"9" * 20, b"null", b"\xff" * 4, data[other : other + 9], None])
+        if new is None:
+            data[at : at + 1] = rng.choice(b'\0\1\2\3\x7f\xff0129-."[ \n').to_bytes(1, "little")
+        else:
+            data[at : at + rng.choice([0, len(new), 3])] = new
+    return bytes(data[: rng.choice([len(data)] * 9 + [at])])
+
+
+PARSERS = [safetensors, model_file, token_file, arpa, directory, compiled]
+
+
+@pytest.mark.parametrize("parser", PARSERS)
+def test_damaged_inputs(parser):
+    seed, rng = seeds()[parser], random.Random(0)
+    assert check(parser, seed)
+    accepted = [check(parser, mutated(seed, rng)) for _ in range(250)]
+    assert 0 < sum(accepted) < len(accepted)
+
+
+if __name__ == "__main__":
+    parser, crashes = globals()[sys.argv[1]], Path.cwd()
+    os.chdir(tempfile.mkdtemp(prefix="tinyllm-fuzz-"))
+    os.mkdir("corpus")
+    written("corpus/seed", seeds()[parser])
+    limits = ["-atheris_runs=100000", "-rss_limit_mb=1024", "-timeout=5", "-verbosity=0"]
+    flags = ["corpus", f"-artifact_prefix={crashes}/", "-print_final_stats=1", *limits]
+    atheris.Setup([sys.argv[0], *flags, *sys.argv[2:]], partial(check, parser))
+    atheris.Fuzz()

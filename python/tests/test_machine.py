@@ -1,0 +1,62 @@
+import os
+
+import pytest
+
+from tinyllm import machine, memory
+from tinyllm.memory import MB, Budget
+from tinyllm.parallel import thread_count
+
+# A job inside a slice, as systemd and Slurm nest them. The tighter limits are the slice's.
+VERSION_2 = {
+    "cgroup": "0::/slice/job\n",
+    "fs/slice/memory.max": f"{900 * MB}\n",
+    "fs/slice/cpu.max": "250000 100000\n",
+    "fs/slice/job/memory.max": "max\n",
+    "fs/slice/job/cpu.max": "max 100000\n",
+    "fs/other/memory.max": "1\n",
+}
+VERSION_1 = {
+    "cgroup": "4:memory:/slice/job\n2:cpu,cpuacct:/slice/job\n1:name=systemd:/\n",
+    "fs/memory/slice/memory.limit_in_bytes": f"{900 * MB}\n",
+    "fs/memory/slice/job/memory.limit_in_bytes": f"{2**62}\n",
+    "fs/cpu/slice/cpu.cfs_quota_us": "250000\n",
+    "fs/cpu/slice/cpu.cfs_period_us": "100000\n",
+    "fs/cpu/slice/job/cpu.cfs_quota_us": "-1\n",
+    "fs/cpu/slice/job/cpu.cfs_period_us": "100000\n",
+}
+# A container sees its own group as the root, but under the host's name for it.
+CONTAINER = {
+    "cgroup": "0::/docker/1234\n",
+    "fs/memory.max": f"{900 * MB}\n",
+    "fs/cpu.max": "300000 100000\n",
+}
+
+
+@pytest.fixture
+def with_files(tmp_path, monkeypatch):
+    def lay(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content)
+
+    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path / "fs")
+    monkeypatch.setattr(machine, "cpu_quotas", machine.cpu_quotas.__wrapped__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
+    return lay
+
+
+@pytest.mark.parametrize("files", [VERSION_2, VERSION_1, CONTAINER])
+def test_the_budget_and_the_threads_respect_every_enclosing_group(files, with_files):
+    with_files(files)
+    assert (Budget.of(None, ".").total, thread_count()) == (450 * MB, 3)
+
+
+def test_without_control_groups_the_machine_is_the_limit(with_files):
+    assert (machine.memory() or 2**40) > 900 * MB
+    assert thread_count() == 64
+
+
+def test_sizes_as_text():
+    assert [memory.size_text(x) for x in (MB, MB + 1, 10_000 * MB)] == ["1M", "2M", "10G"]
+    assert [memory.parse_size(x) for x in ("1k", "1.5GiB", "2T")] == [1024, 1536 * MB, 2**41]

@@ -1,0 +1,27 @@
+"""All that `lm/ngram.py` knows of the accelerator, which in turn knows nothing of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tinyllm.arrays.counts import Counts, collect
+from tinyllm.arrays.estimation import estimate
+from tinyllm.arrays.explain import Explanation
+from tinyllm.arrays.grams import Grams
+from tinyllm.arrays.symbols import Ids, symbol_stream
+from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.windows import count_in_arrays
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.memory import require_memory
+
+__all__ = ["Counts", "Explanation", "Tables", "count", "estimate", "link", "require_memory"]
+
+
+def count(sequences: Iterable[Ids], n: int, vocab_size: int) -> Counts:
+    """Count by sorting. A `vocab_size` of 0 means one more than the largest id."""
+    return collect(count_in_arrays(symbol_stream(sequences), n), n, vocab_size)
+
+
+def link(orders: Iterable[tuple[Ints, Ints]], vocab_size: int) -> Counts:
+    """From each order's grams, one in each row, and their counts."""
+    return Counts((Grams(grams.T, counts) for grams, counts in orders), vocab_size)

@@ -1,0 +1,106 @@
+"""Raw counts, arranged for estimation: each gram linked to its history and to its suffix."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tinyllm.arrays.grams import Grams, joined, no_grams
+from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, first_gram
+from tinyllm.lm.kneser_ney import START, Ints, Mask, adjusted_counts
+from tinyllm.parallel import for_each, pmap, spans
+
+
+class Counts:
+    """Lists are indexed by order, and arrays by node.
+
+    raw[k]      how often each gram occurs
+    suffix[k]   the node, one order lower, of each gram without its first symbol
+    initial[k]  the nodes of the grams that begin with <s>, which sort first
+    """
+
+    def __init__(self, orders: Iterable[Grams], vocab_size: int) -> None:
+        """Link the grams of orders 1, 2, ... Their ids must be valid; all else is checked."""
+        self.trie = Trie(vocab_size)
+        self.raw: list[Ints] = [np.zeros(2, np.int64)]
+        self.suffix: list[Ints] = [np.zeros(2, np.int32)]
+        self.initial = [slice(0)]
+        for grams in orders:
+            self._link(grams)
+
+    def blocks(self) -> Iterator[Grams]:
+        """The grams of every order again, in ascending blocks."""
+
+        def block(place: tuple[int, slice]) -> Grams:
+            k, span = place
+            return Grams(self.trie.columns(k, span), self.raw[k][span])
+
+        orders = range(1, self.trie.order + 1)
+        return pmap(block, ((k, s) for k in orders for s in spans(first_gram(k), len(self.raw[k]))))
+
+    def of_order(self, k: int) -> tuple[Ints, Ints]:
+        """The grams of order k, one in each row, and their raw counts."""
+        nodes = slice(first_gram(k), None)
+        rows = np.empty((self.trie.size(k), k), np.int32)
+
+        def fill(span: slice) -> None:
+            rows[span] = self.trie.columns(k, span).T
+
+        for_each(fill, spans(nodes.start, len(rows)))
+        return rows[nodes], self.raw[k][nodes]
+
+    def adjusted(self, k: int) -> Ints:
+        suffixes_above = self.suffix[k + 1] if k < self.trie.order else None
+        return adjusted_counts(self.raw[k], self.initial[k].stop, suffixes_above)
+
+    def up_to(self, n: int) -> Counts:
+        """The counts that a model of the lower order n would have. They share their arrays."""
+        lower = Counts((), self.trie.vocab_size)
+        lower.raw, lower.suffix = self.raw[: n + 1], self.suffix[: n + 1]
+        lower.initial = self.initial[: n + 1]
+        for k in range(1, n + 1):
+            lower.trie.add_level(self.trie.keys[k], self.trie.indexes[k])
+        return lower
+
+    def _link(self, grams: Grams) -> None:
+        trie, k = self.trie, grams.order
+        first = first_gram(k)
+        keys = np.zeros(first + grams.size, np.int64)
+        raw = np.zeros(len(keys), grams.counts.dtype)
+        suffix = np.zeros(len(keys), np.int32)
+        if k == 1:
+            keys[START_NODE], suffix[START_NODE:] = ROOT * trie.radix + START, ROOT
+
+        def link(span: slice) -> None:
+            nodes = slice(first + span.start, first + span.stop)
+            block = Grams(np.ascontiguousarray(grams.columns[:, span]), grams.counts[span])
+            columns, tokens = block.columns, block.columns[-1]
+            parents = trie.find(columns[:-1])
+            _refuse(block, parents == ABSENT, "lacks its prefix")
+            keys[nodes], raw[nodes] = trie.key(parents, tokens), block.counts
+            if k > 1:
+                suffix[nodes] = trie.child(k - 1, self.suffix[-1].take(parents), tokens)
+                _refuse(block, suffix[nodes] == ABSENT, "lacks its suffix")
+
+        for_each(link, spans(0, grams.size))
+        _refuse(grams, keys[first:] <= keys[first - 1 : -1], "is repeated or out of order")
+        self.initial.append(slice(first + bisect_right(grams.columns[0], START)))
+        self.raw.append(raw)
+        self.suffix.append(suffix)
+        trie.add_level(keys)
+
+
+def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
+    """Link a counter's blocks. A `vocab_size` of 0 means one more than the largest id."""
+    orders = [[no_grams(k)] for k in range(1, n + 1)]
+    for block in blocks:
+        orders[block.order - 1].append(block)
+    vocab_size = vocab_size or int(orders[0][-1].columns[0, -1]) + 1
+    return Counts((joined(orders.pop(0)) for _ in range(n)), vocab_size)
+
+
+def _refuse(grams: Grams, faulty: Mask, fault: str) -> None:
+    if faulty.any():
+        raise ValueError(f"the gram {grams.columns[:, faulty.argmax()].tolist()} {fault}")

@@ -1,0 +1,92 @@
+"""The worked table behind one probability, order by order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.tables import Tables
+from tinyllm.layout import aligned
+from tinyllm.lm.kneser_ney import START, discount_taken
+
+FORMULA = "p = (adjusted - discount) / total + gamma * p of the row above"
+
+
+class Step(NamedTuple):
+    order: int
+    history: tuple[int, ...]
+    raw: int
+    adjusted: int
+    discount: float
+    total: int  # 0 for an unseen history, which leaves p as it is
+    gamma: float
+    p: float
+
+
+class Explanation:
+    """`steps` run from order 1 up, and the last `p` is exactly the model's `prob`."""
+
+    def __init__(
+        self, tables: Tables, history: tuple[int, ...], token: int, names: Sequence[str] | None
+    ) -> None:
+        if names is not None and len(names) < tables.vocab_size:
+            raise ValueError(f"there are {tables.vocab_size} ids, but only {len(names)} names")
+        self.prob = tables.prob(history, token)
+        self.token, self.uniform, self._names = token, 1 / tables.vocab_size, names
+        endings = [history[start:] for start in range(len(history), -1, -1)]
+        self.steps = [_step(tables, ending, token) for ending in endings]
+
+    def __repr__(self) -> str:
+        return "\n".join([self._title(), aligned(self._rows()), FORMULA])
+
+    def _repr_html_(self) -> str:
+        from html import escape  # slow to import, and only notebooks need it
+
+        def cells(tag: str, row: list[str]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+        heading, *rows = self._rows()
+        body = cells("th", heading) + "".join(cells("td", row) for row in rows)
+        # Jupyter would typeset whatever stands between two dollar signs.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self._title())}</b></p>'
+            f"<table>{body}</table><p><small>{FORMULA}</small></p></div>"
+        )
+
+    def _spell(self, symbols: Sequence[int]) -> str:
+        return " ".join(
+            "<s>" if symbol == START else self._names[symbol] if self._names else str(symbol)
+            for symbol in symbols
+        )
+
+    def _title(self) -> str:
+        history = self.steps[-1].history
+        given = f" | {self._spell(history)}" if history else ""
+        return f"p({self._spell([self.token])}{given}) = {self.prob:.6g}"
+
+    def _rows(self) -> list[list[str]]:
+        rows = [list(Step._fields), ["0", *[""] * 6, f"{self.uniform:.6g}"]]
+        for order, history, *numbers in self.steps:
+            cells = [f"{x:.6g}" if isinstance(x, float) else str(x) for x in numbers]
+            rows.append([str(order), self._spell(history), *cells])
+        return rows
+
+
+def _step(tables: Tables, history: tuple[int, ...], token: int) -> Step:
+    counts, k = tables.required_counts(), len(history) + 1
+    gram = np.array([*history, token])[:, None]
+    parent, node = int(counts.trie.find(gram[:-1])[0]), counts.trie.find(gram)[0]
+    adjusted = counts.adjusted(k)
+    count = int(adjusted[node])
+    return Step(
+        order=k,
+        history=history,
+        raw=int(counts.raw[k][node]),
+        adjusted=count,
+        discount=float(discount_taken(adjusted[node], tables.discounts(k))),
+        total=int(adjusted[counts.trie.successors(k, parent)[0]].sum()),
+        gamma=float(tables.gammas[k - 1][parent]),
+        p=tables.prob(history, token),
+    )

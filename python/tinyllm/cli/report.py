@@ -1,0 +1,86 @@
+"""The output of `lm score`: a line of JSON for each document, then a summary."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tinyllm.files.records import Records
+from tinyllm.layout import json_numbers
+from tinyllm.lm.kneser_ney import Floats
+from tinyllm.parallel import pmap
+from tinyllm.sums import exact_sum
+from tinyllm.text import Corpus, TextLM, scoring
+from tinyllm.text.corpus import documents
+from tinyllm.text.tokenizer import Batch
+
+
+class ScoreReport:
+    def __init__(self, model: TextLM, per_token: bool) -> None:
+        self._scorer, self._tokenizer, self._with_tokens = model.scorer, model.tokenizer, per_token
+        self._ppl: list[Floats] = []
+        self._nll: list[float] = []
+        self._tokens = self._oov = 0
+
+    def lines(self, corpus: Corpus) -> Iterator[str]:
+        """The lines of JSON, many in each string."""
+        for file in corpus.files:
+            opening = f'{{"file": {json.dumps(file.path)}, ' if len(corpus.files) > 1 else "{"
+            records = documents(file, self._tokenizer)
+            for text, scores, ppl in pmap(partial(self._score, opening), records):
+                self._ppl.append(ppl)
+                self._nll.append(exact_sum(scores.nll))
+                self._tokens += int(scores.tokens.sum())
+                self._oov += int(scores.oov.sum())
+                yield text
+
+    def summary(self) -> dict[str, Any]:
+        ppl = np.concatenate([[], *self._ppl])
+        return {
+            "documents": len(ppl),
+            "tokens": self._tokens,
+            "oov": self._oov,
+            "ppl": scoring.perplexity(exact_sum(np.array(self._nll)), self._tokens),
+            "deciles": scoring.quantiles(ppl[np.isfinite(ppl)], 10),
+        }
+
+    def _score(self, opening: str, records: Records) -> tuple[str, scoring.Scores, Floats]:
+        batch = self._tokenizer.encode(records.texts)
+        nll = scoring.symbol_nll(self._scorer, batch)
+        scores = scoring.score_documents(self._scorer, self._tokenizer, batch, nll)
+        ppl = scores.ppl
+        rows = zip(
+            records.numbers,
+            json_numbers(scores.nll),
+            json_numbers(scores.logprob / math.log(10)),
+            scores.tokens.tolist(),
+            scores.oov.tolist(),
+            json_numbers(ppl),
+            self._per_token(batch, nll) if self._with_tokens else [""] * len(ppl),
+        )
+        text = "".join(
+            f'{opening}"line": {line}, "nll": {nats}, "log10_prob": {log10}, "tokens": {tokens}, '
+            f'"oov": {oov}, "ppl": {value}{more}}}\n'
+            for line, nats, log10, tokens, oov, value, more in rows
+        )
+        return text, scores, ppl
+
+    def _per_token(self, batch: Batch, nll: Floats) -> list[str]:
+        places = batch.predicted.nonzero()[0]
+        orders = self._scorer.matched_orders(batch.symbols)[places].tolist()
+        ids = np.unique(batch.symbols[places]).tolist()
+        names = dict(zip(ids, map(json.dumps, self._tokenizer.names(ids))))
+        tokens = [
+            f'{{"token": {names[token]}, "nll": {nats}, "order": {order}}}'
+            for token, nats, order in zip(
+                batch.symbols[places].tolist(), json_numbers(nll[places]), orders
+            )
+        ]
+        cuts = [*places.searchsorted(batch.firsts).tolist(), len(places)]
+        return [f', "per_token": [{", ".join(tokens[a:b])}]' for a, b in pairwise(cuts)]

@@ -1,1 +1,0 @@
-"""Counting grams in arrays, for input too large for dicts."""

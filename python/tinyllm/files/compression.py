@@ -1,0 +1,100 @@
+"""gzip, bzip2 and xz, in both directions."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib import import_module
+from typing import IO, Any
+
+HEAD_BYTES = 1 << 16
+
+# suffix: (the module that handles it, how its files begin)
+COMPRESSED = {
+    ".gz": ("gzip", rb"\x1f\x8b\x08"),
+    ".bz2": ("bz2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),  # a block, or the end of an empty stream
+    ".xz": ("lzma", rb"\xfd7zXZ\x00"),
+}
+
+
+def suffixes(path: str) -> tuple[str, str]:
+    """The suffix that names the format, and the one that names the compression, if any."""
+    stem, last = os.path.splitext(path.lower())
+    return (os.path.splitext(stem)[1], last) if last in COMPRESSED else (last, "")
+
+
+def compressor(path: str) -> Callable[[bytes], bytes]:
+    """What the path's suffix asks for. Parts compressed one by one make a valid file together."""
+    suffix = suffixes(path)[1]
+    if not suffix:
+        return bytes
+    compress = import_module(COMPRESSED[suffix][0]).compress
+    return partial(compress, compresslevel=4, mtime=0) if suffix == ".gz" else partial(compress)
+
+
+@contextmanager
+def open_bytes(path: str) -> Iterator[io.BufferedReader[Any]]:
+    """The decompressed content. `peek` sees HEAD_BYTES ahead, even on a pipe. `-` is stdin."""
+    if path == "-" and sys.stdin is None:
+        raise ValueError("it is closed; name a file instead")
+    with ExitStack() as stack:
+        source: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+        stream = io.BufferedReader(source, HEAD_BYTES)
+        for suffix, (module, magic) in COMPRESSED.items():
+            if suffix == suffixes(path)[1] or re.match(magic, stream.peek()):
+                stream = io.BufferedReader(_decompressed(import_module(module), stream), HEAD_BYTES)
+                break
+        yield stack.enter_context(stream)
+
+
+def _decompressed(module: Any, source: IO[bytes]) -> Any:
+    if module.__name__ == "bz2":
+        return _Streams(source, module.BZ2Decompressor, OSError)
+    if module.__name__ == "lzma":
+        new = partial(module.LZMADecompressor, module.FORMAT_XZ)
+        return _Streams(source, new, module.LZMAError)
+    return module.open(source)
+
+
+class _Streams(io.BufferedIOBase):
+    """Compressed streams end to end, perhaps with zeros between them.
+
+    `lzma.open` and `bz2.open` take padding, or a later stream's damage, for the end of the file.
+    """
+
+    def __init__(self, source: IO[bytes], new: Callable[[], Any], damage: type[Exception]) -> None:
+        self._source, self._new, self._damage = source, new, damage
+        self._decompressor = new()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        parts, left = [], sys.maxsize if size is None or size < 0 else size
+        while left and (data := self._input()) is not None:
+            try:
+                parts.append(self._decompressor.decompress(data, left))
+            except self._damage as error:
+                raise ValueError(f"damaged or cut short: {error}") from None
+            left -= len(parts[-1])
+        return b"".join(parts)
+
+    def _input(self) -> bytes | None:
+        """What to give the decompressor next, or None at the end of the last stream."""
+        if self._decompressor.eof:
+            data: bytes = self._decompressor.unused_data
+            while not data.lstrip(b"\0"):
+                if not (data := self._source.read(HEAD_BYTES)):
+                    return None
+            self._decompressor = self._new()
+            return data.lstrip(b"\0")
+        if not self._decompressor.needs_input:
+            return b""
+        if not (data := self._source.read(HEAD_BYTES)):
+            raise ValueError("damaged or cut short: it ends inside a compressed stream")
+        return data

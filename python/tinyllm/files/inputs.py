@@ -1,0 +1,163 @@
+"""One input file, or standard input. Nothing is read whole."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any, NamedTuple
+
+from tinyllm.files import sniff, tokens
+from tinyllm.files.compression import open_bytes, suffixes
+from tinyllm.files.records import Records, Text, parse_records
+
+CHUNK = 1 << 20  # characters or bytes
+MAX_DOCUMENTS = 1 << 15  # in a batch
+RECORD_SUFFIXES = ".jsonl", ".ndjson", ".json"
+BOM = "\ufeff"
+
+
+class Reading(NamedTuple):
+    """How a tokenizer wants plain text."""
+
+    raw: bool = False  # as bytes, unless the file has a named encoding
+    untouched: bool = False  # with its own line ends, when it is not taken as lines
+    cr_ends_line: bool = True  # otherwise a lone CR does so only in a file that has no LF
+
+
+class File:
+    """A token file (it has a `header`), JSON Lines (a `field`), or plain text."""
+
+    def __init__(self, path: str, field: str | None, encoding: str | None) -> None:
+        self.path, self.encoding = path, encoding
+        self.header: dict[str, int] | None = None
+        self.field: str | None = None
+        self.on_read: Callable[[int], object] | None = None
+        self._pipe: tuple[ExitStack, IO[bytes]] | None = None
+        with sniff.reading(path), ExitStack() as stack:
+            stream = stack.enter_context(open_bytes(path))
+            self._classify(stream.peek(), field)
+            if path == "-" or not os.path.isfile(path):  # it cannot be opened a second time
+                self._pipe = stack.pop_all(), stream
+
+    def _classify(self, head: bytes, field: str | None) -> None:
+        suffix = suffixes(self.path)[0]
+        sniff.refuse_packed(self.path, head)
+        if kind := sniff.model_kind(head):
+            raise ValueError(f"this is {kind}, not text")
+        if suffix == ".bin" or tokens.has_magic(head):
+            self.header = tokens.parse_header(io.BytesIO(head))
+        elif field is not None or suffix in RECORD_SUFFIXES:
+            self.field = "text" if field is None else field
+        elif sniff.begins_with_record(head.decode(self.encoding or "utf-8", "replace")):
+            raise ValueError('this looks like JSON Lines; pass `field="text"` to read it as such')
+        self._has_lf, self._is_wide = b"\n" in head, sniff.is_wide(head)
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
+        with sniff.reading(self.path), ExitStack() as stack:
+            if not self._pipe:
+                yield stack.enter_context(open_bytes(self.path))
+                return
+            closer, stream = self._pipe
+            if stream.closed:
+                raise ValueError("a pipe can be read only once")
+            stack.push(closer)
+            yield stream
+
+    def ids(self, vocab_size: int) -> Iterator[tokens.Ids]:
+        with self._open() as stream:
+            header = tokens.parse_header(stream)
+            if header["vocab_size"] not in (0, vocab_size):
+                raise ValueError(
+                    f"it states a vocabulary of {header['vocab_size']}, "
+                    f"but the model's is {vocab_size}"
+                )
+            for ids in tokens.stream_ids(stream, header):
+                if ids.max(initial=0) >= vocab_size:
+                    raise ValueError(f"token id {ids.max()} is outside 0..{vocab_size - 1}")
+                self._report(ids.nbytes)
+                yield ids
+
+    def chunks(self, reading: Reading) -> Iterator[Text]:
+        """The content, cut anywhere. Unless `untouched`, it has LF for line ends, and no BOM."""
+        raw = reading.raw and not self.encoding
+        with self._open() as binary:
+            if self.header:
+                raise ValueError("a token file has no lines or documents; give the text instead")
+            if self._is_wide and not self.encoding and not (raw and reading.untouched):
+                raise ValueError("it looks like UTF-16, or not like text; name its `encoding=`")
+            stream: IO[Any] = binary
+            if not raw:
+                # A record's bad bytes pass, so that its parser can tell which record has them.
+                errors = "strict" if self.field is None else "surrogateescape"
+                stream = io.TextIOWrapper(binary, self.encoding or "utf-8", errors, newline="\n")
+            if reading.untouched:
+                chunks = _as_it_is(stream)
+            else:
+                chunks = _with_plain_lines(stream, reading.cr_ends_line or not self._has_lf)
+            for chunk in chunks:
+                self._report(len(chunk))
+                yield chunk
+
+    def records(self, reading: Reading, *, lenient: bool = False) -> Iterator[Records]:
+        """Each line or record as a document, in batches."""
+        if self.field is not None:
+            reading = Reading(cr_ends_line=False)
+        first = 1
+        for lines in split_lines(self.chunks(reading._replace(untouched=False))):
+            numbers = range(first, first + len(lines))
+            first += len(lines)
+            if self.field is None:
+                yield Records(numbers, lines, lines, [])
+            else:
+                with sniff.reading(self.path):
+                    records = parse_records(numbers, lines, self.field, lenient)
+                if records.lines:
+                    yield records
+
+    def _report(self, size: int) -> None:
+        if self.on_read:
+            self.on_read(size)
+
+
+def _as_it_is(stream: IO[Any]) -> Iterator[Text]:
+    chunk = stream.read(CHUNK)
+    chunk = chunk.removeprefix(BOM) if isinstance(chunk, str) else chunk
+    while chunk:
+        yield chunk
+        chunk = stream.read(CHUNK)
+
+
+def _with_plain_lines(stream: IO[Any], cr_ends_line: bool) -> Iterator[Text]:
+    """Files that were joined keep their byte-order marks, so one may open any line."""
+    marks = "\r", "\n", BOM
+    cr, lf, bom = marks if isinstance(stream, io.TextIOBase) else map(str.encode, marks)
+    opens_line = True
+    # A chunk runs on to the end of its line, so that only a huge line can have its CRLF cut in two.
+    while chunk := stream.read(CHUNK) + stream.readline(CHUNK // 32):
+        if chunk.endswith(cr):
+            chunk += stream.read(1)
+        if cr in chunk:
+            chunk = chunk.replace(cr + lf, lf)
+            chunk = chunk.replace(cr, lf) if cr_ends_line else chunk
+        if bom[:1] in chunk:  # the search for one byte is much the faster
+            chunk = chunk.replace(lf + bom, lf)
+            chunk = chunk.removeprefix(bom) if opens_line else chunk
+        opens_line = chunk.endswith(lf)
+        yield chunk
+
+
+def split_lines(chunks: Iterable[Text]) -> Iterator[list[Text]]:
+    """Lines without their newlines, in batches."""
+    held = []
+    for chunk in chunks:
+        empty, newline = ("", "\n") if isinstance(chunk, str) else (b"", b"\n")
+        first, *lines = chunk.split(newline)
+        held.append(first)
+        if lines:
+            lines, held = [empty.join(held), *lines[:-1]], [lines[-1]]
+            yield from (lines[i : i + MAX_DOCUMENTS] for i in range(0, len(lines), MAX_DOCUMENTS))
+    if any(held):
+        yield [empty.join(held)]

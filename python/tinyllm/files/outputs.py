@@ -1,0 +1,134 @@
+"""Write an output. A file is replaced all at once or not at all; a stream is written through."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tinyllm.files.errors import StrPath
+
+STDOUT, STDERR = 1, 2
+MAX_LINKS = 40  # as in Linux
+
+
+def links(path: StrPath) -> Iterator[Path]:
+    """The path, then each place that its symbolic links lead to."""
+    place = Path(path)
+    for _ in range(MAX_LINKS):
+        yield place
+        if not place.is_symlink():
+            return
+        place = place.parent / place.readlink()
+
+
+def descriptor(path: StrPath) -> int | None:
+    """The descriptor of this process that `path` stands for, as `-` and /dev/stdout do for 1."""
+    if os.fspath(path) == "-":
+        return STDOUT
+    for place in links(path):
+        if place.name.isdecimal() and os.path.realpath(place.parent) == os.path.realpath("/dev/fd"):
+            return int(place.name)
+    # Replacing the file that the shell has opened for us would lose all that we print.
+    for standard in STDOUT, STDERR:
+        with suppress(OSError):
+            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(standard)):
+                return standard
+    return None
+
+
+def is_stdout(path: StrPath) -> bool:
+    number = descriptor(path)
+    return number is not None and os.path.sameopenfile(number, STDOUT)
+
+
+def is_stream(path: StrPath) -> bool:
+    """A pipe, a device or a descriptor, even another process's."""
+    if descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path)):
+        return True
+    return any(re.fullmatch(r"/proc/.+/fd/\d+", str(place)) for place in links(path))
+
+
+@contextmanager
+def scratch_folder(parent: StrPath, serving: StrPath) -> Iterator[Path]:
+    """A private folder for the block. An OSError about it names the output that it is `serving`."""
+    folder = Path(parent, f".tinyllm-{os.urandom(6).hex()}.tmp")
+    try:
+        folder.mkdir(0o700)
+        yield folder
+    except OSError as error:
+        if error.errno and (error.filename is None or folder.name in str(error.filename)):
+            error.filename = os.fspath(serving)
+        raise
+    finally:
+        # Under another name, tasks that are still running on a cluster cannot refill it.
+        with suppress(OSError):
+            folder = folder.rename(folder.with_suffix(".done.tmp"))
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def created_folder(folder: Path) -> Iterator[None]:
+    """Make the folder if it is missing, and then remove it again if it stays empty."""
+    missing = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        if missing:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def replacement(path: StrPath) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` if the block ends without an error."""
+    target = Path(os.path.realpath(path))
+    with scratch_folder(target.parent, path) as folder:
+        yield folder / "new"
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, folder / "new")
+        os.replace(folder / "new", target)
+
+
+@contextmanager
+def writing(path: StrPath, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """Open any output. A `durable` file is on the disk before it replaces the old one."""
+    if is_stream(path):
+        with _open_stream(path) as stream:
+            yield stream
+        return
+    with replacement(path) as name, open(name, "wb") as file:
+        yield file
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _open_stream(path: StrPath) -> BinaryIO:
+    number = descriptor(path)
+    if number is None:
+        return open(path, "ab")
+    if sys.stdout:
+        sys.stdout.flush()  # what was printed earlier comes first
+    try:
+        # Opened again by its name, a descriptor would lose its place in the file.
+        return open(number, "wb", closefd=False)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def refuse_overwriting(outputs: Iterable[StrPath], inputs: Iterable[StrPath]) -> None:
+    def identity(path: StrPath) -> tuple[int, int]:
+        return os.stat(path).st_dev, os.stat(path).st_ino
+
+    sources = set(map(identity, filter(os.path.isfile, inputs)))
+    for output in outputs:
+        name = "/dev/stdout" if os.fspath(output) == "-" else os.fspath(output)
+        if os.path.isfile(name) and identity(name) in sources:
+            raise ValueError(f"{name} is also an input; choose another output")

@@ -1,0 +1,1 @@
+"""Models on disk. These modules take and give tables and lists of words, never tokenizers."""

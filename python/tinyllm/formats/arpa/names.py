@@ -1,0 +1,47 @@
+"""How tokens are named in ARPA, and the comment line that says how text was prepared."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tinyllm.files.errors import json_object
+
+NOTE = b"# tinyllm-ngram "
+
+# KenLM takes a word <UNK> for <unk>, and would so misjudge every unknown word.
+_UNSAFE_IN_WORDS = re.compile(r"^<(?=UNK>$)")
+_UNSAFE_IN_PIECES = re.compile(r"\s|\0|^<(?=(s|/s|unk|UNK)>$)")
+
+
+def escaped(
+    names: Sequence[str], eos: int | None, unk: int | None, *, are_words: bool
+) -> list[str]:
+    """Names that ARPA can hold. Words were split at spaces, so they need next to no escaping."""
+    unsafe = _UNSAFE_IN_WORDS if are_words else _UNSAFE_IN_PIECES
+    safe = [unsafe.sub(lambda found: f"<U+{ord(found[0]):04X}>", name) for name in names]
+    for token, marker in (unk, "<unk>"), (eos, "</s>"):
+        if token is not None:
+            safe[token] = marker
+    shared = len(set(safe)) < len(safe)
+    if shared or (are_words and "<U+003C>UNK>" in names):
+        raise ValueError("two tokens would share a name in ARPA; number them, with `ids=True`")
+    return safe
+
+
+def unescaped(name: bytes, *, are_words: bool) -> bytes:
+    """A word or a character again."""
+    if are_words:
+        return b"<UNK>" if name == b"<U+003C>UNK>" else name
+    found = re.fullmatch(rb"<U\+([0-9A-F]{4})>", name)
+    return chr(int(found[1], 16)).encode() if found else name
+
+
+def note_line(note: dict[str, Any]) -> bytes:
+    return NOTE + json.dumps(note).encode() + b"\n"
+
+
+def parsed_note(line: bytes) -> dict[str, Any]:
+    return json_object(line.removeprefix(NOTE))

@@ -1,0 +1,69 @@
+"""Read and write the numbers of an ARPA file in arrays, eight digits to an integer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tinyllm.arrays.index import Hashes
+from tinyllm.arrays.words import Fields
+from tinyllm.lm.kneser_ney import Floats, Mask
+
+LOG_ZERO = -99.0
+FILLER = b"\xff"  # pads text to whole cells of eight bytes; UTF-8 never contains it
+
+_EACH_BYTE = 0x0101010101010101
+
+
+def cells(texts: Iterable[bytes]) -> Hashes:
+    return np.frombuffer(b"".join(text + FILLER * (-len(text) % 8) for text in texts), "<u8")
+
+
+_WHOLES = 400  # no float64 has a larger log10
+_SIGNED = cells(b"\t%s%d." % (sign, i) for sign in (b"", b"-") for i in range(_WHOLES))
+_FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % i for i in range(10_000)), "<u4").astype(np.uint64)
+
+
+def log10_cells(values: Floats) -> tuple[Hashes, Hashes]:
+    """A tab, the sign and the whole part in one cell, and eight decimals in another."""
+    logs = np.log10(values, out=np.full(len(values), LOG_ZERO), where=values > 0)
+    digits = np.rint(np.abs(logs) * 1e8).astype(np.int64)
+    whole, high = digits // 10**8, digits // 10**4
+    decimals = _FOUR_DIGITS.take(high - whole * 10**4)
+    decimals |= _FOUR_DIGITS.take(digits - high * 10**4) << 32
+    return _SIGNED.take(whole + _WHOLES * (logs < 0), mode="clip"), decimals
+
+
+def parse_floats(fields: Fields) -> Floats:
+    """`float` of each field, or NaN. Nearly all look like -1.2345678, and never reach `float`."""
+    codes = np.frombuffer(fields.text, np.uint8)
+    negative = codes.take(fields.starts) == ord("-")
+    starts, lengths = fields.starts + negative, fields.lengths - negative
+    units = codes.take(starts) - ord("0")
+    plain = (units < 10) & ((lengths == 1) | (codes.take(starts + 1) == ord("."))) & (lengths <= 16)
+    high, high_valid = _eight_digits(Fields(fields.text, starts + 2, lengths - 2))
+    low, low_valid = _eight_digits(Fields(fields.text, starts + 10, lengths - 10))
+    # At most 14 decimals, so the integer is exact in a float, and the one division rounds it right.
+    values: Floats = (units * 1e14 + high * 1e6 + low / 100) / 1e14
+    values *= 1 - 2.0 * negative
+    others = (~(plain & high_valid & low_valid)).nonzero()[0]
+    values[others] = [_float_or_nan(word) for word in fields.at(others).words()]
+    return values
+
+
+def _eight_digits(fields: Fields) -> tuple[Hashes, Mask]:
+    """The number that each field begins with, padded with zeros, and whether it is all digits."""
+    digits = fields.eight_bytes() ^ (fields.mask() & ord("0") * _EACH_BYTE)
+    valid = (digits | (digits + (0x80 - 10) * _EACH_BYTE)) & 0x80 * _EACH_BYTE == 0
+    # Join neighbours: digits into pairs, pairs into fours, fours into the whole.
+    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF
+    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFF
+    return (digits * 10_000 + (digits >> 32)) & 0xFFFFFFFF, valid
+
+
+def _float_or_nan(word: bytes) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return np.nan

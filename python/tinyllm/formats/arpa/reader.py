@@ -1,0 +1,199 @@
+"""Parse an ARPA file, as the toolkits really write it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import count, repeat
+from typing import IO
+
+import numpy as np
+
+from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.words import Fields, Lexicon
+from tinyllm.formats.arpa.assembly import Assembly, Entries, concatenated
+from tinyllm.formats.arpa.lines import Lines
+from tinyllm.formats.arpa.numbers import parse_floats
+from tinyllm.formats.directory import EOS, UNK
+from tinyllm.lm.kneser_ney import START, Ints, Mask
+from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE
+from tinyllm.memory import require_memory
+from tinyllm.parallel import pmap
+
+MAX_LOG10_PROB = 1e-3  # IRSTLM rounds some probabilities to just above 1
+MAX_LOG10_BACKOFF = 100.0  # pocketsphinx writes 99.999 where nothing can follow
+UNLISTED_UNK = 1e-100  # as in KenLM
+_NO_WORD = -3
+_UNUSED = -4  # </s> or <unk>, which ARPA must list, in a model that has no such token
+
+_COUNT = re.compile(rb"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
+
+
+class ArpaFile:
+    """A stream that has been read up to its data, which one of the two methods then reads."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._lines = Lines(stream)
+        self.note = self._lines.skip_prose()
+        self._sizes, self._heading = _header(self._lines)  # the heading is read, but not yet used
+        require_memory("import", self._sizes, f"line {self._lines.number}: the header's")
+
+    def with_own_words(self) -> tuple[Tables, list[bytes]]:
+        """The model, and its vocabulary after </s> and <unk>."""
+        blocks = list(self._section(1))
+        listed = _listed_words(blocks)
+        id_of = {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
+        if b"<unk>" not in listed:
+            id_of[b"<UNK>"] = UNK
+        words = [word for word in listed if word not in id_of]
+        id_of.update(zip(words, count(UNK + 1)))
+        return self._read(blocks, id_of, len(words) + UNK + 1, [START, UNK]), words
+
+    def with_ids(self, token: Callable[[bytes], int | None], vocab_size: int) -> Tables:
+        """The model, over a vocabulary that was fixed elsewhere. `token` gives a word's id."""
+        blocks = list(self._section(1))
+        id_of = {b"<s>": START, b"</s>": _UNUSED, b"<unk>": _UNUSED}
+        for word in _listed_words(blocks):
+            if (found := token(word)) is not None:
+                id_of[word] = found
+            elif word not in id_of:
+                raise ValueError(f"its word {_shown(word)} is no token of the tokenizer")
+        return self._read(blocks, id_of, vocab_size, [START])
+
+    def _section(self, k: int) -> Iterable[tuple[int, bytes]]:
+        """The blocks of order k."""
+        heading = b"\\%d-grams:" % k
+        if self._heading != heading and not self._sizes[k - 1]:
+            return []  # an empty section may be left out
+        _expect(self._lines, self._heading, heading)
+        self._heading = b""
+        return self._lines.section(may_be_last=not any(self._sizes[k:]))
+
+    def _read(
+        self,
+        unigrams: list[tuple[int, bytes]],
+        id_of: dict[bytes, int],
+        vocab_size: int,
+        needed: list[int],
+    ) -> Tables:
+        def spell(gram: Ints) -> str:
+            word_of = {token: word for word, token in reversed(id_of.items())}
+            return b" ".join(word_of[token] for token in gram.tolist()).decode()
+
+        assembly, lexicon = Assembly(vocab_size, spell), Lexicon(id_of)
+        for k, size in enumerate(self._sizes, 1):
+            blocks = unigrams if k == 1 else self._section(k)
+            entries = concatenated(k, pmap(partial(_entries, k, id_of, lexicon), blocks))
+            self._heading = self._heading or self._lines.next_nonblank()
+            if entries.size != size:
+                raise ValueError(
+                    f"line {self._lines.number}: the header promises {size} {k}-grams, "
+                    f"but the section has {entries.size}"
+                )
+            if k == 1:
+                if id_of[b"</s>"] not in entries.columns:
+                    raise ValueError(f"line {self._lines.number}: the unigrams lack </s>")
+                entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), needed)
+            assembly.add(_reachable(entries))
+        _expect(self._lines, self._heading, b"\\end\\")
+        self._lines.finish()
+        return assembly.tables()
+
+
+def _header(lines: Lines) -> tuple[list[int], bytes]:
+    """The number of grams of each order, and the line after them."""
+    sizes: list[int] = []
+    while found := _COUNT.fullmatch(line := lines.next_nonblank()):
+        if int(found[1]) != len(sizes) + 1:
+            _expect(lines, line, b"ngram %d=" % (len(sizes) + 1))
+        sizes.append(int(found[2]))
+        if len(sizes) > MAX_ORDER or sizes[0] > MAX_VOCAB_SIZE:
+            raise ValueError(
+                f"line {lines.number}: the limits are order {MAX_ORDER} and {MAX_VOCAB_SIZE} words"
+            )
+    if not sizes:
+        _expect(lines, line, b"ngram 1=")
+        raise ValueError(f"line {lines.number}: the number of 1-grams is missing")
+    return sizes, line
+
+
+def _expect(lines: Lines, line: bytes, wanted: bytes) -> None:
+    if line != wanted:
+        raise ValueError(f"line {lines.number}: expected {wanted.decode()}, found {_shown(line)}")
+
+
+def _shown(data: bytes) -> str:
+    return f"'{data[:60].decode(errors='backslashreplace')}'"
+
+
+class _Block:
+    """The fields of a block's nonblank lines."""
+
+    def __init__(self, k: int, first_number: int, data: bytes) -> None:
+        self.fields = fields = Fields.of(data + b"\n")
+        newlines = (np.frombuffer(fields.text, np.uint8) == ord("\n")).nonzero()[0]
+        stops = fields.starts.searchsorted(newlines)
+        widths = np.diff(stops, prepend=0)
+        nonblank = widths.nonzero()[0]
+        self.numbers = first_number + nonblank
+        self.firsts, self.widths = (stops - widths)[nonblank], widths[nonblank]
+        wrong = (self.widths < k + 1) | (self.widths > k + 2)
+        self.refuse(wrong, f"is not a probability, {k} words and perhaps a backoff (cut short?)")
+
+    def refuse(self, wrong: Mask, fault: str) -> None:
+        if wrong.any():
+            at = wrong.argmax()
+            line = b" ".join(self.fields.at(self.firsts[at] + np.arange(self.widths[at])).words())
+            raise ValueError(f"line {self.numbers[at]}: {_shown(line)} {fault}")
+
+
+def _listed_words(blocks: list[tuple[int, bytes]]) -> dict[bytes, None]:
+    listed: dict[bytes, None] = {}
+    for number, data in blocks:
+        block = _Block(1, number, data)
+        words = block.fields.at(block.firsts + 1).words()
+        if not data.isascii():
+            mangled = np.array([word.decode(errors="ignore").encode() != word for word in words])
+            block.refuse(mangled, "is not UTF-8; convert the file, with iconv for example")
+        listed.update(dict.fromkeys(words))
+    return listed
+
+
+def _entries(
+    k: int, id_of: dict[bytes, int], lexicon: Lexicon, numbered: tuple[int, bytes]
+) -> Entries:
+    block = _Block(k, *numbered)
+    split = lexicon.split(block.fields.at((block.firsts + np.arange(1, k + 1)[:, None]).ravel()))
+    columns = split.ids(map(id_of.get, split.words, repeat(_NO_WORD))).reshape(k, -1)
+    block.refuse((columns == _NO_WORD).any(0), "has a word that is not among the unigrams")
+    probs, backoffs = parse_floats(block.fields.at(block.firsts)), np.zeros(len(block.firsts))
+    block.refuse(~(probs <= MAX_LOG10_PROB), "does not begin with a log10 probability")
+    backed = (block.widths == k + 2).nonzero()[0]
+    backoffs[backed] = parse_floats(block.fields.at(block.firsts[backed] + k + 1))
+    block.refuse(~(backoffs <= MAX_LOG10_BACKOFF), "does not end with a log10 backoff")
+    return Entries(columns, 10.0**probs, 10.0**backoffs, block.numbers)
+
+
+def _without_copied_end(unigrams: Entries, eos: int) -> Entries:
+    """The usual recipe for wav2vec2 copies the line of <s> as a second </s>."""
+    tokens = unigrams.columns[0]
+    starts, ends = (tokens == START).nonzero()[0], (tokens == eos).nonzero()[0]
+    if len(starts) == 1 and len(ends) == 2:
+        for end in ends:
+            if all(
+                values[end] == values[starts[0]] for values in (unigrams.probs, unigrams.gammas)
+            ):
+                return unigrams.at(np.delete(np.arange(unigrams.size), end))
+    return unigrams
+
+
+def _completed(unigrams: Entries, needed: list[int]) -> Entries:
+    missing = [token for token in needed if token not in unigrams.columns]
+    return concatenated(1, [unigrams, Entries.added(np.array([missing], np.int32), UNLISTED_UNK)])
+
+
+def _reachable(entries: Entries) -> Entries:
+    """Without grams such as `<s> <s>` and `</s> <s>`, which no sentence contains."""
+    unreachable = (entries.columns[1:] < 0).any(0) | (entries.columns[0] == _UNUSED)
+    return entries.at((~unreachable).nonzero()[0]) if unreachable.any() else entries

@@ -1,0 +1,239 @@
+"""A model directory: `config.json`, the counts or the compiled tables, and the tokenizer's file."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from tinyllm.arrays.grams import Grams
+from tinyllm.arrays.tables import NO_COUNTS, Tables
+from tinyllm.files.errors import FileError, StrPath, blame, json_object
+from tinyllm.files.folders import settled
+from tinyllm.files.outputs import links, writing
+from tinyllm.formats.compiled import open_tables, write_tables
+from tinyllm.formats.model_file import ModelFile, Settings, write_model
+from tinyllm.lm.ngram import MAX_VOCAB_SIZE, NGramLM, checked_int
+
+FORMAT = 1
+CONFIG_FILE = "config.json"
+COUNTS_FILE = "model.safetensors"
+TABLES_FILE = "model.tables"
+WORDS_FILE = "model.words.txt"
+SUBWORDS_FILE = "model.tokenizer.json"
+OWN_FILES = (
+    CONFIG_FILE,
+    COUNTS_FILE,
+    TABLES_FILE,
+    WORDS_FILE,
+    SUBWORDS_FILE,
+)  # saving replaces these
+COURSE_TOKENIZER_FILE = "tokenizer.json"  # which the course's tools may add
+READ_BYTES = 1 << 19
+
+EOS, UNK = 0, 1  # the ids of </s> and <unk>, which come before those of any list of words
+
+
+class Preprocessing(NamedTuple):
+    """A tokenizer, as plain data."""
+
+    description: dict[str, Any]
+    files: dict[str, bytes]
+
+
+class Written(NamedTuple):
+    tokens: int
+    grams: list[int]  # of each order
+    settings: Settings
+    tokenizer: str
+
+
+def write_counts(
+    folder: Path, tokenizer: Preprocessing, settings: Settings, blocks: Iterable[Grams]
+) -> Written:
+    tokens, sizes = 0, [0] * settings.n
+
+    def measured() -> Iterator[Grams]:
+        nonlocal tokens
+        for grams in blocks:
+            sizes[grams.order - 1] += grams.size
+            tokens += int(grams.counts.sum()) if grams.order == 1 else 0
+            yield grams
+
+    checksum = write_model(folder / COUNTS_FILE, settings, measured())
+    model = {"vocab_size": settings.vocab_size, "n": settings.n, "discount": settings.discount}
+    _write_config(folder, tokenizer, model, {COUNTS_FILE: checksum})
+    return Written(tokens, sizes, settings, tokenizer.description["name"])
+
+
+def write_compiled(folder: Path, tokenizer: Preprocessing, tables: Tables) -> None:
+    checksum = write_tables(folder / TABLES_FILE, tables)
+    model = {"vocab_size": tables.vocab_size, "n": tables.order, "compiled": True}
+    _write_config(folder, tokenizer, model, {TABLES_FILE: checksum})
+
+
+def _write_config(
+    folder: Path, tokenizer: Preprocessing, model: dict[str, Any], checksums: dict[str, int]
+) -> None:
+    """Write the tokenizer's files and the config, which also holds the entries of `model`."""
+    config = {
+        "tl_arch": "ngram",
+        "tl_format": FORMAT,
+        "tl_tokenizer": "bytes" if tokenizer.description["name"] == "bytes" else "file",
+        **model,
+        "tokenizer": tokenizer.description,
+        "crc32": {name: zlib.crc32(data) for name, data in tokenizer.files.items()} | checksums,
+    }
+    files = {**tokenizer.files, CONFIG_FILE: (json.dumps(config, indent=2) + "\n").encode()}
+    for name, data in files.items():
+        with writing(folder / name) as file:
+            file.write(data)
+
+
+def model_directory(path: StrPath) -> Path | None:
+    """The directory that `path` names: itself, or by one of its files, or by a link to one."""
+    for place in links(path):
+        if place.name in OWN_FILES and not place.is_dir():
+            with settled(place.parent, OWN_FILES):
+                if (place.parent / CONFIG_FILE).exists() and place.is_file():
+                    return place.parent
+    return Path(path) if os.path.isdir(path) else None
+
+
+def model_files(path: StrPath) -> list[str]:
+    """Whatever belongs to the model at `path`, so that no output overwrites it."""
+    folder = model_directory(path)
+    names = [*OWN_FILES, COURSE_TOKENIZER_FILE]
+    paths = [folder / name for name in names] if folder else [Path(path)]
+    return list(map(os.path.abspath, paths))
+
+
+class Place(NamedTuple):
+    """Enough to open a directory again, and to know that it still holds the same model."""
+
+    folder: str
+    config_checksum: int  # the config holds the checksums of the other files
+    verify: bool
+
+
+class Directory:
+    """The files of one model, all opened at one moment. So a later save cannot mix them."""
+
+    def __init__(self, folder: Path, stack: ExitStack, verify: bool) -> None:
+        self.folder = folder
+        with settled(folder, OWN_FILES):
+            if not (folder / CONFIG_FILE).exists():
+                raise ValueError(f"{folder}: no {CONFIG_FILE}, so not a model")
+            text = (folder / CONFIG_FILE).read_bytes()
+            with blame(folder / CONFIG_FILE):
+                self.config = _checked_config(text)
+            self._checksums: dict[str, Any] = self.config.get("crc32", {})
+            names = {*OWN_FILES, COURSE_TOKENIZER_FILE, *self._checksums}
+            self._files = {
+                name: stack.enter_context(open(folder / name, "rb"))  # noqa: SIM115
+                for name in names
+                if (folder / name).is_file()
+            }
+        self.place = Place(os.path.abspath(folder), zlib.crc32(text), verify)
+        self.vocab_size: int = self.config["vocab_size"]
+        self.verified = verify  # until a file is used that has no checksum
+        if verify:
+            for name, checksum in self._checksums.items():
+                if _checksum(self._file(name)) != checksum:
+                    raise FileError(
+                        f"{folder / name} fails its checksum in {CONFIG_FILE}: it is damaged, was "
+                        f"changed, or is another model's. To use it anyway, pass `verify=False`"
+                    )
+
+    def has(self, name: str) -> bool:
+        return name in self._files
+
+    def read(self, name: str) -> bytes:
+        return self._file(name).read()
+
+    def counts_file(self) -> ModelFile:
+        if self.is_compiled:
+            raise ValueError(f"{self.folder}: {NO_COUNTS}")
+        file = ModelFile(self._file(COUNTS_FILE))
+        self._check_described(COUNTS_FILE, file.settings.n, file.settings.vocab_size)
+        return file
+
+    def load(self) -> NGramLM:
+        if not self.is_compiled:
+            return self.counts_file().load()
+        tables = MappedTables(self.place, open_tables(self._file(TABLES_FILE)))
+        self._check_described(TABLES_FILE, tables.order, tables.vocab_size)
+        return NGramLM.from_tables(tables)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.config.get("compiled") is True
+
+    def _file(self, name: str) -> BinaryIO:
+        if name not in self._files:
+            raise FileError(f"{self.folder}: {name} is missing")
+        self.verified &= name in self._checksums
+        self._files[name].seek(0)
+        return self._files[name]
+
+    def _check_described(self, name: str, n: int, vocab_size: int) -> None:
+        if (n, vocab_size) != (self.config.get("n", n), self.vocab_size):
+            raise FileError(
+                f"{self.folder / name}: with n = {n} and V = {vocab_size}, it is not the model "
+                f"that {CONFIG_FILE} describes"
+            )
+
+
+@contextmanager
+def open_directory(folder: StrPath, verify: bool) -> Iterator[Directory]:
+    """With `verify`, every file that has a checksum is first read through and checked."""
+    with ExitStack() as stack:
+        yield Directory(Path(folder), stack, verify)
+
+
+@contextmanager
+def reopen(place: Place) -> Iterator[Directory]:
+    with open_directory(place.folder, place.verify) as directory:
+        if directory.place != place:
+            raise ValueError(f"{place.folder} has another checksum than the model that was pickled")
+        yield directory
+
+
+class MappedTables(Tables):
+    """A compiled model's tables. They pickle as their place, so that processes share the file."""
+
+    def __init__(self, place: Place, tables: Tables) -> None:
+        super().__init__(tables.trie, tables.probs, tables.gammas, tables.estimated)
+        self.place = place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened_tables, (self.place,)
+
+
+def _reopened_tables(place: Place) -> Tables:
+    with reopen(place) as directory:
+        return directory.load().tables
+
+
+def _checked_config(text: bytes) -> dict[str, Any]:
+    config = json_object(text)
+    if config.get("tl_arch") != "ngram":
+        raise ValueError(f"not an n-gram model: its tl_arch is {config.get('tl_arch')!r}")
+    if config.get("tl_format", 1) != FORMAT:
+        raise ValueError(f"its tl_format is {config['tl_format']!r}; this release reads {FORMAT}")
+    checked_int("vocab_size", config.get("vocab_size"), 1, MAX_VOCAB_SIZE)
+    checksums = config.get("crc32", {})
+    if not isinstance(checksums, dict) or any(Path(name).name != name for name in checksums):
+        raise ValueError(f"its crc32 must give checksums of files beside it, not {checksums!r:.60}")
+    return config
+
+
+def _checksum(file: BinaryIO) -> int:
+    checksum = 0
+    while data := file.read(READ_BYTES):
+        checksum = zlib.crc32(data, checksum)
+    return checksum

@@ -1,0 +1,95 @@
+"""What an output may replace. Counts give way only to counts, and a source never to its product."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tinyllm.files import sniff
+from tinyllm.files.errors import StrPath
+from tinyllm.files.folders import settled, swap
+from tinyllm.files.outputs import (
+    created_folder,
+    descriptor,
+    links,
+    refuse_overwriting,
+    scratch_folder,
+)
+from tinyllm.formats.directory import CONFIG_FILE, COUNTS_FILE, COURSE_TOKENIZER_FILE, OWN_FILES
+
+
+@contextmanager
+def replacing_model(
+    out: StrPath, *, with_counts: bool, sources: Sequence[StrPath] = ()
+) -> Iterator[Path]:
+    """A folder in which to write a model. It replaces the one in `out` if the block succeeds."""
+    check_model_output(out, with_counts=with_counts, sources=sources)  # before the work
+    folder = Path(os.path.abspath(out))
+    with created_folder(folder), scratch_folder(folder, folder) as staging:
+        yield staging
+        with settled(folder, OWN_FILES):
+            _check_folder(folder, with_counts, sources)  # another process may have saved meanwhile
+            swap(staging, folder, OWN_FILES)
+
+
+def check_model_output(out: StrPath, *, with_counts: bool, sources: Sequence[StrPath]) -> None:
+    if descriptor(out) is not None:
+        raise ValueError(f"a model is a directory, so it cannot be written to {os.fspath(out)}")
+    with settled(Path(out), OWN_FILES):
+        _check_folder(Path(out), with_counts, sources)
+
+
+def _check_folder(folder: Path, with_counts: bool, sources: Sequence[StrPath]) -> None:
+    _refuse_foreign(folder)
+    if not with_counts and (folder / COUNTS_FILE).exists():
+        raise ValueError(
+            f"{folder} holds a trained model, whose counts would be lost: "
+            f"choose another directory, or remove it first"
+        )
+    refuse_overwriting([folder / name for name in OWN_FILES], sources)
+
+
+def check_outputs(outputs: Iterable[StrPath], sources: Iterable[StrPath]) -> None:
+    """For outputs that are no model directory: ARPA, documents or JSON."""
+    names = [os.fspath(output) for output in outputs]
+    for output in names:
+        sniff.refuse_packing(output)
+        if output != "-" and os.path.isfile(output) and _is_part_of_model(output):
+            raise ValueError(
+                f"{output} is part of a model, whose counts or tables would be lost: "
+                f"choose another output"
+            )
+    refuse_overwriting(names, sources)
+
+
+def _is_part_of_model(path: StrPath) -> bool:
+    for place in links(path):
+        config = place.parent / CONFIG_FILE
+        if place.name in (*OWN_FILES, COURSE_TOKENIZER_FILE) and config.is_file():
+            return _says_ngram(config) or _holds_a_model(path)
+    return _holds_a_model(path)
+
+
+def _holds_a_model(path: StrPath) -> bool:
+    return sniff.model_kind(_head(path)) in (sniff.SAFETENSORS, sniff.TABLES)
+
+
+def _refuse_foreign(folder: Path) -> None:
+    """Other programs also call their files config.json and model.safetensors."""
+    telling = next(filter(Path.is_file, [folder / CONFIG_FILE, folder / COUNTS_FILE]), None)
+    if telling and not _says_ngram(telling):
+        raise ValueError(
+            f"{telling} is not an n-gram model's: choose another directory, or remove it"
+        )
+
+
+def _says_ngram(path: Path) -> bool:
+    return bool(re.search(rb'"tl_arch"\s*:\s*"ngram"', _head(path)))
+
+
+def _head(path: StrPath) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(1 << 16)

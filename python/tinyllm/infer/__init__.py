@@ -1,1 +1,0 @@
-"""Inference: the drafts of speculative decoding."""

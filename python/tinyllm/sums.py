@@ -1,0 +1,43 @@
+"""`math.fsum`, at the speed of numpy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinyllm.parallel import spans
+
+Floats = np.ndarray[Any, np.dtype[np.float64]]
+
+FSUM_LIMIT = 512  # up to this many values, plain fsum is the faster way
+
+
+def exact_sum(values: Floats) -> float:
+    """The sum of NLLs, which are not negative."""
+    try:
+        if len(values) <= FSUM_LIMIT:
+            return math.fsum(values.tolist())
+        return math.fsum(x for span in spans(0, len(values)) for x in _partial_sums(values[span]))
+    except OverflowError:
+        return math.inf
+    except ValueError:  # infinities of both signs
+        return math.nan
+
+
+def _partial_sums(values: Floats) -> list[float]:
+    """Two floats that carry the sum to about 80 bits.
+
+    Adding and subtracting a large power of two rounds every value to one coarse grid, on which
+    numpy adds without error. What the rounding left over is too small for its errors to show.
+    """
+    largest = float(values.max())
+    if not largest < 1e300:
+        return [*values.tolist()]
+    shift = math.ldexp(2.0, math.frexp(largest * len(values))[1])
+    parts = values + shift
+    parts -= shift
+    coarse = float(parts.sum())
+    parts -= values
+    return [coarse, -float(parts.sum())]
