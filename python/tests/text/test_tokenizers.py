@@ -58,6 +58,12 @@ def test_line_ends_in_files(write, chunking):
     )
 
 
+def test_only_verbatim_keeps_the_byte_order_mark_of_a_later_line(write, chunking):
+    joined = Corpus(write("a", "\ufeffa\n" * 30))
+    assert "".join(spelled("chars", joined)) == "|a</s>" * 30
+    assert "".join(spelled("verbatim", joined)) == "|a</s>" + "|\ufeffa</s>" * 29
+
+
 def test_every_unicode_space_splits_words():
     spaces = [c for c in map(chr, range(sys.maxunicode + 1)) if c.isspace() and c not in "\r\n"]
     for space in spaces:

@@ -24,6 +24,7 @@ class Reading(NamedTuple):
     raw: bool = False  # as bytes, unless the file has a named encoding
     untouched: bool = False  # with its own line ends, when it is not taken as lines
     cr_ends_line: bool = True  # otherwise a lone CR does so only in a file that has no LF
+    drops_later_boms: bool = True  # files that were joined keep theirs, so one may open any line
 
 
 class File:
@@ -96,7 +97,8 @@ class File:
             if reading.untouched:
                 chunks = _as_it_is(stream)
             else:
-                chunks = _with_plain_lines(stream, reading.cr_ends_line or not self._has_lf)
+                cr_ends_line = reading.cr_ends_line or not self._has_lf
+                chunks = _with_plain_lines(stream, cr_ends_line, reading.drops_later_boms)
             for chunk in chunks:
                 self._report(len(chunk))
                 yield chunk
@@ -130,11 +132,10 @@ def _as_it_is(stream: IO[Any]) -> Iterator[Text]:
         chunk = stream.read(CHUNK)
 
 
-def _with_plain_lines(stream: IO[Any], cr_ends_line: bool) -> Iterator[Text]:
-    """Files that were joined keep their byte-order marks, so one may open any line."""
+def _with_plain_lines(stream: IO[Any], cr_ends_line: bool, later_boms: bool) -> Iterator[Text]:
     marks = "\r", "\n", BOM
     cr, lf, bom = marks if isinstance(stream, io.TextIOBase) else map(str.encode, marks)
-    opens_line = True
+    may_open_with_bom = True
     # A chunk runs on to the end of its line, so that only a huge line can have its CRLF cut in two.
     while chunk := stream.read(CHUNK) + stream.readline(CHUNK // 32):
         if chunk.endswith(cr):
@@ -143,9 +144,9 @@ def _with_plain_lines(stream: IO[Any], cr_ends_line: bool) -> Iterator[Text]:
             chunk = chunk.replace(cr + lf, lf)
             chunk = chunk.replace(cr, lf) if cr_ends_line else chunk
         if bom[:1] in chunk:  # the search for one byte is much the faster
-            chunk = chunk.replace(lf + bom, lf)
-            chunk = chunk.removeprefix(bom) if opens_line else chunk
-        opens_line = chunk.endswith(lf)
+            chunk = chunk.replace(lf + bom, lf) if later_boms else chunk
+            chunk = chunk.removeprefix(bom) if may_open_with_bom else chunk
+        may_open_with_bom = later_boms and chunk.endswith(lf)
         yield chunk
 
 

@@ -151,7 +151,7 @@ class Verbatim(VocabularyTokenizer):
 
     name = "verbatim"
     separator = " "
-    reading = Reading(cr_ends_line=False)
+    reading = Reading(cr_ends_line=False, drops_later_boms=False)
 
     def typed_markers(self, text: Text) -> tuple[bool, bool]:
         if ">" not in self._checked_str(text):
