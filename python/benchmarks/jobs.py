@@ -82,7 +82,8 @@ def pipelines(table: Table, train: list[str], test: list[str]) -> None:
 def byte_models(table: Table, train: list[str], test: list[str]) -> None:
     # KenLM needs each byte as a word. Its </s> plays the part of our newline.
     names = [str(byte) for byte in range(256)]
-    write_lines("bytes.txt", [" ".join(map(names.__getitem__, line.encode())) for line in train])
+    contents = (line.removeprefix("\ufeff").encode() for line in train)
+    write_lines("bytes.txt", [" ".join(map(names.__getitem__, line)) for line in contents])
     table.row(
         "Byte 4-gram: `lm train`",
         lambda: tinyllm("lm train ngram --n 4 --lines --train train.txt --out bytes"),

@@ -53,8 +53,11 @@ class Budget(NamedTuple):
     temp_dir: str
 
     @classmethod
-    def of(cls, total: int | str | None, temp_dir: str | os.PathLike[str]) -> Budget:
+    def of(cls, total: int | str | None, temp_dir: str | os.PathLike[str] | None) -> Budget:
         """`total` is in bytes, or a size such as "2G". By default, half of the machine."""
+        import tempfile  # slow to import, and small jobs never need it
+
+        temp_dir = temp_dir or tempfile.gettempdir()
         if total is None:
             total = max(MIN_BUDGET, (machine.memory() or 4096 * MB) // 2)
         if isinstance(total, str):

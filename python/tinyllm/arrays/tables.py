@@ -6,6 +6,7 @@ longer histories. Kneser-Ney fits this form exactly, and so does any backoff mod
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal, Protocol
@@ -17,7 +18,7 @@ from tinyllm.arrays.successors import SuccessorDicts
 from tinyllm.arrays.symbols import Ids, no_history, overlapping, sequence_spans, symbol_stream
 from tinyllm.arrays.trie import ABSENT, ROOT, Trie, first_gram
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Successors
+from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask, Successors
 from tinyllm.parallel import BLOCK, pmap, spans
 
 NO_COUNTS = (
@@ -107,16 +108,20 @@ class Tables:
         return Successors(tokens, self.probs[k + 1][grams], gamma)
 
     @cached_property
-    def _unigrams(self) -> Successors:
-        """With a mask for the tokens, through which numpy copies whole runs at once."""
-        tokens, p, gamma = self.successors(0, ROOT)
-        seen = np.zeros(self.vocab_size, bool)
-        seen[tokens] = True
-        return Successors(seen, p[: np.count_nonzero(seen)], gamma)
+    def _unigrams(self) -> tuple[Floats, Mask]:
+        """Order 1 by token, and the tokens that it lacks."""
+        tokens, p, _ = self.successors(0, ROOT)
+        unigrams, unseen = np.zeros(self.vocab_size), np.ones(self.vocab_size, bool)
+        unigrams[tokens], unseen[tokens] = p, False
+        return unigrams, unseen
 
     def distribution(self, history: Sequence[int]) -> Floats:
         endings = [self.successors(k, node) for k, node in self.trie.endings(history) if k]
-        return kn.distribution([*endings, self._unigrams], self.vocab_size, self._dicts.uniform)
+        unigrams, unseen = self._unigrams
+        p = kn.distribution(endings, unigrams)
+        weight = math.prod(ending.gamma for ending in endings) * self.gammas[0][ROOT]
+        np.copyto(p, weight * self.probs[0][ROOT], where=unseen)
+        return p
 
     def logprobs(self, history: Sequence[int]) -> Floats:
         return log(self.distribution(history))

@@ -99,22 +99,22 @@ def interpolate(
 class Successors(NamedTuple):
     """What was seen after one history h."""
 
-    tokens: Ints | Mask
+    tokens: Ints
     p: Floats  # p(w | h) of each of those tokens
     gamma: float
 
 
-def distribution(endings: Iterable[Successors], vocab_size: int, p_0: float) -> Floats:
+def distribution(endings: Iterable[Successors], p_below: Floats) -> Floats:
     """p(w | h) for every w, from the endings h, h', h'', ... that were ever seen, longest first.
 
     As in `NGramLM.prob`, a token gets its p after the longest ending that it was seen to follow,
-    times the gammas of the longer ones.
+    times the gammas of the longer ones. A token that followed none gets `p_below`, times them all.
     """
     weight, seen = 1.0, []
     for tokens, p, gamma in endings:
         seen.append((tokens, weight * p))
         weight *= gamma
-    result = np.full(vocab_size, weight * p_0)
+    result = weight * p_below
     for tokens, p in reversed(seen):  # so that longer endings overwrite shorter ones
         result[tokens] = p
     return result

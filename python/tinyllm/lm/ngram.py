@@ -166,7 +166,7 @@ class NGramLM:
     def history(self, context: Sequence[int]) -> Gram:
         """The last n - 1 symbols. A shorter context is the start of a sequence (2.2)."""
         ids = checked_ids(context, self.vocab_size)
-        if not isinstance(ids, tuple):
+        if isinstance(ids, np.ndarray):
             ids = tuple(ids[-self.n :].tolist())
         extra = len(ids) - (self.n - 1)
         return ids[extra:] if extra >= 0 else (START, *ids)
@@ -204,7 +204,7 @@ class NGramLM:
                 rows = order.history == order.histories[h]
                 gamma = found.gamma[order.histories[h]]
                 seen.append(kn.Successors(order.token[rows], found.p[rows], gamma))
-        return np.log(kn.distribution(seen, self.vocab_size, p_0=1 / self.vocab_size))
+        return np.log(kn.distribution(seen, p_below=np.full(self.vocab_size, 1 / self.vocab_size)))
 
     def nll(self, ids: Sequence[int]) -> Floats:
         """-ln p of each token of one sequence, the first from <s> (2.6)."""

@@ -16,7 +16,6 @@ from tinyllm.formats.directory import CONFIG_FILE, COURSE_TOKENIZER_FILE, Direct
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text.choosing import default_tokenizer, new_tokenizer, restored_tokenizer
-from tinyllm.text.exchange import import_arpa
 from tinyllm.text.subwords import Definition, Subwords
 from tinyllm.text.tokenizer import Options, Tokenizer
 from tinyllm.text.vocabulary import BY_NAME
@@ -65,6 +64,8 @@ def open_model(path: StrPath, verify: bool = True, tokenizer: Any = None) -> Ite
         sniff.refuse_packed(path, stream.peek())
 
         def load_arpa() -> Loaded:
+            from tinyllm.text.exchange import import_arpa  # slow to import; most jobs never need it
+
             tables, chosen = import_arpa(stream, given)
             return NGramLM.from_tables(tables), chosen, origin
 

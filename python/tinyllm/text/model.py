@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, islice, takewhile
@@ -27,7 +26,6 @@ from tinyllm.parallel import pmap
 from tinyllm.text import scoring
 from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.corpus import Corpus, Texts, checked_strings, documents
-from tinyllm.text.exchange import export_arpa
 from tinyllm.text.loading import Origin, load_directory, open_model, tokenizer_paths
 from tinyllm.text.surprise import Surprises
 from tinyllm.text.tokenizer import Batch, Options, Tokenizer
@@ -90,7 +88,7 @@ class TextLM:
         chosen = new_tokenizer(tokenizer, options, corpus, vocab_size, eos)
         budget = None
         if memory is not None or temp_dir is not None:
-            budget = Budget.of(memory, temp_dir or tempfile.gettempdir())
+            budget = Budget.of(memory, temp_dir)
         counts, learned = count_texts(texts, n, chosen, budget)
         paths = (*(corpus.paths if corpus else ()), *tokenizer_paths(tokenizer))
         return cls(NGramLM.from_tables(estimate(counts, discount)), learned, Origin(paths))
@@ -119,6 +117,8 @@ class TextLM:
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:
         """Write an ARPA file. With `ids`, tokens are named by their numbers."""
+        from tinyllm.text.exchange import export_arpa  # slow to import, and most jobs never need it
+
         check_outputs([path], self.origin.paths)
         export_arpa(path, self.lm.tables, self.tokenizer, ids)
 

@@ -49,13 +49,13 @@ class Bytes(Tokenizer):
             documents = [self._document(text) for text in texts]
             data = b"".join(documents)
             if self.options.lines:
-                yield from self._of_lines(data[span] for span in spans(0, len(data), STEP))
+                yield from self._of_lines((data[span] for span in spans(0, len(data), STEP)), learn)
             else:
                 yield Encoded(_opened(documents, opening).symbols, self.bytes_in(len(data)))
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
         if self.options.lines:
-            yield from self._of_lines(map(self._bytes, chunks))
+            yield from self._of_lines(map(self._bytes, chunks), learn)
             return
         yield Encoded(np.array([START], np.int8), 0)
         for data in map(self._bytes, chunks):
@@ -89,9 +89,10 @@ class Bytes(Tokenizer):
     def _names(self, ids: Sequence[int]) -> list[str]:
         return [bytes([byte]).decode(errors="backslashreplace") for byte in ids]
 
-    def _of_lines(self, chunks: Iterable[bytes]) -> Iterator[Encoded]:
+    def _of_lines(self, chunks: Iterable[bytes], learn: bool) -> Iterator[Encoded]:
         for symbols in _lines(chunks):
-            yield Encoded(symbols, self.bytes_in(int(np.count_nonzero(symbols != START))))
+            n_bytes = None if learn else self.bytes_in(int(np.count_nonzero(symbols != START)))
+            yield Encoded(symbols, n_bytes)
 
     def _bytes(self, text: Text) -> bytes:
         if self._cleans:
