@@ -166,7 +166,7 @@ class NGramLM:
     def history(self, context: Sequence[int]) -> Gram:
         """The last n - 1 symbols. A shorter context is the start of a sequence (2.2)."""
         ids = checked_ids(context, self.vocab_size)
-        if isinstance(ids, np.ndarray):
+        if not isinstance(ids, tuple):
             ids = tuple(ids[-self.n :].tolist())
         extra = len(ids) - (self.n - 1)
         return ids[extra:] if extra >= 0 else (START, *ids)
