@@ -49,11 +49,12 @@ def as_if_large(monkeypatch):
             "parallel.BLOCK": 16,
             "arrays.symbols.BLOCK": 16,
             "arrays.symbols.SHORT": 8,
-            "arrays.tables.BLOCK": 16,
+            "arrays.scorer.BLOCK": 16,
+            "arrays.tables.SHORT": 20,
             "arrays.runs.RUN_ROWS": 16,
             "arrays.runs.MERGE_ROWS": 12,
             "arrays.runs.GROWTH": 3,
-            "arrays.trie.DENSE_SLOTS": 0,
+            "arrays.index.FILL_SLOTS": 256,
         }.items():
             monkeypatch.setattr(f"tinyllm.{name}", value)
 

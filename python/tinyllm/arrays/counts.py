@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 
 import numpy as np
 
 from tinyllm.arrays.grams import Grams, joined, no_grams
-from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, first_gram
+from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, first_gram, keys_of
 from tinyllm.lm.kneser_ney import START, Ints, Mask, adjusted_counts
 from tinyllm.parallel import for_each, pmap, spans
 
@@ -21,9 +22,9 @@ class Counts:
     initial[k]  the nodes of the grams that begin with <s>, which sort first
     """
 
-    def __init__(self, orders: Iterable[Grams], vocab_size: int) -> None:
+    def __init__(self, orders: Iterable[Grams], sizes: Sequence[int], vocab_size: int) -> None:
         """Link the grams of orders 1, 2, ... Their ids must be valid; all else is checked."""
-        self.trie = Trie(vocab_size)
+        self.trie = Trie.rooted(vocab_size, sizes)
         self.raw: list[Ints] = [np.zeros(2, np.int64)]
         self.suffix: list[Ints] = [np.zeros(2, np.int32)]
         self.initial = [slice(0)]
@@ -57,39 +58,37 @@ class Counts:
 
     def up_to(self, n: int) -> Counts:
         """The counts that a model of the lower order n would have. They share their arrays."""
-        lower = Counts((), self.trie.vocab_size)
+        lower = copy(self)
+        lower.trie, lower.initial = self.trie.up_to(n), self.initial[: n + 1]
         lower.raw, lower.suffix = self.raw[: n + 1], self.suffix[: n + 1]
-        lower.initial = self.initial[: n + 1]
-        for k in range(1, n + 1):
-            lower.trie.add_level(self.trie.keys[k], self.trie.indexes[k])
         return lower
 
     def _link(self, grams: Grams) -> None:
         trie, k = self.trie, grams.order
         first = first_gram(k)
-        keys = np.zeros(first + grams.size, np.int64)
-        raw = np.zeros(len(keys), grams.counts.dtype)
-        suffix = np.zeros(len(keys), np.int32)
+        raw = np.zeros(first + grams.size, grams.counts.dtype)
+        parents, tokens, suffix = (np.zeros(len(raw), np.int32) for _ in range(3))
         if k == 1:
-            keys[START_NODE], suffix[START_NODE:] = ROOT * trie.radix + START, ROOT
+            parents[START_NODE], tokens[START_NODE] = ROOT, START
 
         def link(span: slice) -> None:
             nodes = slice(first + span.start, first + span.stop)
             block = Grams(np.ascontiguousarray(grams.columns[:, span]), grams.counts[span])
-            columns, tokens = block.columns, block.columns[-1]
-            parents = trie.find(columns[:-1])
-            _refuse(block, parents == ABSENT, "lacks its prefix")
-            keys[nodes], raw[nodes] = trie.key(parents, tokens), block.counts
-            if k > 1:
-                suffix[nodes] = trie.child(k - 1, self.suffix[-1].take(parents), tokens)
-                _refuse(block, suffix[nodes] == ABSENT, "lacks its suffix")
+            parents[nodes] = trie.find(k - 1, keys_of(block.columns[:-1]))
+            _refuse(block, parents[nodes] == ABSENT, "lacks its prefix")
+            suffix[nodes] = trie.find(k - 1, keys_of(block.columns[1:]))
+            _refuse(block, suffix[nodes] == ABSENT, "lacks its suffix")
+            tokens[nodes], raw[nodes] = block.columns[-1], block.counts
 
         for_each(link, spans(0, grams.size))
-        _refuse(grams, keys[first:] <= keys[first - 1 : -1], "is repeated or out of order")
+        now, before = slice(first, None), slice(first - 1, -1)
+        later_sibling = (parents[now] == parents[before]) & (tokens[now] > tokens[before])
+        ascends = (parents[now] > parents[before]) | later_sibling
+        _refuse(grams, ~ascends, "is repeated or out of order")
         self.initial.append(slice(first + bisect_right(grams.columns[0], START)))
         self.raw.append(raw)
         self.suffix.append(suffix)
-        trie.add_level(keys)
+        trie.add_level(parents[1:], tokens[1:])
 
 
 def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
@@ -98,7 +97,8 @@ def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
     for block in blocks:
         orders[block.order - 1].append(block)
     vocab_size = vocab_size or int(orders[0][-1].columns[0, -1]) + 1
-    return Counts((joined(orders.pop(0)) for _ in range(n)), vocab_size)
+    sizes = [sum(block.size for block in order) for order in orders]
+    return Counts((joined(orders.pop(0)) for _ in range(n)), sizes, vocab_size)
 
 
 def _refuse(grams: Grams, faulty: Mask, fault: str) -> None:

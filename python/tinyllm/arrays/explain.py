@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import keys_of
 from tinyllm.layout import aligned
 from tinyllm.lm.kneser_ney import START, discount_taken
 
@@ -76,17 +77,16 @@ class Explanation:
 
 def _step(tables: Tables, history: tuple[int, ...], token: int) -> Step:
     counts, k = tables.required_counts(), len(history) + 1
-    gram = np.array([*history, token])[:, None]
-    parent, node = int(counts.trie.find(gram[:-1])[0]), counts.trie.find(gram)[0]
-    adjusted = counts.adjusted(k)
-    count = int(adjusted[node])
+    trie, gram = counts.trie, np.array([*history, token])[:, None]
+    parent, node = int(trie.find(k - 1, keys_of(gram[:-1]))[0]), trie.find(k, keys_of(gram))[0]
+    adjusted, ends = counts.adjusted(k), trie.ends[k - 1]
     return Step(
         order=k,
         history=history,
         raw=int(counts.raw[k][node]),
-        adjusted=count,
+        adjusted=int(adjusted[node]),
         discount=float(discount_taken(adjusted[node], tables.discounts(k))),
-        total=int(adjusted[counts.trie.successors(k, parent)[0]].sum()),
-        gamma=float(tables.gammas[k - 1][parent]),
+        total=int(adjusted[ends[parent - 1] : ends[parent]].sum()) if parent else 0,
+        gamma=float(tables.gammas.take(np.array(trie.starts[k - 1] + parent))),
         p=tables.prob(history, token),
     )

@@ -1,7 +1,9 @@
 """The query engine: a probability for each gram and a backoff weight for each history.
 
 p(w | h) is the probability of the longest known gram that ends the text, times the weights of the
-longer histories. Kneser-Ney fits this form exactly, and so does any backoff model.
+longer histories. Kneser-Ney fits this form exactly, and so does any backoff model. That rule is
+applied here to one token, to every token, to a sentence and to a long text. All four multiply in the
+same order, so they agree to the bit.
 """
 
 from __future__ import annotations
@@ -9,44 +11,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.successors import SuccessorDicts
-from tinyllm.arrays.symbols import Ids, no_history, overlapping, sequence_spans, symbol_stream
-from tinyllm.arrays.trie import ABSENT, ROOT, Trie, first_gram
+from tinyllm.arrays.levels import Levels
+from tinyllm.arrays.rounded import Rounded
+from tinyllm.arrays.scorer import RecentStates, State, log, nll_of_stream, state_after
+from tinyllm.arrays.symbols import Ids, sequence_spans, symbol_stream
+from tinyllm.arrays.trie import ABSENT, ROOT, SHORT, Finder, first_gram
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask, Successors
-from tinyllm.parallel import BLOCK, pmap, spans
 
 NO_COUNTS = (
     "this needs counts, which ARPA, compiled, pruned and baseline models lack: use the model as "
     "trained, or write this one with compile or export"
 )
-
-
-class Scorer(Protocol):
-    """All that text needs of a model. A history is its last order - 1 symbols, or fewer."""
-
-    order: int
-    vocab_size: int
-
-    def prob(self, history: tuple[int, ...], token: int) -> float: ...
-
-    def distribution(self, history: Sequence[int]) -> Floats:
-        """p(w | history) for every w."""
-
-    def nll(self, symbols: Ints) -> Floats:
-        """-ln p of each symbol after the first n - 1, which are context. Markers get no meaning."""
-
-    def matched_orders(self, symbols: Ints) -> Ints:
-        """The length of the longest known gram that ends at each symbol."""
+Values = Levels | Rounded
 
 
 class Tables:
-    """A `Scorer`. `probs[k]` and `gammas[k]` are indexed by the trie's nodes of order k.
+    """A `Scorer`. `probs` and `gammas` have a value for each of the trie's nodes, order by order.
 
     For the hand example of `kneser_ney.py`, where node 0 is ABSENT and has a gamma of 1:
 
@@ -57,9 +43,9 @@ class Tables:
 
     def __init__(
         self,
-        trie: Trie,
-        probs: list[Floats],
-        gammas: list[Floats],
+        trie: Finder,
+        probs: Values | Sequence[Floats],
+        gammas: Values | Sequence[Floats],
         estimated: Sequence[Discounts | None] = (),
         counts: Counts | None = None,
         discount: float | Literal["modified"] = "modified",
@@ -68,10 +54,13 @@ class Tables:
 
         `estimated` has each order's discounts, or None for an order that used the fallback.
         """
-        self.trie, self.probs, self.gammas = trie, probs, gammas
-        self.order, self.vocab_size = len(gammas), trie.vocab_size
+        self.trie = trie
+        self.probs = probs if isinstance(probs, Values) else Levels.of(probs)
+        self.gammas = gammas if isinstance(gammas, Values) else Levels.of(gammas)
+        self.order, self.vocab_size = len(trie.starts) - 2, trie.vocab_size
         self.estimated, self.counts, self.discount = list(estimated), counts, discount
-        self._dicts = SuccessorDicts(trie, probs, gammas)
+        self._p_of, self._gamma_of = self.probs.scalars(), self.gammas.scalars()
+        self._recent = RecentStates(self, tuple)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
@@ -81,7 +70,16 @@ class Tables:
     @property
     def sizes(self) -> list[int]:
         """The number of grams of each order."""
-        return [self.trie.size(k) - first_gram(k) for k in range(1, self.order + 1)]
+        starts = self.trie.starts
+        return [starts[k + 1] - starts[k] - first_gram(k) for k in range(1, self.order + 1)]
+
+    @property
+    def worst_rounding(self) -> float:
+        """In log10, the most by which rounding can have changed the probability of one token."""
+        if not (isinstance(self.probs, Rounded) and isinstance(self.gammas, Rounded)):
+            return 0.0
+        # A gram of order k comes with the gammas of orders k and up.
+        return max(error + sum(self.gammas.errors[k:]) for k, error in enumerate(self.probs.errors))
 
     def discounts(self, order: int) -> Discounts:
         if not self.estimated:
@@ -93,19 +91,41 @@ class Tables:
             raise ValueError(NO_COUNTS)
         return self.counts
 
-    def prob(self, history: tuple[int, ...], token: int) -> float:
-        weight = 1.0
-        for p_of, gamma in self._dicts[history]:
-            if token in p_of:
-                return weight * p_of[token]
-            weight *= gamma
-        return weight * self._dicts.uniform
+    # One token. A state has the row of each ending of the history, from the empty one up.
 
-    def successors(self, k: int, node: int) -> Successors:
-        """What follows one node of order k."""
-        grams, tokens = self.trie.successors(k + 1, node)
-        gamma = float(self.gammas[k].take(node, mode="clip"))
-        return Successors(tokens, self.probs[k + 1][grams], gamma)
+    def advance(self, state: State, token: int) -> tuple[float, State]:
+        gamma_of = self._gamma_of
+        try:
+            grams = self.trie.children(state, token)
+            k, weight = len(grams) - 1, 1.0
+            while not grams[k]:
+                k -= 1
+            longest = len(state)
+            while longest > k:
+                longest -= 1
+                weight *= gamma_of[state[longest]]
+            p = weight * self._p_of[grams[k]]
+            if k == self.order:
+                k -= 1
+            while k and gamma_of[grams[k]] == 1 and not self._is_continued(grams[k]):
+                k -= 1  # so long an ending can change no later probability
+        except (IndexError, ZeroDivisionError):
+            raise ValueError("the state is another model's, or the tables are damaged") from None
+        del grams[k + 1 :]
+        return p, tuple(grams)
+
+    def _is_continued(self, row: int) -> bool:
+        return row != ABSENT and self.trie.is_continued(row)
+
+    def prob(self, history: tuple[int, ...], token: int) -> float:
+        return self._recent.prob(history, token, token)
+
+    # Every token.
+
+    def successors(self, k: int, row: int) -> Successors:
+        """What follows one row of order k."""
+        rows, tokens = self.trie.successors(k, row)
+        return Successors(tokens, self.probs.at(rows), self._gamma_of[row])
 
     @cached_property
     def _unigrams(self) -> tuple[Floats, Mask]:
@@ -116,31 +136,54 @@ class Tables:
         return unigrams, unseen
 
     def distribution(self, history: Sequence[int]) -> Floats:
-        endings = [self.successors(k, node) for k, node in self.trie.endings(history) if k]
+        known = [(k, row) for k, row in enumerate(state_after(self, history)) if k and row]
+        endings = [self.successors(k, row) for k, row in reversed(known)]
         unigrams, unseen = self._unigrams
         p = kn.distribution(endings, unigrams)
-        weight = math.prod(ending.gamma for ending in endings) * self.gammas[0][ROOT]
-        np.copyto(p, weight * self.probs[0][ROOT], where=unseen)
+        weight = math.prod(ending.gamma for ending in endings) * self._gamma_of[ROOT]
+        np.copyto(p, weight * self._p_of[ROOT], where=unseen)
         return p
 
     def logprobs(self, history: Sequence[int]) -> Floats:
         return log(self.distribution(history))
 
-    def nll(self, symbols: Ints) -> Floats:
-        n = self.order
-        nodes = self.trie.match(symbols)
-        p = self.probs[n].take(nodes[n], mode="clip")
-        unmatched = np.logical_not(nodes[n]).nonzero()[0]
+    # A text.
+
+    def probabilities(self, symbols: Ints) -> Floats:
+        if (len(symbols) - self.order) * self.order > SHORT:
+            return self._of_long_text(symbols)
+        # All the orders at once, in few numpy calls.
+        rows = self.trie.match_short(np.asarray(symbols, np.int64))
+        firsts, backed_off = self._for_short_text
+        firsts, grams = firsts[: len(rows) - 1], rows[1:]
+        misses = grams.astype(bool).argmax(1)  # the number of orders above the longest known gram
+        histories = backed_off.take(misses, 0)
+        histories *= rows[:-1]
+        p: Floats = np.multiply.reduceat(self.gammas.take(histories.ravel()), firsts)
+        misses += firsts
+        p *= self.probs.take(grams.take(misses))
+        return p
+
+    @cached_property
+    def _for_short_text(self) -> tuple[Ints, Ints]:
+        """Where each symbol's rows begin; and after so many misses, which histories were left."""
+        backed_off = np.tri(self.order + 1, dtype=np.int64)
+        backed_off[:, 0] = 0  # a gram of the top order is no history
+        return np.arange(SHORT // self.order) * (self.order + 1), backed_off
+
+    def _of_long_text(self, symbols: Ints) -> Floats:
+        """Order by order, for ever fewer symbols."""
+        rows = self.trie.match(symbols)
+        p: Floats = self.probs.take(rows[-1][1:])
+        unmatched = (rows[-1][1:] == ABSENT).nonzero()[0]
         weight: float | Floats = 1.0
-        for k in range(n - 1, -1, -1):
-            histories, grams = nodes[k][n - k - 1 :][unmatched], nodes[k][n - k :][unmatched]
-            weights = self.gammas[k].take(histories, mode="clip") * weight
-            p[unmatched] = weights * self.probs[k].take(grams, mode="clip")
-            still = np.logical_not(grams).nonzero()[0]
-            if not len(still):
-                break
+        for k in range(self.order - 1, -1, -1):
+            grams = rows[k][1:][unmatched]
+            weights = self.gammas.take(rows[k][unmatched]) * weight
+            p[unmatched] = weights * self.probs.take(grams)
+            still = (grams == ABSENT).nonzero()[0]
             unmatched, weight = unmatched[still], weights[still]
-        return np.subtract(0.0, log(p), out=p)  # negating would turn a 0 into -0
+        return p
 
     def nll_of_sequences(self, sequences: Iterable[Ids]) -> list[Floats]:
         blocks = list(symbol_stream(sequences))
@@ -148,25 +191,7 @@ class Tables:
         return [nll[span] for span in sequence_spans(blocks)]
 
     def matched_orders(self, symbols: Ints) -> Ints:
-        orders = np.zeros(len(symbols), np.int8)
-        for k, nodes in enumerate(self.trie.match(symbols)[1:], 1):
-            orders[k - 1 :][nodes != ABSENT] = k
+        orders = np.zeros(len(symbols) - self.order, np.int8)
+        for k, rows in enumerate(self.trie.match(symbols)):
+            orders[rows[1:] != ABSENT] = k
         return orders
-
-
-def nll_of_stream(scorer: Scorer, blocks: list[Ints]) -> Floats:
-    """`nll` of every symbol of a stream, however long it is. The first has no history."""
-    context, length = scorer.order - 1, sum(map(len, blocks))
-    if length <= BLOCK:
-        return scorer.nll(np.concatenate([no_history(context), *blocks]))
-    nll = np.empty(length)
-    scored = pmap(scorer.nll, overlapping(blocks, BLOCK, context))
-    for span, values in zip(spans(0, length, BLOCK), scored):
-        nll[span] = values
-    return nll
-
-
-def log(p: Floats) -> Floats:
-    """ln p, in place. A probability of 0 is no error."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.log(p, out=p)

@@ -1,115 +1,334 @@
-"""The grams of a model, as a trie with one sorted array for each order.
+"""The grams of a model: a trie, in which any gram is also found at once by its hash.
 
-A gram is a node, numbered by its place in its level. Its key is `parent * radix + token`, where
-the parent is the node of the gram without its last token. So a key fits in 64 bits at any order,
-each level ascends as the model file does, and the successors of a history are one slice.
+A gram is a **node**, numbered by its place among the ascending grams of its order. Its **row** is
+its place among the nodes of all orders. Its **parent** is the gram without its last token, and
+
+    key = (the parent's key + token) * MULTIPLIER        modulo 2^64
+
+So a text's keys need no look-up to be worked out, and a key and its parent's give the token back.
+For the hand example of `kneser_ney.py`:
+
+    order     0             1                          2
+    node    ABSENT ROOT   ABSENT <s>  a   b   c      ABSENT  <s>a  <s>c  ab  ba  bc  ca
+    row       0     1       2     3   4   5   6        7      8     9    10  11  12  13
+    ends      1     5       1     3   4   6   7        the node after a node's last child
 """
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
+from typing import Any, Protocol
 
 import numpy as np
 
-from tinyllm.arrays.index import DenseIndex, Index, build_index
+from tinyllm.arrays.index import Hashes, build_index, look_up, slots_for
+from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.symbols import BREAK
-from tinyllm.lm.kneser_ney import Ints
-from tinyllm.parallel import spans
+from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.parallel import for_each, spans
 
-ABSENT = 0  # node 0 of every level stands for all the grams that the level lacks
-ROOT = 1  # the one node of level 0: the empty history
-START_NODE = 1  # <s> is the first node of level 1: a history, but no gram
+ABSENT = 0  # node 0 of every order, and row 0, stand for all the grams that the model lacks
+ROOT = 1  # the node and the row of the empty history
+START_NODE = 1  # <s> is the first node of order 1: a history, but no gram
+MAX_ROWS = 2**31 - 1
+SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
 
-DENSE_SLOTS = 50_000_000  # 200 MB, which is enough for a byte 4-gram of English
+ROOT_KEY = 0x243F6A8885A308D3
+MULTIPLIER = 0x9E3779B97F4A7C15
+MASK = 2**64 - 1
+_MULTIPLIER, _INVERSE = (np.array(pow(MULTIPLIER, x, 2**64), np.uint64) for x in (1, -1))
 
-_ROOTS = np.broadcast_to(np.int64(ROOT), sys.maxsize // 8)  # takes no memory
+
+class Finder(Protocol):
+    """What finds the rows of grams. Symbols begin with `order` of context, as for a `Scorer`."""
+
+    vocab_size: int
+
+    @property
+    def starts(self) -> list[int]:
+        """The first row of each order, and then the number of rows."""
+
+    def match(self, symbols: Ints) -> list[Ints]:
+        """`[k][t]` is the row of the k-gram that ends t symbols after the context.
+
+        It may be ABSENT for a gram that is neither the longest known one nor one backed off from.
+        """
+
+    def match_short(self, symbols: Ints) -> Ints:
+        """`match` of int64 symbols for at most SHORT grams, as `[t, order - k]`."""
+
+    def children(self, rows: Sequence[int], token: int) -> list[int]:
+        """Given a row of each order from 0 up: ROOT, then each of them followed by `token`.
+
+        The list may stop where all that is left is ABSENT.
+        """
+
+    def is_continued(self, row: int) -> bool:
+        """Whether a longer gram begins with this one."""
+
+    def successors(self, k: int, row: int) -> tuple[slice | Ints, Ints]:
+        """The rows of the grams that extend one of order k by a token, and those tokens."""
+
+    def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
+        """The parent's node, and the last token, of each of these nodes of order k."""
+
+    def columns(self, k: int, nodes: slice) -> Ints:
+        """The symbols of these nodes of order k, with one gram in each column."""
 
 
 def first_gram(k: int) -> int:
-    """The first node of level k that is a gram."""
+    """The first node of order k that is a gram."""
     return START_NODE + 1 if k == 1 else ABSENT + 1
 
 
+def extended(keys: Hashes, tokens: Ints) -> Hashes:
+    """The keys of grams, each followed by one more token."""
+    longer: Hashes = np.add(keys, tokens, dtype=np.uint64, casting="unsafe")
+    longer *= _MULTIPLIER
+    return longer
+
+
+def keys_of(columns: Ints) -> Hashes:
+    keys = np.full(columns.shape[1], ROOT_KEY, np.uint64)
+    for tokens in columns:
+        keys = extended(keys, tokens)
+    return keys
+
+
 class Trie:
-    def __init__(self, vocab_size: int) -> None:
-        self.vocab_size = vocab_size
-        self.radix = np.array(vocab_size - BREAK, np.int64)  # room for the markers, too
-        self._last_token = np.array(vocab_size - 1, np.uint64)
-        self.keys: list[Ints] = [np.array([ABSENT, ROOT], np.int64)]
-        self.indexes: list[Index] = [DenseIndex(self.keys[0])]
+    """A `Finder`. Each order has its own stretch of `pilots` and `slots`, and its own modulus."""
+
+    def __init__(
+        self,
+        vocab_size: int,
+        keys: Levels,
+        ends: Levels,
+        pilots: Levels,
+        slots: Levels,
+        moduli: list[int],
+        has_suffixes: bool,
+    ) -> None:
+        """If it `has_suffixes` of all its grams, as counts do, a miss rules out any longer gram."""
+        self.vocab_size, self.moduli, self.has_suffixes = vocab_size, moduli, has_suffixes
+        self.keys, self.ends, self.pilots, self.slots = keys, ends, pilots, slots
+        self._plans: dict[int, tuple[Any, ...]] = {}  # for `match_short`, by the length of the text
+
+    @classmethod
+    def rooted(cls, vocab_size: int, n_grams: Sequence[int] = ()) -> Trie:
+        """A trie of order 0, with room for this many grams of each further order."""
+        sizes = [2, *(count + first_gram(1) for count in n_grams)]
+        if sum(sizes) > MAX_ROWS:
+            raise ValueError(f"a model holds under {MAX_ROWS:,} grams, not {sum(n_grams):,}")
+        n_slots = sum(map(slots_for, sizes))
+        keys, ends = np.zeros(sum(sizes), np.uint64), np.zeros(sum(sizes[:-1]), np.int32)
+        pilots, slots = np.zeros(n_slots, np.uint8), np.zeros(n_slots, np.int32)
+        trie = cls(vocab_size, Levels(keys), Levels(ends), Levels(pilots), Levels(slots), [], True)
+        trie.keys.append(2)[ROOT] = ROOT_KEY
+        trie._index_last_level()
+        return trie
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the caches."""
+        arrays = self.keys, self.ends, self.pilots, self.slots
+        return Trie, (self.vocab_size, *arrays, self.moduli, self.has_suffixes)
 
     @property
     def order(self) -> int:
         return len(self.keys) - 1
 
+    @property
+    def starts(self) -> list[int]:
+        return self.keys.starts
+
     def size(self, k: int) -> int:
         """The number of nodes of order k, ABSENT included."""
-        return len(self.keys[k])
+        return self.starts[k + 1] - self.starts[k]
 
-    def key(self, parents: Ints, tokens: Ints) -> Ints:
-        keys: Ints = np.multiply(parents, self.radix, dtype=np.int64)
-        keys += tokens
-        return keys
+    def add_level(self, parents: Ints, tokens: Ints) -> None:
+        """Add the next order: its nodes after ABSENT, ascending by parent and then by token."""
+        k = self.order + 1
+        keys, ends = self.keys.append(len(parents) + 1)[1:], self.ends.append(self.size(k - 1))
+        below = self.keys[k - 1]
 
-    def add_level(self, keys: Ints, index: Index | None = None) -> None:
-        """Add the next order. `keys` ascend strictly, from a 0 for ABSENT."""
-        key_limit = len(self.keys[-1]) * int(self.radix)
-        spare_slots = DENSE_SLOTS - sum(len(index.slots) for index in self.indexes)
-        self.indexes.append(index or build_index(keys, key_limit, spare_slots))
-        self.keys.append(keys)
+        def fill(span: slice) -> None:
+            keys[span] = extended(below.take(parents[span]), tokens[span])
 
-    def child(self, k: int, parents: Ints, tokens: Ints) -> Ints:
-        """The nodes of order k that extend `parents` by `tokens`."""
-        return self.indexes[k].find(self.keys[k], self.key(parents, tokens))
+        for_each(fill, spans(0, len(keys)))
+        ends[ABSENT] = 1
+        for span in spans(0, len(keys)):
+            first = parents[span.start]
+            children = np.bincount(parents[span] - first)
+            ends[first : first + len(children)] += children
+        ends.cumsum(out=ends)
+        self._index_last_level()
 
-    def find(self, columns: Ints) -> Ints:
-        """The node of each gram."""
-        nodes = _ROOTS[: columns.shape[1]]
-        for k, tokens in enumerate(columns, 1):
-            nodes = self.child(k, nodes, tokens)
+    def drop_level(self) -> None:
+        for levels in self.keys, self.ends, self.pilots, self.slots:
+            levels.pop()
+        self.moduli.pop()
+
+    def up_to(self, n: int) -> Trie:
+        """The trie of a lower order, sharing these arrays."""
+        keys, pilots, slots = (x.first(n + 1) for x in (self.keys, self.pilots, self.slots))
+        ends, moduli = self.ends.first(n), self.moduli[: n + 1]
+        return Trie(self.vocab_size, keys, ends, pilots, slots, moduli, self.has_suffixes)
+
+    def _index_last_level(self) -> None:
+        keys = self.keys[self.order][1:]
+        pilots, slots = (x.append(slots_for(len(keys))) for x in (self.pilots, self.slots))
+        self.moduli.append(build_index(keys, self.starts[self.order] + 1, pilots, slots))
+        self._plans.clear()
+        for cache in "_tiles", "_scalars", "_unigram_rows":
+            vars(self).pop(cache, None)
+
+    # Finding grams by their keys.
+
+    def find(self, k: int, keys: Hashes) -> Ints:
+        """The node of order k that has each key."""
+        nodes: Ints = np.maximum(self._rows(k, keys) - self.starts[k], ABSENT)
         return nodes
+
+    def _rows(self, k: int, keys: Hashes) -> Ints:
+        modulus = np.uint64(self.moduli[k])
+        buckets = keys - keys // modulus * modulus  # numpy divides by one number much the faster
+        rows = look_up(keys, buckets, self.pilots[k], self.slots[k])
+        rows *= self.keys.take(rows) == keys
+        return rows
 
     def match(self, symbols: Ints) -> list[Ints]:
-        """`match(symbols)[k][t]` is the node of `symbols[t : t + k]`, for every order k."""
-        symbols = symbols.astype(np.int64)
-        nodes = [
-            _ROOTS[: len(symbols) + 1],
-            self.indexes[1].find(self.keys[1], symbols + self.radix),
+        """Every symbol is looked up at one order. Hits then go on upward, and misses downward."""
+        n, size, first = self.order, len(symbols) - self.order + 1, self._first_order
+        tokens = symbols.astype(np.uint64)
+        keys = [np.full(len(tokens) + 1, ROOT_KEY, np.uint64)]
+        for k in range(n):
+            keys.append(extended(keys[k][:-1], tokens[k:]))
+        found = {0: np.broadcast_to(np.int64(ROOT), size)}
+        found[1] = self._unigram_rows.take(symbols[-size:])
+        if first > 1:
+            found[first] = self._rows(first, keys[first][-size:])
+        unmatched = found[first] == ABSENT
+        for k in *range(first + 1, n + 1), *range(first - 1, 1, -1):
+            if k > first:
+                needed = np.append(True, found[k - 1][:-1] != ABSENT)  # its parent is known
+                if self.has_suffixes:
+                    needed &= found[k - 1] != ABSENT
+            else:
+                needed = unmatched | np.append(unmatched[1:], False)  # as a gram, or as a history
+            places = needed.nonzero()[0]
+            found[k] = np.zeros(size, np.int64)
+            found[k][places] = self._rows(k, keys[k][-size:].take(places))
+            unmatched &= found[k] == ABSENT
+        return [found[k] for k in range(n + 1)]
+
+    @cached_property
+    def _unigram_rows(self) -> Ints:
+        """By symbol. The markers are negative, and so come last."""
+        rows = np.zeros(self.vocab_size - BREAK, np.int32)
+        _, tokens = self.links(1, slice(1, self.size(1)))
+        rows[tokens.clip(START, self.vocab_size - 1)] = np.arange(self.starts[1] + 1, self.starts[2])
+        return rows
+
+    @property
+    def _first_order(self) -> int:
+        """An order that has twice the grams of the one below is likely to know a new text's."""
+        doubling = [k for k in range(2, self.order + 1) if self.size(k) > 2 * self.size(k - 1)]
+        return max(doubling, default=1)
+
+    def match_short(self, symbols: Ints) -> Ints:
+        length = len(symbols)
+        shape, powers, roots, moduli, bases = self._plans.get(length) or self._plan(length)
+        keys = np.ndarray(shape, np.uint64, symbols, 0, (8, 8)).dot(powers)  # of sliding windows
+        keys += roots
+        buckets = keys % moduli
+        buckets += bases
+        rows = look_up(keys, buckets, self.pilots.flat, self.slots.flat)
+        rows *= (self.keys.flat.take(rows, mode="clip") == keys).astype(np.int64)
+        return rows
+
+    def _plan(self, length: int) -> tuple[Any, ...]:
+        powers, *tiles = self._tiles
+        size = length - self.order + 1
+        self._plans[length] = (size, self.order), powers, *(tile[:size] for tile in tiles)
+        return self._plans[length]
+
+    @cached_property
+    def _tiles(self) -> tuple[Any, ...]:
+        """Multiplied out, a key is ROOT_KEY M^k + the sum of each symbol times a power of M.
+
+        Column c is for order n - c. The others are repeated, because broadcasting is slow on few numbers.
+        """
+        n = self.order
+        orders = range(n, -1, -1)
+        powers = [
+            [pow(MULTIPLIER, n - i, 2**64) if n - i <= k else 0 for k in orders] for i in range(n)
         ]
-        for k in range(2, len(self.keys)):
-            nodes.append(self.child(k, nodes[-1][:-1], symbols[k - 1 :]))
-        return nodes
+        roots = [ROOT_KEY * MULTIPLIER**k & MASK for k in orders]
+        per_order = roots, self.moduli[::-1], self.slots.starts[n::-1]
+        tiles = (np.tile(np.array(x, np.uint64), (SHORT // n + 1, 1)) for x in per_order)
+        return np.array(powers, np.uint64), *tiles
 
-    def endings(self, history: Sequence[int]) -> list[tuple[int, int]]:
-        """The order and node of each known ending of a history, from the longest to the empty."""
-        matches = self.match(np.array(history, np.int64))[: len(history) + 1]
-        nodes = [(k, int(found[-1])) for k, found in enumerate(matches)]
-        return [(k, node) for k, node in reversed(nodes) if node != ABSENT]
+    def children(self, rows: Sequence[int], token: int) -> list[int]:
+        keys, unigrams, indexes = self._scalars
+        found, k = [ROOT, unigrams[token]], 0
+        for row in rows[1:]:
+            modulus, pilots, slots = indexes[k]
+            key = (keys[row] + token) * MULTIPLIER & MASK
+            bucket = key % modulus
+            child = slots[bucket ^ key % pilots[bucket]]
+            if keys[child] != key:
+                if self.has_suffixes:
+                    break
+                child = ABSENT
+            found.append(child)
+            k += 1  # noqa: SIM113 (here, zip or enumerate would cost a tenth of the time)
+        return found
 
-    def parents(self, k: int, nodes: slice | Ints) -> Ints:
-        return (self.keys[k][nodes] - BREAK) // self.radix
+    @cached_property
+    def _scalars(self) -> tuple[Any, ...]:
+        """Memoryviews, which give a Python number in a third of the time that numpy takes."""
+        higher = range(2, self.order + 1)
+        indexes = [(self.moduli[k], self.pilots[k].data, self.slots[k].data) for k in higher]
+        return self.keys.flat.data, self._unigram_rows.data, indexes
 
-    def columns(self, k: int, nodes: slice | Ints) -> Ints:
-        """The symbols of nodes of order k: the inverse of `find`."""
-        columns = np.empty((k, len(self.keys[k][nodes])), np.int32)
-        for j in range(k, 0, -1):
-            keys, nodes = self.keys[j][nodes], self.parents(j, nodes)
-            columns[j - 1] = keys - nodes * self.radix
+    # Walking the trie.
+
+    def is_continued(self, row: int) -> bool:
+        return bool(self.ends.flat[row] != self.ends.flat[row - 1])
+
+    def successors(self, k: int, row: int) -> tuple[slice, Ints]:
+        first, stop = self.ends.flat[row - 1 : row + 1].tolist()
+        rows = slice(self.starts[k + 1] + max(first, first_gram(k + 1)), self.starts[k + 1] + stop)
+        tokens = self.keys.flat[rows] * _INVERSE - self.keys.flat[row]
+        # Even damaged keys must give tokens of the vocabulary.
+        return rows, np.minimum(tokens, np.uint64(self.vocab_size - 1)).view(np.int64)
+
+    def parents(self, k: int, nodes: slice) -> Ints:
+        """The parent of each of these nodes of order k."""
+        start, stop, _ = nodes.indices(self.size(k))
+        ends = self.ends[k - 1]
+        first, last = ends.searchsorted(np.array([start, stop - 1], ends.dtype), "right")
+        children = np.diff(ends[first : last + 1].clip(start, stop), prepend=start)
+        return np.repeat(np.arange(first, first + len(children)), children)
+
+    def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
+        parents = self.parents(k, nodes)
+        tokens = self.keys[k][nodes] * _INVERSE - self.keys[k - 1].take(parents)
+        return parents, tokens.view(np.int64)
+
+    def columns(self, k: int, nodes: slice) -> Ints:
+        parents, tokens = self.links(k, nodes)
+        columns = np.empty((k, len(tokens)), np.int32)
+        columns[-1] = tokens
+        if k > 1 and len(tokens):  # the parents ascend, so they lie within one slice
+            prefixes = self.columns(k - 1, slice(parents[0], parents[-1] + 1))
+            prefixes.take(parents - parents[0], 1, out=columns[:-1], mode="clip")
         return columns
-
-    def successors(self, k: int, parent: int) -> tuple[slice, Ints]:
-        """The nodes of order k that extend one parent by a token, and those tokens."""
-        keys, base = self.keys[k], parent * int(self.radix)
-        nodes = slice(keys.searchsorted(base), keys.searchsorted(base + self.vocab_size))
-        # Even damaged keys must give tokens of the vocabulary. Unsigned, a negative one is huge.
-        tokens = np.minimum((keys[nodes] - base).view(np.uint64), self._last_token)
-        return nodes, tokens.view(np.int64)
 
     def families(self, k: int) -> list[slice]:
         """The grams of order k in blocks, cut so that those with one parent stay together."""
-        firsts = np.array([span.start for span in spans(1, self.size(k))], np.int64)
-        eldest = self.keys[k].searchsorted(self.parents(k, firsts) * self.radix)
-        cuts = sorted({*eldest.tolist(), self.size(k)})
+        ends, first = self.ends[k - 1], first_gram(k)
+        rough = np.array([span.stop for span in spans(first, self.size(k))], ends.dtype)
+        cuts = sorted({first, *ends[ends.searchsorted(rough)].tolist()})
         return [slice(start, stop) for start, stop in pairwise(cuts)]

@@ -7,6 +7,7 @@ which answers for nearly all the words of a text, and leaves the others to the d
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,14 +29,16 @@ def joined(words: Iterable[bytes], separator: bytes) -> bytes:
     return b"".join(parts)
 
 
-class Split(NamedTuple):
+@dataclass(slots=True)
+class Split:
     """A text, as the `words` that still need the dict, and how to `complete` it from their ids."""
 
     words: list[bytes]
-    complete: Callable[[Ints], Ints] = np.asarray
+    complete: Callable[[Ints], Ints] | None = None  # not needed if they are all the words
 
     def ids(self, word_ids: Iterator[int]) -> Ints:
-        return self.complete(np.fromiter(word_ids, np.int32, len(self.words)))
+        ids = np.fromiter(word_ids, np.int64, len(self.words))
+        return self.complete(ids.astype(np.int32)) if self.complete else ids
 
 
 class Fields(NamedTuple):
@@ -90,24 +93,39 @@ class Fields(NamedTuple):
 class Lexicon:
     def __init__(self, id_of: dict[bytes, int]) -> None:
         self._words = Fields.of(joined(id_of, b" "))
-        self._ids = np.fromiter(id_of.values(), np.int32, len(id_of))
-        hashes, self._heads, _ = self._words.hashed()
-        self._lengths = np.minimum(self._words.lengths, MAX_COMPARED + 1).astype(np.int8)
-        self._lengths[self._lengths > MAX_COMPARED] = 0  # so that they match nothing
+        hashes, heads, _ = self._words.hashed()
+        # Side by side, so that one read from memory fetches all three.
+        self._entries = np.empty(len(id_of), [("head", "u8"), ("length", "i4"), ("id", "i4")])
+        self._entries["head"], self._entries["id"] = heads, np.fromiter(id_of.values(), np.int32)
+        too_long = self._words.lengths > MAX_COMPARED
+        self._entries["length"] = np.where(too_long, 0, self._words.lengths)  # 0 matches nothing
         self._shift = 62 - len(id_of).bit_length()
         # Of two words with one slot, the earlier keeps it: it is likely to be the more frequent.
         self._slots = np.full(1 << (64 - self._shift), len(id_of) - 1, np.int32)
-        np.minimum.at(self._slots, self._slot(hashes), np.arange(len(id_of), dtype=np.int32))
+        slots, entries = self._slot(hashes), np.arange(len(id_of), dtype=np.int32)
+        np.minimum.at(self._slots, slots, entries)
+        self._in_doubt = np.zeros(len(self._slots), bool)  # a word that lacks a slot belongs here
+        self._in_doubt[slots[(self._slots.take(slots) != entries) | too_long]] = True
 
-    def split(self, fields: Fields) -> Split:
-        """A word gets an id only if it equals the word in its slot, byte for byte."""
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def split(self, fields: Fields, unknown: int | None = None) -> Split:
+        """A word gets an id only if it equals the word in its slot, byte for byte.
+
+        Given an id for `unknown` words, those that the dict surely lacks are not left to it.
+        """
         hashes, heads, tails = fields.hashed()
-        entries = self._slots.take(self._slot(hashes)).astype(np.int64)
-        differs = self._heads.take(entries) != heads
-        differs |= self._lengths.take(entries) != fields.lengths
+        slots = self._slot(hashes)
+        entries = self._slots.take(slots).astype(np.int64)
+        found = self._entries.take(entries)
+        differs = (found["head"] != heads) | (found["length"] != fields.lengths)
         for offset, long, tail in tails:
             differs[long] |= self._words.at(entries[long]).eight_bytes(offset) != tail
-        ids, missed = self._ids.take(entries), differs.nonzero()[0]
+        ids, missed = found["id"].copy(), differs.nonzero()[0]
+        if unknown is not None:
+            ids[missed] = unknown
+            missed = missed[self._in_doubt.take(slots.take(missed))]
 
         def complete(word_ids: Ints) -> Ints:
             ids[missed] = word_ids

@@ -90,7 +90,7 @@ def evaluate(args: Namespace, progress: Progress) -> Result:
 
 def score(args: Namespace, progress: Progress) -> Result:
     corpus = _corpus(args.data, args, progress)
-    refuse_overwriting(["-"], corpus.paths)  # it would go on to score its own output
+    refuse_overwriting(["-"], [*corpus.paths, *model_files(args.model)])  # as with >> FILE
     model = _load(args, progress, "scoring")
     if sys.stdout.isatty():
         progress.stop()
@@ -109,6 +109,13 @@ def info(args: Namespace, progress: Progress) -> Result:
         fallback = {True: "yes", False: "no", None: "-"}[order["fallback"]]
         rows.append([order["order"], f"{order['grams']:,}", *discounts, fallback])
     print(aligned(rows))
+    if found["bytes_per_gram"]:
+        print(f"{found['bytes_per_gram']:.2f} bytes a gram on disk")
+    if found["bits"]:
+        worst = found["worst_rounding"]
+        print(
+            f"rounded to {found['bits']} bits: no token's log10 p is off by more than {worst:.2g}"
+        )
     return {"model": "ngram", **found}
 
 
@@ -125,7 +132,7 @@ def _to_convert(args: Namespace, progress: Progress) -> TextLM:
 def compile_model(args: Namespace, progress: Progress) -> Result:
     check_model_output(args.out, with_counts=False, sources=model_files(args.model))  # fail early
     model = _to_convert(args, progress)
-    model.compile(args.out)
+    model.compile(args.out, quantize=args.quantize)
     return {"out": args.out, "grams": model.lm.tables.sizes, **_settings(model)}
 
 

@@ -207,10 +207,12 @@ def _add_info(lm: Any) -> None:
 def _add_compile(lm: Any) -> None:
     example = "tinyllm lm compile --model model --out compiled"
     parser = _command(
-        lm, "compile", "compile_model", "precompute tables that open at once", example
+        lm, "compile", "compile_model", "precompute tables that open quickly", example
     )
     _model(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the directory to write")
+    what = "round values to 2 to 16 bits and pack the grams; 8 makes it about an eighth the size"
+    parser.add_argument("--quantize", type=number(int, 2, 16), metavar="BITS", help=what)
     _prune(parser)
 
 

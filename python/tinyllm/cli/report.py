@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tinyllm.arrays.scorer import with_no_history
 from tinyllm.files.records import Records
 from tinyllm.layout import json_numbers
 from tinyllm.lm.kneser_ney import Floats
@@ -73,7 +74,9 @@ class ScoreReport:
 
     def _per_token(self, batch: Batch, nll: Floats) -> list[str]:
         places = batch.predicted.nonzero()[0]
-        orders = self._scorer.matched_orders(batch.symbols)[places].tolist()
+        orders = self._scorer.matched_orders(with_no_history(self._scorer, batch.symbols))[
+            places
+        ].tolist()
         ids = np.unique(batch.symbols[places]).tolist()
         names = dict(zip(ids, map(json.dumps, self._tokenizer.names(ids))))
         tokens = [

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.tables import NO_COUNTS, Tables
+from tinyllm.files.checksums import CONFIG_FILE, checksum
 from tinyllm.files.errors import FileError, StrPath, blame, json_object
 from tinyllm.files.folders import settled
 from tinyllm.files.outputs import links, writing
@@ -20,7 +21,6 @@ from tinyllm.formats.model_file import ModelFile, Settings, write_model
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, NGramLM, checked_int
 
 FORMAT = 1
-CONFIG_FILE = "config.json"
 COUNTS_FILE = "model.safetensors"
 TABLES_FILE = "model.tables"
 WORDS_FILE = "model.words.txt"
@@ -33,7 +33,6 @@ OWN_FILES = (
     SUBWORDS_FILE,
 )  # saving replaces these
 COURSE_TOKENIZER_FILE = "tokenizer.json"  # which the course's tools may add
-READ_BYTES = 1 << 19
 
 EOS, UNK = 0, 1  # the ids of </s> and <unk>, which come before those of any list of words
 
@@ -64,16 +63,16 @@ def write_counts(
             tokens += int(grams.counts.sum()) if grams.order == 1 else 0
             yield grams
 
-    checksum = write_model(folder / COUNTS_FILE, settings, measured())
+    crc = write_model(folder / COUNTS_FILE, settings, measured())
     model = {"vocab_size": settings.vocab_size, "n": settings.n, "discount": settings.discount}
-    _write_config(folder, tokenizer, model, {COUNTS_FILE: checksum})
+    _write_config(folder, tokenizer, model, {COUNTS_FILE: crc})
     return Written(tokens, sizes, settings, tokenizer.description["name"])
 
 
 def write_compiled(folder: Path, tokenizer: Preprocessing, tables: Tables) -> None:
-    checksum = write_tables(folder / TABLES_FILE, tables)
+    crc = write_tables(folder / TABLES_FILE, tables)
     model = {"vocab_size": tables.vocab_size, "n": tables.order, "compiled": True}
-    _write_config(folder, tokenizer, model, {TABLES_FILE: checksum})
+    _write_config(folder, tokenizer, model, {TABLES_FILE: crc})
 
 
 def _write_config(
@@ -142,8 +141,8 @@ class Directory:
         self.vocab_size: int = self.config["vocab_size"]
         self.verified = verify  # until a file is used that has no checksum
         if verify:
-            for name, checksum in self._checksums.items():
-                if _checksum(self._file(name)) != checksum:
+            for name, listed in self._checksums.items():
+                if checksum(self._file(name)) != listed:
                     raise FileError(
                         f"{folder / name} fails its checksum in {CONFIG_FILE}: it is damaged, was "
                         f"changed, or is another model's. To use it anyway, pass `verify=False`"
@@ -168,6 +167,10 @@ class Directory:
         tables = MappedTables(self.place, open_tables(self._file(TABLES_FILE)))
         self._check_described(TABLES_FILE, tables.order, tables.vocab_size)
         return NGramLM.from_tables(tables)
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(os.fstat(file.fileno()).st_size for file in self._files.values())
 
     @property
     def is_compiled(self) -> bool:
@@ -230,10 +233,3 @@ def _checked_config(text: bytes) -> dict[str, Any]:
     if not isinstance(checksums, dict) or any(Path(name).name != name for name in checksums):
         raise ValueError(f"its crc32 must give checksums of files beside it, not {checksums!r:.60}")
     return config
-
-
-def _checksum(file: BinaryIO) -> int:
-    checksum = 0
-    while data := file.read(READ_BYTES):
-        checksum = zlib.crc32(data, checksum)
-    return checksum

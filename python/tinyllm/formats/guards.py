@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tinyllm.files import sniff
+from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.errors import StrPath
 from tinyllm.files.folders import settled, swap
 from tinyllm.files.outputs import (
@@ -18,7 +19,7 @@ from tinyllm.files.outputs import (
     refuse_overwriting,
     scratch_folder,
 )
-from tinyllm.formats.directory import CONFIG_FILE, COUNTS_FILE, COURSE_TOKENIZER_FILE, OWN_FILES
+from tinyllm.formats.directory import COUNTS_FILE, COURSE_TOKENIZER_FILE, OWN_FILES
 
 
 @contextmanager
@@ -57,6 +58,8 @@ def check_outputs(outputs: Iterable[StrPath], sources: Iterable[StrPath]) -> Non
     names = [os.fspath(output) for output in outputs]
     for output in names:
         sniff.refuse_packing(output)
+        if output.endswith(("/", os.sep)):
+            raise ValueError(f"{output} names a directory, but this output is one file")
         if output != "-" and os.path.isfile(output) and _is_part_of_model(output):
             raise ValueError(
                 f"{output} is part of a model, whose counts or tables would be lost: "
@@ -79,7 +82,7 @@ def _holds_a_model(path: StrPath) -> bool:
 
 def _refuse_foreign(folder: Path) -> None:
     """Other programs also call their files config.json and model.safetensors."""
-    telling = next(filter(Path.is_file, [folder / CONFIG_FILE, folder / COUNTS_FILE]), None)
+    telling = next(filter(Path.is_file, [folder / name for name in OWN_FILES]), None)
     if telling and not _says_ngram(telling):
         raise ValueError(
             f"{telling} is not an n-gram model's: choose another directory, or remove it"

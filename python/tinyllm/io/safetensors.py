@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinyllm.files.checksums import checksum, listing
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.outputs import writing
 from tinyllm.files.safetensors import (
@@ -25,6 +27,11 @@ def save_safetensors(
     path: StrPath, tensors: Mapping[str, NDArray[Any]], meta: Mapping[str, str] | None
 ) -> None:
     """A failure leaves an earlier file as it was."""
+    if os.path.isfile(path) and (listed := listing(path)):
+        raise ValueError(
+            f"{listed[0]} is part of a model directory, whose counts or tables would be lost: "
+            f"choose another path, or replace the whole directory with TextLM.save"
+        )
     arrays = {name: little_endian(name, tensor) for name, tensor in tensors.items()}
     layout = {name: (dtype, array.shape) for name, (dtype, array) in arrays.items()}
     header, names = canonical_header(layout, meta or {})
@@ -35,8 +42,13 @@ def save_safetensors(
 
 
 def load_safetensors(path: StrPath) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """The tensors, as writable copies, and the metadata."""
+    """The tensors, as writable copies, and the metadata. A model directory's file is checked."""
     with open(path, "rb") as file, blame(path):
+        if (listed := listing(path)) and listed[1].get(listed[0].name) != checksum(file):
+            raise ValueError(
+                "it fails its checksum in config.json: it is damaged, was changed, or is another "
+                "model's. To use it anyway, copy it out of its directory"
+            )
         mapped, meta = map_tensors(file)
         return {name: np.array(mapped.pop(name)) for name in list(mapped)}, meta
 

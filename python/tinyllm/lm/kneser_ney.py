@@ -11,12 +11,16 @@ An array has one row for each gram of one order, and the grams ascend. For the c
 
     gram       a     b     c   |  <s> a  <s> c   a b    b a    b c    c a
     raw        4     4     3   |    2      1      4      1      2      1
-    history    0     0     0   |    0      0      1      2      2      3     <s>, a, b, c
-    suffix     0     0     0   |    0      2      1      0      2      0     a row of order 1
+    history    0     0     0   |    0      0      1      2      2      3     which history it has
+    suffix     0     0     0   |    0      2      1      0      2      0     a row of the order below
     adjusted   3     1     2   |    2      1      4      1      2      1
     taken     1/2   1/2   1/2  |   1/2    1/2    1/2    1/2    1/2    1/2
     p         1/2   1/6   1/3  |   2/3    5/18  43/48   1/3   11/18   3/4
-    gamma           1/4        |       1/3       1/8        1/3       1/2    one for each history
+
+    history     0: empty       |     0: <s>     1: a       2: b       3: c
+    total            6         |        3         4          3         1
+    removed         3/2        |        1        1/2         1        1/2
+    gamma           1/4        |       1/3       1/8        1/3       1/2
 """
 
 from __future__ import annotations
@@ -57,9 +61,10 @@ def counts_of_counts(adjusted: Ints) -> dict[int, int]:
 
 
 def formulas_hold(n: dict[int, int]) -> bool:
-    """Whether `modified_discounts` divides by no zero, and gives each D_j in (0, j].
+    """Whether no n_j is 0, and `modified_discounts` gives each D_j in (0, j].
 
-    D_j > 0 is multiplied out into integers, because rounding could lift a 0 to just above it.
+    D_j > 0 says j n_j > (j + 1) Y n_{j+1}. That is multiplied out into integers, because rounding
+    could lift a 0 to just above it.
     """
     positive = [j * n[j] * (n[1] + 2 * n[2]) > (j + 1) * n[1] * n[j + 1] for j in (1, 2, 3)]
     return all(n.values()) and all(positive)
@@ -74,7 +79,7 @@ def modified_discounts(n: dict[int, int], y: float) -> Discounts:
 
 
 def discount_taken(adjusted: Ints, discounts: Discounts) -> Floats:
-    """D(a) of each gram."""
+    """D(a) of each gram. It never exceeds a, so the chapter's max(a - D, 0) is just a - D."""
     d1, d2, d3 = discounts
     return np.array([0, d1, d2, d3]).take(np.minimum(adjusted, 3))
 
@@ -87,11 +92,12 @@ def interpolate(
     `history` numbers the histories 0, 1, 2, ..., and the grams of one history are neighbours.
     """
     total = np.bincount(history, weights=adjusted)  # T(h)
-    # D1 N1 + D2 N2 + D3 N3+. Unlike bincount, reduceat adds in pairs, so long sums do not drift.
     sizes = np.bincount(history)
-    removed = np.add.reduceat(taken, sizes.cumsum() - sizes)
+    first_rows = sizes.cumsum() - sizes  # of each history: 0, 2, 3 and 5 in the example
+    # D1 N1 + D2 N2 + D3 N3+. Unlike bincount, reduceat adds in pairs, so long sums do not drift.
+    removed = np.add.reduceat(taken, first_rows)
     gamma = removed / total
-    # Both terms over the one denominator T, so that a certain token gets 1 and not a hair more.
+    # (a - D) / T + gamma p_lower over one denominator, so that a certain token gets exactly 1.
     p = (adjusted - taken + removed.take(history) * p_lower) / total.take(history)
     return p, gamma
 

@@ -13,7 +13,6 @@ from __future__ import annotations
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
-from itertools import chain
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
@@ -63,7 +62,7 @@ def count_grams(sequences: Iterable[Gram], n: int) -> dict[int, Counter[Gram]]:
     counts = {k: Counter[Gram]() for k in range(1, n + 1)}
     for tokens in sequences:
         padded = (START, *tokens)
-        for k in counts:
+        for k in counts:  # zipping k copies, each shifted by one more, gives the runs of k
             counts[k].update(zip(*[padded[shift:] for shift in range(k)]))
     del counts[1][(START,)]  # <s> is never predicted
     return counts
@@ -76,8 +75,8 @@ def link(counts: Mapping[int, Mapping[Gram, int]]) -> dict[int, Order]:
     for k, count_of in counts.items():
         grams = sorted(count_of)
         rows = {gram: row for row, gram in enumerate(grams)}
-        histories: dict[Gram, int] = {}
-        history = [histories.setdefault(gram[:-1], len(histories)) for gram in grams]
+        histories = {h: number for number, h in enumerate(dict.fromkeys(g[:-1] for g in grams))}
+        history = [histories[gram[:-1]] for gram in grams]
         suffix = [below[gram[1:]] for gram in grams]
         raw, token = [count_of[gram] for gram in grams], [gram[-1] for gram in grams]
         orders[k] = Order(rows, histories, *np.array([raw, token, history, suffix], np.int64))
@@ -92,7 +91,8 @@ def choose_discounts(adjusted: Ints, discount: Discount) -> Discounts:
     n = kn.counts_of_counts(adjusted)
     if not kn.formulas_hold(n):
         return FALLBACK_DISCOUNTS
-    return kn.modified_discounts(n, y=ney_discount(dict(enumerate(adjusted.tolist()))))
+    count_of_row = dict(enumerate(adjusted.tolist()))
+    return kn.modified_discounts(n, y=ney_discount(count_of_row))
 
 
 def estimate(orders: dict[int, Order], discount: Discount, vocab_size: int) -> dict[int, Estimate]:
@@ -100,7 +100,7 @@ def estimate(orders: dict[int, Order], discount: Discount, vocab_size: int) -> d
     estimates = {}
     p = np.array([1 / vocab_size])
     for k, order in orders.items():
-        n_initial = [gram[0] for gram in order.rows].count(START)
+        n_initial = [gram[0] for gram in order.rows].count(START)  # they sort first
         suffixes_above = orders[k + 1].suffix if k + 1 in orders else None
         adjusted = kn.adjusted_counts(order.raw, n_initial, suffixes_above)
         discounts = choose_discounts(adjusted, discount)
@@ -139,23 +139,23 @@ class NGramLM:
         if isinstance(sequences, str) or not isinstance(sequences, Iterable):
             raise not_ids(sequences)
         given = self._given_vocab_size
-        unread = (checked_ids(ids, given or MAX_VOCAB_SIZE) for ids in sequences)
-        read: list[Gram] = []
-        symbols = 0
-        for ids in filter(len, unread):
-            symbols += len(ids) * sum(range(1, self.n + 1))  # a token ends a gram of each order
-            if accelerator and symbols > MAX_DICT_SYMBOLS:
-                counts = accelerator.count(chain(read, [ids], unread), self.n, given)
-                self._adopt(accelerator.estimate(counts, self.discount))
-                return
-            read.append(tuple(map(int, ids)))
-        if not read:
+        checked: Iterable[Gram | Ints] = (
+            checked_ids(s, given or MAX_VOCAB_SIZE) for s in sequences
+        )
+        if accelerator:
+            checked, is_large = accelerator.sized_up(checked, self.n, MAX_DICT_SYMBOLS)
+            if is_large:
+                counts = accelerator.count(checked, self.n, given)
+                return self._adopt(accelerator.estimate(counts, self.discount))
+        nonempty = [tuple(map(int, ids)) for ids in checked if len(ids)]
+        if not nonempty:
             raise ValueError(f"there is no token to train the {self.n}-gram model on")
-        self._learn(count_grams(read, self.n), given or max(map(max, read)) + 1)
+        self._learn(count_grams(nonempty, self.n), given or max(map(max, nonempty)) + 1)
 
     def _learn(self, counts: Mapping[int, Mapping[Gram, int]], vocab_size: int) -> None:
         orders = link(counts)
         estimates = estimate(orders, self.discount, vocab_size)
+        # Through `vars`, because `__setattr__` below keeps callers from changing `vocab_size`.
         vars(self).update(vocab_size=vocab_size, _orders=orders, _estimates=estimates, _tables=None)
 
     def discounts(self, order: int) -> tuple[float, float, float]:
@@ -176,7 +176,8 @@ class NGramLM:
 
         Backing off like this equals the chapter's recursion (2.4). If hw was seen, its stored p
         already includes every lower order. If not, a(hw) is 0, so all that is left of the formula
-        is gamma(h) p_{k-1}(w | h'). And if h itself was never seen, p_k is p_{k-1}.
+        is gamma(h) p_{k-1}(w | h'). And if h itself was never seen, p_k is p_{k-1}. In the
+        hand example, p(c | b) is stored, and p(b | b) is gamma(b) p_1(b) = 1/3 * 1/6.
         """
         history = self.history(context)
         if type(token) is not int or not 0 <= token < self.vocab_size:
@@ -254,8 +255,8 @@ class NGramLM:
             for k in sizes
         )
         if accelerator and sum(k * size for k, size in sizes.items()) > MAX_DICT_SYMBOLS:
-            accelerator.require_memory("load", list(sizes.values()))
-            lm._adopt(accelerator.estimate(accelerator.link(orders, lm.vocab_size), lm.discount))
+            linked = accelerator.link(orders, list(sizes.values()), lm.vocab_size)
+            lm._adopt(accelerator.estimate(linked, lm.discount))
         else:
             lm._learn(as_dicts(orders), lm.vocab_size)
         return lm
@@ -282,7 +283,8 @@ class NGramLM:
                 raise ValueError(NOT_FITTED)
             if not accelerator:
                 raise ImportError("this needs the whole tinyllm-ngram package, not only ngram.py")
-            linked = accelerator.link(map(self._counted, self._orders), self.vocab_size)
+            sizes = [len(order.rows) for order in self._orders.values()]
+            linked = accelerator.link(map(self._counted, self._orders), sizes, self.vocab_size)
             self._tables = accelerator.estimate(linked, self.discount)
         return self._tables
 

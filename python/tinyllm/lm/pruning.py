@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tinyllm.arrays.estimation import interpolated
+from tinyllm.arrays.estimation import blank_values, interpolate_order
+from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, START_NODE, Trie, first_gram
-from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
+from tinyllm.lm.kneser_ney import START, Ints, Mask
 from tinyllm.lm.ngram import NGramLM, checked_int
 from tinyllm.memory import require_memory
+from tinyllm.parallel import pmap, spans
 
 
 def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
@@ -40,38 +42,41 @@ def prune(
     kept[1][START_NODE] = True
     tokens = np.arange(lm.vocab_size)
     if reserved is not None:
-        nodes, unigrams = trie.successors(1, ROOT)
+        nodes = slice(first_gram(1), None)
+        _, unigrams = trie.links(1, nodes)
         kept[1][nodes] |= unigrams < reserved
         tokens = np.union1d(tokens[:reserved], unigrams[kept[1][nodes]])
 
     # Adjusted counts, discounts and totals all come from the data before pruning.
-    probs, gammas = [np.array([0, 1 / len(tokens)])], []
+    probs, gammas = blank_values(trie)
+    probs[0][ROOT] = 1 / len(tokens)
     for k in range(1, lm.n + 1):
-        p, gamma = interpolated(counts, k, counts.adjusted(k), lm.discounts(k), probs[-1], kept[k])
-        probs.append(p)
-        gammas.append(gamma)
+        interpolate_order(counts, k, counts.adjusted(k), lm.discounts(k), probs, gammas, kept[k])
     for k, keep in enumerate(kept):
         keep[: first_gram(k)] = True  # ABSENT, ROOT and <s>
-    _drop(probs, kept)
-    _drop(gammas, kept)
+    probs = _only(probs, kept)
+    gammas = _only(gammas, kept[:-1])
     tables = Tables(_smaller_trie(trie, kept, tokens), probs, gammas, lm.tables.estimated)
     return NGramLM.from_tables(tables), tokens
 
 
-def _drop(orders: list[Floats], kept: list[Mask]) -> None:
-    """In place, so that only one order is ever held twice."""
-    for k, values in enumerate(orders):
-        orders[k] = values[kept[k]]
+def _only(values: Levels, kept: list[Mask]) -> Levels:
+    return Levels(values.flat[np.concatenate(kept)], [int(np.count_nonzero(keep)) for keep in kept])
 
 
 def _smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:
     """The kept nodes and tokens, numbered afresh."""
-    new = Trie(len(tokens))
-    new_id = np.full(old.vocab_size + 1, START)  # the last entry is what START indexes
+    new = Trie.rooted(len(tokens), [int(np.count_nonzero(keep)) for keep in kept[1:]])
+    new_id = np.full(old.vocab_size + 1, START, np.int32)  # the last entry is what START indexes
     new_id[tokens] = np.arange(len(tokens))
     for k in range(1, len(kept)):
-        nodes = kept[k].nonzero()[0][1:]
-        parents = old.parents(k, nodes)
-        symbols = new_id[old.keys[k][nodes] - parents * old.radix]
-        new.add_level(np.append(0, new.key(kept[k - 1].cumsum()[parents] - 1, symbols)))
+        new_node = kept[k - 1].cumsum(dtype=np.int32) - 1
+
+        def links(nodes: slice, k: int = k, new_node: Ints = new_node) -> Ints:
+            parents, symbols = old.links(k, nodes)
+            keep = kept[k][nodes].nonzero()[0]
+            return np.stack([new_node[parents[keep]], new_id[symbols[keep]]])
+
+        blocks = pmap(links, spans(1, old.size(k)))
+        new.add_level(*np.concatenate([np.empty((2, 0), np.int32), *blocks], axis=1))
     return new

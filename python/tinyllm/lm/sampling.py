@@ -11,7 +11,7 @@ from numbers import Integral
 
 import numpy as np
 
-from tinyllm.arrays.tables import Scorer
+from tinyllm.arrays.scorer import Scorer
 from tinyllm.lm.kneser_ney import Floats, Ints
 
 CACHED_FLOATS = 1 << 22  # 32 MB of distributions, for the histories that come back

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import math
 import os
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records, Text
 from tinyllm.lm.kneser_ney import START
+from tinyllm.parallel import thread_count
 from tinyllm.text.tokenizer import Encoded, Tokenizer
 
 
@@ -91,14 +94,23 @@ def checked_strings(texts: Iterable[Text]) -> Iterable[Text]:
 
 
 def _batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
-    """Strings, in lists of about CHUNK characters."""
-    batch, size, least = [], 0, inputs.CHUNK // inputs.MAX_DOCUMENTS
+    """Strings, in lists of about half a CHUNK."""
+    limit, least = inputs.CHUNK // 2, inputs.CHUNK // inputs.MAX_DOCUMENTS
+    if type(texts) is list and set(map(type, texts)) == {str}:
+        # With the sizes known, each thread can get an equal share.
+        ends = (np.fromiter(map(len, texts), np.int64, len(texts)) + least).cumsum()
+        threads = thread_count() if ends[-1] > limit // 4 else 1
+        count = threads * math.ceil(ends[-1] / limit / threads)
+        cuts = sorted({*ends.searchsorted(np.arange(count) * ends[-1] // count).tolist(), len(ends)})
+        yield from (texts[start:stop] for start, stop in pairwise(cuts))
+        return
+    batch, size = [], 0
     for text in checked_strings(texts):
-        if not isinstance(text, str | bytes):
+        if not isinstance(text, (str, bytes)):
             raise _not_texts(text)
         batch.append(text)
         size += len(text) + least
-        if size >= inputs.CHUNK:
+        if size >= limit:
             yield batch
             batch, size = [], 0
     if batch:

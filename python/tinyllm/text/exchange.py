@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import zlib
-from typing import IO, Any
+from typing import IO
 
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import StrPath
 from tinyllm.formats.arpa.names import escaped, unescaped
 from tinyllm.formats.arpa.reader import ArpaFile
 from tinyllm.formats.arpa.writer import write_arpa
-from tinyllm.formats.directory import SUBWORDS_FILE
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
 from tinyllm.text import vocabulary
 from tinyllm.text.choosing import described_kind, restored_tokenizer
-from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.tokenizer import Options, Tokenizer, utf8
+
+AS_WORDS = 'To score text that is already split into its tokens, pass `tokenizer="verbatim"`'
 
 
 def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) -> None:
@@ -29,7 +30,7 @@ def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) 
         "tokenizer": description,
         "vocab_size": tokenizer.vocab_size,
         "ids": bool(ids),
-        "crc32": {name: zlib.crc32(data) for name, data in files.items()},
+        "crc32": _checksum(tokenizer) if files else None,
     }
     as_read_anyway = vocabulary.Verbatim().stored().description
     needless = description == as_read_anyway and names == tokenizer.names()
@@ -37,25 +38,60 @@ def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) 
 
 
 def import_arpa(stream: IO[bytes], given: Tokenizer | None) -> tuple[Tables, Tokenizer]:
-    """A `given` tokenizer supplies what the comment cannot hold, or takes the comment's place."""
+    """A `given` tokenizer supplies what the comment cannot hold. `verbatim` overrides the comment."""
     arpa = ArpaFile(stream)
-    note = arpa.note
-    if given is not None and given.vocab_size == given.reserved:  # it has no words of its own
-        tables, words = arpa.with_own_words()
-        return tables, vocabulary.BY_NAME[given.name](given.options, words)
-    if note is None:
-        if given is not None:
-            return _with_ids(arpa, given, numbered=not given.has_names), given
-        tables, words = arpa.with_own_words()
-        return tables, vocabulary.Verbatim(words=words)
+    by_name = given is not None and given.vocab_size == given.reserved  # it has no words yet
+    if given is None and arpa.note is None:
+        given, by_name = vocabulary.Verbatim(), True
+    if given is not None and (arpa.note is None or (by_name and given.name == "verbatim")):
+        if by_name:
+            return _with_own_words(arpa, given.name, given.options, escapes=not given.separator)
+        return _with_ids(arpa, given, numbered=not given.has_names), given
+
+    note = arpa.note or {}
     kind, options, _ = described_kind(note.get("tokenizer"))
+    if given is not None and given.name != kind.name:
+        raise ValueError(
+            f"it was made with the tokenizer {kind.name}, not {given.name}. {AS_WORDS}"
+        )
     if kind.name in vocabulary.BY_NAME and not note.get("ids"):
-        tables, words = arpa.with_own_words()
-        words = [unescaped(word, are_words=bool(kind.separator)) for word in words]
-        return tables, vocabulary.BY_NAME[kind.name](options, words)
+        return _with_own_words(arpa, kind.name, options, escapes=True)
     size = checked_int("its vocab_size", note.get("vocab_size"), 1, MAX_VOCAB_SIZE)
-    tokenizer = restored_tokenizer(note["tokenizer"], size, lambda name: _supply(name, note, given))
+
+    def supplied(name: str) -> bytes:
+        if given is None or by_name:
+            raise ValueError(
+                f"ARPA cannot hold this model's tokenizer: {_needed(kind)}. {AS_WORDS}"
+            )
+        if note.get("crc32") != _checksum(given):
+            raise ValueError(f"it was made with another tokenizer: {_needed(kind)}")
+        return given.stored().files[name]
+
+    tokenizer = restored_tokenizer(note["tokenizer"], size, supplied)
     return _with_ids(arpa, tokenizer, numbered=bool(note.get("ids"))), tokenizer
+
+
+def _needed(kind: type[Tokenizer]) -> str:
+    if kind.name in vocabulary.BY_NAME:
+        return (
+            "give `tokenizer=` the model's directory, compiled with the same pruning if it had any"
+        )
+    return "give `tokenizer=` its tokenizer.json, or the model's directory"
+
+
+def _checksum(tokenizer: Tokenizer) -> int:
+    """Of its tokens, so that a file's layout does not matter."""
+    return zlib.crc32(utf8("\n".join(tokenizer.own_names())))
+
+
+def _with_own_words(
+    arpa: ArpaFile, name: str, options: Options, escapes: bool
+) -> tuple[Tables, Tokenizer]:
+    kind = vocabulary.BY_NAME[name]
+    tables, words = arpa.with_own_words()
+    if escapes:
+        words = [unescaped(word, are_words=bool(kind.separator)) for word in words]
+    return tables, kind(options, words)
 
 
 def _arpa_names(tokenizer: Tokenizer) -> list[str]:
@@ -73,19 +109,3 @@ def _with_ids(arpa: ArpaFile, tokenizer: Tokenizer, numbered: bool) -> Tables:
         return arpa.with_ids(number, size)
     id_of = {name.encode(): token for token, name in enumerate(_arpa_names(tokenizer))}
     return arpa.with_ids(id_of.get, size)
-
-
-def _supply(name: str, note: dict[str, Any], given: Tokenizer | None) -> bytes:
-    """The tokenizer's file, which only the caller can have."""
-    needed = "the directory of the model that it was exported from"
-    if name == SUBWORDS_FILE:
-        needed = f"its tokenizer.json, or {needed}"
-    data = given.stored().files.get(name) if given else None
-    if data is None:
-        raise ValueError(
-            f"ARPA cannot hold this model's tokenizer: give `tokenizer=` {needed}. "
-            f'To score text that is already split into its tokens, pass `tokenizer="verbatim"`'
-        )
-    if note.get("crc32") != {name: zlib.crc32(data)}:
-        raise ValueError(f"it was made with another tokenizer: give `tokenizer=` {needed}")
-    return data

@@ -115,9 +115,10 @@ def filter_corpus(
         for name, part in zip(rejected_in, parts):
             outputs[name].parts.append((part.rejected, None))
         assemble = partial(_assemble, rules.fields[-1])
-        list(run(assemble, [output for output in outputs.values() if output.place != output.name]))
-        # A stream is this process's own, so no worker can write to it.
-        list(map(assemble, [output for output in outputs.values() if output.place == output.name]))
+        streams = [output for output in outputs.values() if is_stream(output.name)]
+        list(run(assemble, [output for output in outputs.values() if not is_stream(output.name)]))
+        for stream in streams:  # they are this process's own, so no worker can write to them
+            assemble(stream)
 
     total = sum(counts, Counter[str]())
     result: dict[str, Any] = {

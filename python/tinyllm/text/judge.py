@@ -53,7 +53,8 @@ class Rules:
 
     @property
     def only_labels(self) -> bool:
-        return self.labels and self.max_ppl is self.min_ppl is self.max_oov is None
+        limits = self.max_ppl, self.min_ppl, self.max_oov
+        return self.labels and all(limit is None for limit in limits)
 
     @property
     def fields(self) -> list[str]:

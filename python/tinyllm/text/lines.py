@@ -64,19 +64,26 @@ class LineTokenizer(Tokenizer):
             yield Encoded(self._closed(self._ids(split, learn), opens, closes), n_bytes)
 
     def context(self, text: Text) -> list[int]:
-        return self._piece_ids("\n" + self._last_line(text))[1:]
+        return self._listed_ids(f"\n{self._last_line(text)}\n")[1:-1]
 
     def context_end(self, text: Text, length: int) -> list[int]:
         line, size = self._last_line(text), 16 * (length + 1)
         while 2 * size < len(line):
             cut = self.before_cut.match(line, len(line) - 2 * size, len(line) - size)
-            if cut and len(ids := self._piece_ids(line[cut.end() :])) >= length:
+            if cut and len(ids := self._listed_ids(line[cut.end() :])) >= length:
                 return ids
             size *= 2
         return self.context(line)
 
-    def _piece_ids(self, piece: str) -> list[int]:
-        return [*self._ids(self._split(piece + "\n"), False)[:-1].tolist()]
+    def sequence(self, text: Text, lead: int) -> Ints | None:
+        if type(text) is not str or "\n" in text or "\r" in text:
+            return None
+        symbols = self._ids(self._split("\n" * lead + text + "\n"), False)
+        symbols[-1] = self.eos
+        return symbols if len(symbols) > lead + 1 else None
+
+    def _listed_ids(self, piece: str) -> list[int]:
+        return [*self._ids(self._split(piece), False).tolist()]
 
     def _last_line(self, text: Text) -> str:
         return self._plain_newlines(text).rpartition("\n")[2]
@@ -113,9 +120,6 @@ class LineTokenizer(Tokenizer):
         ends = (ids == START).nonzero()[0]
         if opens_line:
             ends = ends[1:]
-        if len(ends) == 1 and ends[0] > 1 and closes_line:  # one sentence: no need to copy
-            ids[-1] = self.eos
-            return ids
         if self.skips_blank_lines:
             ends = ends[(ids[ends - 1] != START) | (ends == 0)]
         symbols = np.insert(ids, ends, self.eos)

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from tinyllm.arrays.tables import NO_COUNTS
 from tinyllm.files import sniff
+from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.compression import open_bytes
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.formats import directory
-from tinyllm.formats.directory import CONFIG_FILE, COURSE_TOKENIZER_FILE, Directory, Place
+from tinyllm.formats.directory import COURSE_TOKENIZER_FILE, Directory, Place
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text.choosing import default_tokenizer, new_tokenizer, restored_tokenizer
@@ -24,9 +25,16 @@ from tinyllm.text.vocabulary import BY_NAME
 class Origin(NamedTuple):
     """Where a model came from."""
 
-    paths: tuple[str, ...] = ()  # nothing that is made from the model may replace these
+    files: tuple[str, ...] = ()  # of the model and its tokenizer
+    texts: tuple[str, ...] = ()  # that it was trained on
     verified: bool = False  # whether every file of it was checked against a checksum
     compiled: Place | None = None
+    n_bytes: int | None = None  # on disk
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """What nothing that is made from the model may replace."""
+        return self.files + self.texts
 
 
 Loaded = tuple[NGramLM, Tokenizer, Origin]
@@ -50,7 +58,8 @@ def open_model(path: StrPath, verify: bool = True, tokenizer: Any = None) -> Ite
             )
         return
     path, given = os.fspath(path), _given_tokenizer(tokenizer, verify)
-    origin = Origin((os.path.abspath(path), *tokenizer_paths(tokenizer)))
+    n_bytes = os.path.getsize(path) if os.path.isfile(path) else None
+    origin = Origin((os.path.abspath(path), *tokenizer_paths(tokenizer)), n_bytes=n_bytes)
     with sniff.reading(path), open_bytes(path) as stream:
         kind = sniff.model_kind(stream.peek())
         if kind == sniff.SAFETENSORS or (not kind and path.endswith(".safetensors")):
@@ -74,12 +83,9 @@ def open_model(path: StrPath, verify: bool = True, tokenizer: Any = None) -> Ite
 
 def load_directory(stored: Directory) -> Loaded:
     tokenizer, lm = _tokenizer(stored), stored.load()
-    paths = tuple(directory.model_files(stored.folder))
-    return (
-        lm,
-        tokenizer,
-        Origin(paths, stored.verified, stored.place if stored.is_compiled else None),
-    )
+    files = tuple(directory.model_files(stored.folder))
+    place = stored.place if stored.is_compiled else None
+    return lm, tokenizer, Origin(files, (), stored.verified, place, stored.n_bytes)
 
 
 def tokenizer_paths(tokenizer: Any) -> list[str]:
@@ -95,23 +101,23 @@ def _no_counts() -> tuple[ModelFile, Tokenizer]:
 def _given_tokenizer(tokenizer: Any, verify: bool) -> Tokenizer | None:
     if tokenizer is None:
         return None
-    if tokenizer_paths(tokenizer) and os.path.isdir(tokenizer):
-        with directory.open_directory(tokenizer, verify) as stored:
+    if tokenizer_paths(tokenizer) and (folder := directory.model_directory(tokenizer)):
+        with directory.open_directory(folder, verify) as stored:
             return _tokenizer(stored)
     return new_tokenizer(tokenizer, Options())
 
 
 def _tokenizer(stored: Directory) -> Tokenizer:
-    config, size = stored.config, stored.vocab_size
-    # The course's own tools say only "bytes" or "file", and may add a tokenizer.json.
-    plain = {"bytes": default_tokenizer(256), "file": Tokenizer(size)}
-    description = config.get("tokenizer")
-    for name, tokenizer in plain.items():
-        if description is None and config.get("tl_tokenizer") == name:
-            description = tokenizer.stored().description
-    if description == plain["file"].stored().description and stored.has(COURSE_TOKENIZER_FILE):
-        with blame(stored.folder / COURSE_TOKENIZER_FILE):
-            definition = Definition(stored.read(COURSE_TOKENIZER_FILE))
-            return Subwords(definition, Options(whole_files=True), None, size)
+    description, size = stored.config.get("tokenizer"), stored.vocab_size
     with blame(stored.folder / CONFIG_FILE):
-        return restored_tokenizer(description, size, stored.read)
+        # The course's own tools say only "bytes" or "file", and may add a tokenizer.json.
+        if description is None and stored.config.get("tl_tokenizer") == "bytes":
+            description = default_tokenizer(256).stored().description
+        if description is None and stored.config.get("tl_tokenizer") == "file":
+            description = Tokenizer(size).stored().description
+        tokenizer = restored_tokenizer(description, size, stored.read)
+    if tokenizer.name != Tokenizer.name or not stored.has(COURSE_TOKENIZER_FILE):
+        return tokenizer
+    with blame(stored.folder / COURSE_TOKENIZER_FILE):
+        definition = Definition(stored.read(COURSE_TOKENIZER_FILE))
+        return Subwords(definition, Options(whole_files=True), None, size)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from itertools import chain, islice, takewhile
 from typing import Any
 
 import numpy as np
 
 from tinyllm.arrays.estimation import estimate
-from tinyllm.arrays.tables import Scorer
+from tinyllm.arrays.quantized import quantized
+from tinyllm.arrays.rounded import MAX_BITS, MIN_BITS, Rounded
+from tinyllm.arrays.scorer import BLOCK, RecentStates, Scorer, State, total_nll, state_after
 from tinyllm.files.errors import StrPath
 from tinyllm.files.records import Records, Text
 from tinyllm.formats import directory
@@ -28,8 +32,10 @@ from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.corpus import Corpus, Texts, checked_strings, documents
 from tinyllm.text.loading import Origin, load_directory, open_model, tokenizer_paths
 from tinyllm.text.surprise import Surprises
-from tinyllm.text.tokenizer import Batch, Options, Tokenizer
+from tinyllm.text.tokenizer import Batch, Options, Tokenizer, one_text
 from tinyllm.text.training import count_texts
+
+_TEXT, _LISTED = (str, bytes), (list, tuple)  # as unions, they would be built on every call
 
 
 class TextLM:
@@ -44,6 +50,7 @@ class TextLM:
         if lm.vocab_size != tokenizer.vocab_size:
             raise ValueError(f"{lm} does not have the {tokenizer.vocab_size} ids of {tokenizer}")
         self._lm, self._tokenizer, self.origin = lm, tokenizer, origin or Origin()
+        self._recent = RecentStates(lm.tables, self._history)
 
     @property
     def lm(self) -> NGramLM:
@@ -90,8 +97,8 @@ class TextLM:
         if memory is not None or temp_dir is not None:
             budget = Budget.of(memory, temp_dir)
         counts, learned = count_texts(texts, n, chosen, budget)
-        paths = (*(corpus.paths if corpus else ()), *tokenizer_paths(tokenizer))
-        return cls(NGramLM.from_tables(estimate(counts, discount)), learned, Origin(paths))
+        origin = Origin(tuple(tokenizer_paths(tokenizer)), tuple(corpus.paths) if corpus else ())
+        return cls(NGramLM.from_tables(estimate(counts, discount)), learned, origin)
 
     @classmethod
     def load(cls, path: StrPath, *, verify: bool = True, tokenizer: Any = None) -> TextLM:
@@ -107,13 +114,18 @@ class TextLM:
         """Write a model directory. Only the model's own files are replaced, and all at once."""
         lm, blocks = self.lm, self.lm.counts.blocks()
         settings = Settings(lm.n, lm.discount, lm.vocab_size)
-        with replacing_model(folder, with_counts=True) as staging:
+        with replacing_model(folder, with_counts=True, sources=self.origin.texts) as staging:
             directory.write_counts(staging, self.tokenizer.stored(), settings, blocks)
 
-    def compile(self, folder: StrPath) -> None:
-        """Write a directory that opens by memory map, with the same scores but no counts."""
+    def compile(self, folder: StrPath, *, quantize: int | None = None) -> None:
+        """Write a directory that opens by memory map, with the same scores but no counts.
+
+        `quantize` rounds each value to that many bits, and packs the grams: a far smaller model.
+        """
+        bits = quantize is not None and checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
         with replacing_model(folder, with_counts=False, sources=self.origin.paths) as staging:
-            directory.write_compiled(staging, self.tokenizer.stored(), self.lm.tables)
+            tables = quantized(self.lm.tables, bits) if bits else self.lm.tables
+            directory.write_compiled(staging, self.tokenizer.stored(), tables)
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:
         """Write an ARPA file. With `ids`, tokens are named by their numbers."""
@@ -124,7 +136,11 @@ class TextLM:
 
     def perplexity(self, text: Text) -> float:
         """Pooled over the document's lines. A document without tokens has perplexity inf."""
-        batch = self._tokenizer.encode([_one_text(text)])
+        scorer = self._lm.tables
+        symbols = self._tokenizer.sequence(text, scorer.order)
+        if symbols is not None and len(symbols) < BLOCK:
+            return scoring.perplexity(total_nll(scorer, symbols), len(symbols) - scorer.order)
+        batch = self._tokenizer.encode([one_text(text)])
         nll = np.add.reduceat(scoring.symbol_nll(self.scorer, batch), batch.firsts).item()
         return scoring.perplexity(nll, int(np.count_nonzero(batch.predicted)))
 
@@ -132,27 +148,77 @@ class TextLM:
         """`perplexity` of each document. In a corpus, each line or record is one."""
         return self.scores(texts).ppl
 
-    def scores(self, texts: Texts) -> scoring.Scores:
-        """The NLL, log probability, tokens and unknown words of each document."""
-        parts = pmap(self.score_records, documents(texts, self.tokenizer))
-        return scoring.Scores._make(map(np.concatenate, zip(scoring.NO_SCORES, *parts)))
+    def scores(self, texts: Texts, *, per_token: bool = False) -> scoring.Scores:
+        """The NLL, log probability, tokens and unknown words of each document.
 
-    def score_records(self, records: Records) -> scoring.Scores:
+        With `per_token`, `token_nll` has an array for each document, with the NLL of each token.
+        """
+        score = partial(self.score_records, per_token=per_token)
+        return scoring.joined(list(pmap(score, documents(texts, self.tokenizer))), per_token)
+
+    def score_records(self, records: Records, per_token: bool = False) -> scoring.Scores:
         scorer, batch = self.scorer, self.tokenizer.encode(records.texts)
         nll = scoring.symbol_nll(scorer, batch)
-        return scoring.score_documents(scorer, self.tokenizer, batch, nll)
+        scores = scoring.score_documents(scorer, self.tokenizer, batch, nll)
+        if not per_token:
+            return scores
+        return scores._replace(
+            token_nll=np.split(nll[batch.predicted], scores.tokens.cumsum()[:-1])
+        )
 
     def evaluate(self, texts: Texts) -> dict[str, Any]:
         """`ppl`, `nll_mean`, `bpb`, `tokens`, `bytes`, `oov` and `ppl_known` of a whole corpus."""
         return scoring.evaluate(self.scorer, self.tokenizer, texts)
 
+    def start(self, bos: bool = True) -> State:
+        """The state at the start of a sentence, or without `bos`, with no history at all."""
+        return state_after(self.scorer, self._tokenizer.opening if bos else ())
+
+    def advance(self, state: State, word: Text | int) -> tuple[float, State]:
+        """ln p of the next word, which may be an id or "</s>", and the state after it.
+
+        A state keeps only the history that can still matter. Equal states have equal futures.
+        """
+        if isinstance(word, _TEXT):
+            token = self._tokenizer.token(word)
+        elif type(word) is int and 0 <= word < self._tokenizer.vocab_size:
+            token = word
+        else:
+            token = checked_int("a word's id", word, 0, self._tokenizer.vocab_size - 1)
+        p, state = self._lm.tables.advance(state, token)
+        return math.log(p) if p else -math.inf, state
+
+    def __contains__(self, word: Text) -> bool:
+        """Whether the word, once prepared, is one token that the model knows."""
+        try:
+            return self._tokenizer.token(word) != self._tokenizer.unk
+        except ValueError:
+            return False
+
+    @cached_property
+    def words(self) -> tuple[str, ...]:
+        """The name of each id."""
+        return tuple(self.tokenizer.names())
+
+    def ids(self, text: Text) -> list[int]:
+        """The ids of a text, without the </s> that would end it."""
+        batch = self.tokenizer.encode([one_text(text)])
+        ids: list[int] = batch.symbols[batch.predicted].tolist()
+        return ids[:-1] if self.tokenizer.eos is not None else ids
+
     def prob(self, context: Text | Sequence[str], word: Text) -> float:
         """p(word | context), where `context` is the sentence so far. `word` may be "</s>"."""
-        return self.scorer.prob(self._history(context), self.tokenizer.token(_one_text(word)))
+        scorer, token = self._lm.tables, self._tokenizer.token(word)
+        if not isinstance(context, _LISTED) or word == "\n":  # in a context, it starts a line
+            return scorer.prob(self._history(context), token)
+        recent = self._recent
+        if recent.scorer is not scorer:  # `lm` was fitted again
+            recent = self._recent = RecentStates(scorer, self._history)
+        return recent.prob(context, word, token)
 
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
         """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""
-        symbols, firsts, predicted = self.tokenizer.encode([_one_text(text)])
+        symbols, firsts, predicted = self.tokenizer.encode([one_text(text)])
         typed_start, typed_end = self.tokenizer.typed_markers(text)
         end = self.tokenizer.eos
         if not predicted.any():  # blank lines are skipped, but not for free
@@ -168,7 +234,7 @@ class TextLM:
     def predict(self, prompt: Text = "", top: int = 10) -> list[tuple[str, float]]:
         """The likeliest next tokens other than <unk>, with their probabilities."""
         top = checked_int("top", top, 1, sys.maxsize)
-        p = self.scorer.distribution(self._history(_one_text(prompt)))
+        p = self.scorer.distribution(self._history(one_text(prompt)))
         ids = [token for token in likeliest(p, top + 1).tolist() if token != self.tokenizer.unk]
         return list(zip(self.tokenizer.labels(ids[:top]), p[ids].tolist()))
 
@@ -189,23 +255,23 @@ class TextLM:
     def generate_ids(
         self, prompt: Text, max_tokens: int, sampler: Sampler, seed: int | None
     ) -> list[int]:
-        history = [START, *self.tokenizer.context(_one_text(prompt))]
+        history = [START, *self.tokenizer.context(one_text(prompt))]
         tokens = replace(sampler, never=self.tokenizer.unk).tokens(self.scorer, history, seed)
         sentence = takewhile(lambda token: token != self.tokenizer.eos, tokens)
         return list(islice(sentence, checked_int("max_tokens", max_tokens, 0, sys.maxsize)))
 
     def explain(self, text: Text) -> Surprises:
         """Each token's surprise, as a table in a terminal and as shaded text in a notebook."""
-        return Surprises(self.scorer, self.tokenizer, _one_text(text))
+        return Surprises(self.scorer, self.tokenizer, one_text(text))
 
     def pruned(self, thresholds: Sequence[int]) -> TextLM:
         """Without the k-grams seen at most `thresholds[k - 1]` times. The last one repeats."""
         lm, ids = prune(self.lm, thresholds, reserved=self.tokenizer.reserved)
-        return TextLM(lm, self.tokenizer.only(ids), Origin(self.origin.paths))
+        return TextLM(lm, self.tokenizer.only(ids), Origin(self.origin.files, self.origin.texts))
 
     def info(self) -> dict[str, Any]:
         """The settings, and for each order its grams and discounts."""
-        tables, orders = self.lm.tables, []
+        tables, n_bytes, orders = self.lm.tables, self.origin.n_bytes, []
         for k, grams in enumerate(tables.sizes, 1):
             order: dict[str, Any] = {
                 "order": k,
@@ -223,6 +289,9 @@ class TextLM:
             "tokenizer": self.tokenizer.name,
             **vars(self.tokenizer.options),
             "orders": orders,
+            "bytes_per_gram": n_bytes and n_bytes / max(sum(tables.sizes), 1),
+            "bits": tables.probs.bits if isinstance(tables.probs, Rounded) else None,
+            "worst_rounding": tables.worst_rounding,
             "verified": self.origin.verified,
         }
 
@@ -235,9 +304,9 @@ class TextLM:
                 if word == "<s>" or (word == "\n" and tokenizer.newline_ends_sequence):
                     ids.clear()
                 else:
-                    ids.append(tokenizer.token(_one_text(word)))
+                    ids.append(tokenizer.token(word))
         else:
-            ids = tokenizer.context_end(_one_text(context), length)
+            ids = tokenizer.context_end(one_text(context), length)
         symbols = (*tokenizer.opening, *ids)
         return symbols[max(len(symbols) - length, 0) :]
 
@@ -254,9 +323,3 @@ class TextLM:
 def _reopened(kind: type[TextLM], place: directory.Place) -> TextLM:
     with directory.reopen(place) as stored:
         return kind(*load_directory(stored))
-
-
-def _one_text(text: Text) -> Text:
-    if not isinstance(text, str | bytes):
-        raise ValueError(f"expected one string, but found {text!r:.60} (for ids, use `.lm`)")
-    return text

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinyllm.arrays.scorer import Scorer, nll_of, nll_of_stream
 from tinyllm.arrays.symbols import BREAK, overlapping
-from tinyllm.arrays.tables import Scorer, nll_of_stream
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import BLOCK, pmap
 from tinyllm.sums import exact_sum
@@ -27,14 +27,22 @@ class Scores(NamedTuple):
     words: Ints  # the tokens other than </s>
     oov: Ints
     logprob: Floats  # -nll, except that a document without tokens pays for ending at once
+    token_nll: list[Floats] | None = None  # of each token of each document, if asked for
 
     @property
     def ppl(self) -> Floats:
-        return np.array(list(map(perplexity, self.nll.tolist(), self.tokens.tolist())))
+        mean = np.divide(self.nll, self.tokens, np.full(len(self.nll), np.inf), where=self.tokens > 0)
+        return np.where(mean < MAX_EXPONENT, np.exp(np.minimum(mean, MAX_EXPONENT)), np.inf)
 
 
 _NO_INTS = np.empty(0, np.int64)
-NO_SCORES = Scores(np.empty(0), _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0))
+
+
+def joined(parts: list[Scores], per_token: bool) -> Scores:
+    parts = [Scores(np.empty(0), _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0)), *parts]
+    nll, tokens, words, oov, logprob = map(np.concatenate, zip(*(part[:-1] for part in parts)))
+    token_nll = [values for part in parts for values in part.token_nll or ()]
+    return Scores(nll, tokens, words, oov, logprob, token_nll if per_token else None)
 
 
 def perplexity(nll: float, tokens: int) -> float:
@@ -91,11 +99,10 @@ class Totals(NamedTuple):
 
 def totals(scorer: Scorer, unk: int | None, symbols: Iterable[Ints]) -> Totals:
     """Of a whole stream."""
-    context = scorer.order - 1
-    lead = max(context, 1)  # to see whether a block's first token follows BREAK
+    lead = scorer.order
 
     def of_block(block: Ints) -> Totals:
-        own, nll = block[lead:], scorer.nll(block[lead - context :])
+        own, nll = block[lead:], nll_of(scorer, block)
         unpredicted = ((own < 0) | (block[lead - 1 : -1] == BREAK)).nonzero()[0]
         nll[unpredicted] = 0
         unknown = _places(own, unk)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tinyllm.extras import require
 from tinyllm.files.errors import json_object
-from tinyllm.files.inputs import split_lines
+from tinyllm.files.inputs import Reading, split_lines
 from tinyllm.files.records import Text
 from tinyllm.formats.directory import SUBWORDS_FILE, Preprocessing
 from tinyllm.lm.kneser_ney import START
@@ -100,6 +100,7 @@ class Subwords(Tokenizer):
         super().__init__(size, options)
         self._definition, self.eos, self.unk = definition, eos, definition.unk
         self.newline_ends_sequence = options.lines
+        self.reading = Reading(untouched=options.whole_files)
 
     @classmethod
     def new(
@@ -167,6 +168,9 @@ class Subwords(Tokenizer):
         context = self.context(prompt)
         before, after = self.decode(context), self.decode(context + ids)
         return after[len(commonprefix([before, after])) :]  # noqa: RUF071
+
+    def own_names(self) -> list[str]:
+        return [f"{token} {name}" for name, token in sorted(self._definition.id_of.items())]
 
     def labels(self, ids: list[int]) -> list[str]:
         return [

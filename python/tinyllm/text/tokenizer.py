@@ -103,6 +103,10 @@ class Tokenizer:
             raise ValueError(f"token id {max(ids)} is outside 0..{self.vocab_size - 1}")
         return ids
 
+    def sequence(self, text: Text, lead: int) -> Ints | None:
+        """A quick `encode`, with START `lead` times. None unless the text is one plain sequence."""
+        return None
+
     def context_end(self, text: Text, length: int) -> list[int]:
         """At least the last `length` ids of `context`, or all. A subclass may skip the others."""
         return self.context(text)
@@ -112,7 +116,7 @@ class Tokenizer:
         ends = word == "</s>" or (self.newline_ends_sequence and word in ("\n", b"\n"))
         if ends and self.eos is not None:
             return self.eos
-        ids = self.context(word)
+        ids = self.context(one_text(word))
         if len(ids) != 1:
             raise ValueError(f"{word!r} is {len(ids)} tokens, not one; logprob scores longer text")
         return ids[0]
@@ -133,6 +137,10 @@ class Tokenizer:
     def names(self, ids: Sequence[int] | None = None) -> list[str]:
         """A name for each of these ids, or for every id."""
         return self._names(range(self.vocab_size) if ids is None else ids)
+
+    def own_names(self) -> list[str]:
+        """The tokens of the vocabulary itself, whatever pads it or is taken for </s>."""
+        return self.names()
 
     def labels(self, ids: list[int]) -> list[str]:
         """Tokens as a reader would know them."""
@@ -197,6 +205,12 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         return f"<{self.options.described(self.name)}>"
+
+
+def one_text(text: Text) -> Text:
+    if not isinstance(text, str | bytes):
+        raise ValueError(f"expected one string, but found {text!r:.60} (for ids, use `.lm`)")
+    return text
 
 
 def utf8(text: str) -> bytes:

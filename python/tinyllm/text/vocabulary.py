@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import count, islice, repeat
 from typing import Any
 
@@ -18,7 +19,7 @@ from tinyllm.formats.directory import EOS, UNK, WORDS_FILE, Preprocessing
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE
 from tinyllm.text.lines import LineTokenizer
-from tinyllm.text.tokenizer import Options, utf8
+from tinyllm.text.tokenizer import Encoded, Options, utf8
 
 NEWLINE = b"\xff"  # UTF-8 never holds this byte, so no word can be mistaken for it
 RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
@@ -56,7 +57,7 @@ class VocabularyTokenizer(LineTokenizer):
             raise ValueError("a word of the vocabulary is repeated, or is a marker")
         self._listed: list[bytes] = []
         self._lexicon: Lexicon | None = None
-        self._misses = 0
+        self._learning, self._misses = False, 0
         self._measured, self._nbytes = 0, 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,6 +108,11 @@ class VocabularyTokenizer(LineTokenizer):
         words = self.words()
         return type(self)(self.options, [words[i - UNK - 1] for i in ids[ids > UNK].tolist()])
 
+    def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
+        self._learning = learn
+        yield from super().stream_text(chunks, learn)
+        self._learning = False
+
     def learn(self, split: Split) -> Ints:
         """The ids of a text, whose new words join the vocabulary."""
         new_ids = count(self.vocab_size)
@@ -135,9 +141,10 @@ class VocabularyTokenizer(LineTokenizer):
         return split.ids(map(self._id_of.get, split.words, repeat(UNK)))
 
     def _look_up(self, fields: Fields) -> Split:
-        if self._lexicon is None:
-            self._lexicon = Lexicon(self._id_of.copy())  # another thread may be learning
-        return self._lexicon.split(fields)
+        lexicon = self._lexicon
+        if lexicon is None or (not self._learning and len(lexicon) < len(self._id_of)):
+            lexicon = self._lexicon = Lexicon(self._id_of.copy())  # another thread may be learning
+        return lexicon.split(fields, None if self._learning else UNK)
 
 
 def _from_stored(
@@ -152,6 +159,19 @@ class Verbatim(VocabularyTokenizer):
     name = "verbatim"
     separator = " "
     reading = Reading(cr_ends_line=False, drops_later_boms=False)
+
+    @cached_property
+    def _alters(self) -> bool:
+        """Whether `clean` can turn a word of the vocabulary into another."""
+        return self.options != Options() or type(self) not in (Verbatim, Words)
+
+    def token(self, word: Text) -> int:
+        """A word of the vocabulary needs no splitting."""
+        try:
+            token = self._id_of.get((self.clean(word) if self._alters else word).encode(), UNK)
+        except (AttributeError, TypeError, UnicodeError):
+            token = UNK
+        return token if token > UNK else super().token(word)
 
     def typed_markers(self, text: Text) -> tuple[bool, bool]:
         if ">" not in self._checked_str(text):
@@ -169,7 +189,7 @@ class Verbatim(VocabularyTokenizer):
         return text
 
     def _unmarked(self, text: str) -> str:
-        if ">" in text:
+        if ">" in text and "s>" in text:  # each search is much faster than the next
             text = _CLOSING_MARKER.sub("", _OPENING_MARKER.sub("\n", text))
         return text
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.grams import ascending, tally
-from tinyllm.arrays.tables import Tables, nll_of_stream
-from tinyllm.arrays.trie import ABSENT, Trie
-from tinyllm.lm.kneser_ney import Floats, Ints
-from tinyllm.parallel import pmap, spans
+from tinyllm.arrays.grams import tally
+from tinyllm.arrays.levels import Levels
+from tinyllm.arrays.scorer import nll_of_stream
+from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import ABSENT, Trie, keys_of
+from tinyllm.lm.kneser_ney import START, Floats, Ints
+from tinyllm.parallel import for_each, spans
 
 
 class Entries(NamedTuple):
@@ -39,45 +41,85 @@ def concatenated(k: int, parts: Iterable[Entries]) -> Entries:
     return Entries._make(np.concatenate(field, -1) for field in zip(*parts))
 
 
+class Block(NamedTuple):
+    """Entries, with each gram as one number: its parent's node above its token."""
+
+    places: Ints
+    orphans: Ints  # the whole grams of those whose parent is ABSENT
+    probs: Floats
+    gammas: Floats
+    lines: Ints
+
+
 class Assembly:
-    def __init__(self, vocab_size: int, spell: Callable[[Ints], str]) -> None:
-        self._spell = spell
-        self.trie = Trie(vocab_size)
-        self.probs = [np.zeros(2)]  # every token is a unigram, so order 0 is never reached
-        self.gammas = [np.ones(2)]
+    """Takes one order after another. Each is held in as little memory as will let it be sorted."""
+
+    def __init__(self, vocab_size: int, sizes: Sequence[int], spell: Callable[[Ints], str]) -> None:
+        self._spell, self._order = spell, len(sizes)
+        self.trie = Trie.rooted(vocab_size, sizes)
+        # Every token is a unigram, so order 0 is never reached.
+        self._probs = Levels(np.zeros(len(self.trie.keys.flat)), [2])
+        self._gammas = Levels(np.zeros(len(self.trie.ends.flat)), [2])
+        self._gammas[0][:] = 1
 
     def tables(self) -> Tables:
-        return Tables(self.trie, self.probs, self.gammas[:-1])
+        return Tables(self.trie, self._probs, self._gammas)
 
-    def add(self, entries: Entries) -> None:
-        """Add the next order."""
-        parents = self._parents(entries)
-        if not parents.all():
-            self._add_prefixes(tally(entries.columns[:-1, parents == ABSENT]).columns)
-            parents = self._parents(entries)
-        ranking = ascending(np.stack([parents, entries.columns[-1]], dtype=np.int32))
-        keys = np.append(0, self.trie.key(parents, entries.columns[-1])[ranking])
-        if (repeated := keys[1:] == keys[:-1]).any():
-            first, second = ranking[repeated.argmax() - 1 :][:2]
-            raise ValueError(
-                f"line {entries.lines[second]}: the gram '{self._spell(entries.columns[:, first])}'"
-                f" is repeated from line {entries.lines[first]}"
-            )
-        self.trie.add_level(keys)
-        self.probs.append(np.append(0.0, entries.probs[ranking]))
-        self.gammas.append(np.append(1.0, entries.gammas[ranking]))
+    def block(self, entries: Entries) -> Block:
+        """For `add`. It may run on any thread."""
+        k = len(entries.columns)
+        parents = self.trie.find(k - 1, keys_of(entries.columns[:-1]))
+        if self.trie.has_suffixes and not self.trie.find(k - 1, keys_of(entries.columns[1:])).all():
+            self.trie.has_suffixes = False
+        gammas = entries.gammas if k < self._order else np.empty(0)
+        orphans = entries.columns[:, parents == ABSENT]
+        places = parents << 32 | entries.columns[-1] - START
+        return Block(places, orphans, entries.probs, gammas, entries.lines.astype(np.uint32))
 
-    def _parents(self, entries: Entries) -> Ints:
-        found = pmap(
-            lambda span: self.trie.find(entries.columns[:-1, span]), spans(0, entries.size)
-        )
-        return np.concatenate([np.empty(0, np.int64), *found])
+    def add(self, blocks: list[Block]) -> None:
+        """Add the next order. It empties `blocks`."""
+        k = self.trie.order + 1
+        blocks.append(self.block(concatenated(k, [])))
+        fields = [list(parts) for parts in zip(*blocks)]
+        blocks.clear()
+        places, orphans = np.concatenate(fields.pop(0)), np.concatenate(fields.pop(0), axis=1)
+        if orphans.size:
+            self._adopt(places, orphans)
+        ranking = places.argsort()
+        places = _ranked(places, ranking, np.empty_like(places))
+        _ranked(np.concatenate(fields.pop(0)), ranking, self._probs.append(len(places) + 1)[1:])
+        if k < self._order:
+            gammas = self._gammas.append(len(places) + 1)
+            gammas[ABSENT] = 1
+            _ranked(np.concatenate(fields[0]), ranking, gammas[1:])
+        if (repeated := places[1:] == places[:-1]).any():
+            first = repeated.argmax()
+            self._refuse_repeat(int(places[first]), np.concatenate(fields[1])[ranking[first:][:2]])
+        del fields, ranking
+        parents, tokens = (places >> 32).astype(np.int32), places.astype(np.int32) + START
+        del places
+        self.trie.add_level(parents, tokens)
 
-    def _add_prefixes(self, columns: Ints) -> None:
+    def _refuse_repeat(self, place: int, lines: Ints) -> None:
+        k, parent = self.trie.order, place >> 32
+        prefix = self.trie.columns(k, slice(parent, parent + 1)).ravel().tolist() if k else []
+        gram = self._spell(np.array([*prefix, (place & 0xFFFFFFFF) + START]))
+        raise ValueError(f"line {max(lines)}: the gram '{gram}' is repeated from line {min(lines)}")
+
+    def _adopt(self, places: Ints, orphans: Ints) -> None:
         """The trie needs every gram's prefix. Each gets the probability that backing off gives."""
-        k = len(columns)
-        probs = np.exp(-nll_of_stream(self.tables(), [columns.T.ravel()])[k - 1 :: k])
-        known = Entries.added(self.trie.columns(k, slice(1, None)), self.probs.pop()[1:])
-        known = known._replace(gammas=self.gammas.pop()[1:])
-        del self.trie.keys[k], self.trie.indexes[k]
-        self.add(concatenated(k, [known, Entries.added(columns, probs)]))
+        trie, k = self.trie, self.trie.order
+        parent_keys = trie.keys[k].take(places >> 32)
+        parent_keys[places >> 32 == ABSENT] = keys_of(orphans[:-1])
+        missing = tally(orphans[:-1]).columns
+        probs = np.exp(-nll_of_stream(self.tables(), [missing.T.ravel()])[k - 1 :: k])
+        known = Entries.added(trie.columns(k, slice(1, None)), self._probs.pop()[1:])
+        known = known._replace(gammas=self._gammas.pop()[1:])
+        trie.drop_level()
+        self.add([self.block(known), self.block(Entries.added(missing, probs))])
+        places[:] = trie.find(k, parent_keys) << 32 | places & 0xFFFFFFFF
+
+
+def _ranked(values: Floats | Ints, ranking: Ints, out: Any) -> Any:
+    for_each(lambda s: values.take(ranking[s], out=out[s], mode="clip"), spans(0, len(ranking)))
+    return out

@@ -12,7 +12,7 @@ import numpy as np
 
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.words import Fields, Lexicon
-from tinyllm.formats.arpa.assembly import Assembly, Entries, concatenated
+from tinyllm.formats.arpa.assembly import Assembly, Block, Entries, concatenated
 from tinyllm.formats.arpa.lines import Lines
 from tinyllm.formats.arpa.numbers import parse_floats
 from tinyllm.formats.directory import EOS, UNK
@@ -58,7 +58,9 @@ class ArpaFile:
             if (found := token(word)) is not None:
                 id_of[word] = found
             elif word not in id_of:
-                raise ValueError(f"its word {_shown(word)} is no token of the tokenizer")
+                raise ValueError(
+                    f"its word {_shown(word)} is no token of the tokenizer: leave out `tokenizer=`"
+                )
         return self._read(blocks, id_of, vocab_size, [START])
 
     def _section(self, k: int) -> Iterable[tuple[int, bytes]]:
@@ -69,6 +71,14 @@ class ArpaFile:
         _expect(self._lines, self._heading, heading)
         self._heading = b""
         return self._lines.section(may_be_last=not any(self._sizes[k:]))
+
+    def _end_section(self, k: int, size: int) -> None:
+        self._heading = self._heading or self._lines.next_nonblank()
+        if size != self._sizes[k - 1]:
+            raise ValueError(
+                f"line {self._lines.number}: the header promises {self._sizes[k - 1]} {k}-grams, "
+                f"but the section has {size}"
+            )
 
     def _read(
         self,
@@ -81,21 +91,24 @@ class ArpaFile:
             word_of = {token: word for word, token in reversed(id_of.items())}
             return b" ".join(word_of[token] for token in gram.tolist()).decode()
 
-        assembly, lexicon = Assembly(vocab_size, spell), Lexicon(id_of)
-        for k, size in enumerate(self._sizes, 1):
-            blocks = unigrams if k == 1 else self._section(k)
-            entries = concatenated(k, pmap(partial(_entries, k, id_of, lexicon), blocks))
-            self._heading = self._heading or self._lines.next_nonblank()
-            if entries.size != size:
-                raise ValueError(
-                    f"line {self._lines.number}: the header promises {size} {k}-grams, "
-                    f"but the section has {entries.size}"
-                )
-            if k == 1:
-                if id_of[b"</s>"] not in entries.columns:
-                    raise ValueError(f"line {self._lines.number}: the unigrams lack </s>")
-                entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), needed)
-            assembly.add(_reachable(entries))
+        def parsed(k: int, numbered: tuple[int, bytes]) -> tuple[int, Block]:
+            entries = _entries(k, id_of, lexicon, numbered)
+            return entries.size, assembly.block(_reachable(entries))
+
+        assembly, lexicon = Assembly(vocab_size, self._sizes, spell), Lexicon(id_of)
+        entries = concatenated(1, pmap(partial(_entries, 1, id_of, lexicon), unigrams))
+        self._end_section(1, entries.size)
+        if id_of[b"</s>"] not in entries.columns:
+            raise ValueError(f"line {self._lines.number}: the unigrams lack </s>")
+        entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), needed)
+        assembly.add([assembly.block(_reachable(entries))])
+        for k in range(2, len(self._sizes) + 1):
+            size, blocks = 0, []
+            for n_entries, block in pmap(partial(parsed, k), self._section(k)):
+                size += n_entries
+                blocks.append(block)
+            self._end_section(k, size)
+            assembly.add(blocks)
         _expect(self._lines, self._heading, b"\\end\\")
         self._lines.finish()
         return assembly.tables()

@@ -15,7 +15,7 @@ import numpy as np
 
 from tinyllm.arrays.index import Hashes
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT
+from tinyllm.arrays.trie import ROOT, START_NODE
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import writing
@@ -49,23 +49,25 @@ def _parts(
             return names[token] if names else str(token)
         return "<s>" if token == START else lacking[token - size]
 
+    # Longer grams hold only tokens that were seen, which may be few of a large vocabulary.
+    _, seen = trie.links(1, slice(START_NODE, trie.starts[2] - trie.starts[1]))
+    spelling = _Spelling(seen[1:], list(map(name, seen[1:].tolist())))
+    unseen = tables.gammas.take(np.array([ROOT])) * tables.probs.take(np.array([ROOT]))
+
     def unigrams(span: slice) -> bytes:
         tokens = np.arange(span.start, span.stop)
-        known = tokens < size
-        nodes = trie.child(1, np.full(len(tokens), ROOT), tokens) * known
-        unseen = tables.gammas[0][ROOT] * tables.probs[0][ROOT]
-        probs = np.where(nodes, tables.probs[1][nodes], unseen) * (known & (tokens != START))
-        gammas = tables.gammas[1][nodes] if n > 1 else np.ones(len(tokens))
+        nodes = seen.searchsorted(tokens)
+        found = (nodes + trie.starts[1] + START_NODE) * (seen.take(nodes, mode="clip") == tokens)
+        probs = np.where(found, tables.probs.take(found), unseen)
+        probs[(tokens == START) | (tokens >= size)] = 0
+        gammas = tables.gammas.take(found) if n > 1 else np.ones(len(tokens))
         rows = np.arange(len(tokens))
         return _Spelling(rows, list(map(name, tokens.tolist()))).lines(rows[None], probs, gammas)
 
-    # Longer grams hold only tokens that were seen, which may be few of a large vocabulary.
-    seen = trie.successors(1, ROOT)[1]
-    spelling = _Spelling(seen, list(map(name, seen.tolist())))
-
     def grams(k: int, span: slice) -> bytes:
-        gammas = tables.gammas[k][span] if k < n else None
-        return spelling.lines(trie.columns(k, span), tables.probs[k][span], gammas)
+        rows = slice(trie.starts[k] + span.start, trie.starts[k] + span.stop)
+        gammas = tables.gammas.at(rows) if k < n else None
+        return spelling.lines(trie.columns(k, span), tables.probs.at(rows), gammas)
 
     listed = size + len(lacking)
     sizes = [listed + 1, *(tables.sizes[1:] or [0])]  # KenLM loads no file without order 2

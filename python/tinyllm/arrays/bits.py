@@ -1,0 +1,52 @@
+"""Unsigned integers of up to 57 bits, packed end to end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.parallel import pmap, spans
+
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+
+PADDING = np.zeros(8, np.uint8)  # ends the data, so that eight bytes can be read from anywhere
+_STEP = 1 << 15  # a multiple of 8, so that each step fills whole bytes
+
+
+def packed(values: Ints, width: int) -> Bytes:
+    """The low `width` bits of each value, lowest bit first, filled up to a whole byte."""
+
+    def pack(span: slice) -> Bytes:
+        octets = values[span].astype("<i8").view(np.uint8).reshape(-1, 8)
+        bits = np.unpackbits(octets, axis=1, count=width, bitorder="little")
+        return np.packbits(bits, bitorder="little")
+
+    return np.concatenate([PADDING[:0], *pmap(pack, spans(0, len(values), _STEP))])
+
+
+def bytes_for(count: int, width: int) -> int:
+    return (count * width + 7) // 8
+
+
+class Bits:
+    """Reads `data`, which ends with PADDING."""
+
+    def __init__(self, data: Bytes) -> None:
+        self.data, self._view = data, data.data
+        self._eights = np.ndarray(len(data) - 7, "V8", data, strides=(1,))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bits, (self.data,)
+
+    def read(self, places: Ints, masks: Ints | int) -> Ints:
+        """The number that begins at each of these bits."""
+        values: Ints = self._eights[places >> 3].view("<i8")
+        values >>= places & 7
+        values &= masks
+        return values
+
+    def read_one(self, place: int, mask: int) -> int:
+        first = place >> 3
+        return int.from_bytes(self._view[first : first + 8], "little") >> (place & 7) & mask

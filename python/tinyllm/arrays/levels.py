@@ -1,0 +1,66 @@
+"""One array for each order, laid end to end, so that one numpy call can read from all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tinyllm.lm.kneser_ney import Ints
+
+Array = np.ndarray[Any, Any]
+
+
+class Levels:
+    """`levels[k]` is a view of `flat`, from `starts[k]` on. A place in `flat` is called a row."""
+
+    def __init__(self, flat: Array, sizes: Iterable[int] = ()) -> None:
+        """Whatever `flat` holds beyond `sizes` is room for `append`, and must be zeros."""
+        self.flat, self.starts = flat, [0, *accumulate(sizes)]
+
+    @classmethod
+    def of(cls, arrays: Sequence[Array]) -> Levels:
+        return cls(np.concatenate(arrays), map(len, arrays))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, k: int) -> Array:
+        return self.flat[self.starts[k] : self.starts[k + 1]]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [stop - start for start, stop in zip(self.starts, self.starts[1:])]
+
+    @property
+    def used(self) -> Array:
+        return self.flat[: self.starts[-1]]
+
+    def append(self, size: int) -> Array:
+        """A new level of zeros. If there is no room for it, earlier views go stale."""
+        if self.starts[-1] + size > len(self.flat):
+            self.flat = np.concatenate([self.used, np.zeros(size, self.flat.dtype)])
+        self.starts.append(self.starts[-1] + size)
+        return self[len(self) - 1]
+
+    def pop(self) -> Array:
+        last = self[len(self) - 1].copy()
+        self[len(self) - 1][:] = 0
+        self.starts.pop()
+        return last
+
+    def first(self, count: int) -> Levels:
+        """The first levels, sharing their memory."""
+        return Levels(self.flat[: self.starts[count]], self.sizes[:count])
+
+    def take(self, rows: Ints) -> Array:
+        return self.flat.take(rows, mode="clip")  # so that damaged rows cannot crash a query
+
+    def at(self, rows: slice | Ints) -> Array:
+        return self.flat[rows]
+
+    def scalars(self) -> Any:
+        """Indexed by one row, it gives a Python number, in a third of the time that numpy takes."""
+        return self.flat.data

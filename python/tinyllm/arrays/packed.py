@@ -1,0 +1,197 @@
+"""The grams of a model in about two bytes each: a `Finder` that searches instead of hashing.
+
+Tokens fall into **bands** by the bit length of `token + 2`. Low ids are the frequent ones, so most
+grams are in narrow bands. Within an order, nodes ascend by band, then parent, then token, and
+
+    key = parent << band | (token + 2 - 2^band)
+
+A key's high bits choose a **bucket**, and a table says at which node each bucket begins. Only the
+low bits are stored, and they are found by a binary search of the bucket.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, packed
+from tinyllm.arrays.symbols import BREAK
+from tinyllm.arrays.trie import ABSENT, ROOT
+from tinyllm.lm.kneser_ney import Ints
+
+BUCKET = 16  # grams on average, or up to twice as many. Then the table costs 1 to 2 bits a gram.
+
+
+def banded(tokens: Ints) -> tuple[Ints, Ints]:
+    """Each token's band, and its place in it. <s> is alone in band 0."""
+    shifted = tokens.astype(np.int64) - BREAK
+    bands = np.frexp(shifted)[1].astype(np.int64) - 1
+    return bands, shifted - (1 << bands)
+
+
+class Layout(NamedTuple):
+    """Where the bands of one order are. All of it follows from their sizes."""
+
+    firsts: Ints  # each band's first node, and then the number of nodes
+    widths: Ints  # how many low bits of a key are stored
+    tables: Ints  # each band's first bucket, and then the length of the table
+    origins: Ints  # the low bits of a band's node begin at bit origin + node * width
+    n_bytes: int
+
+    @classmethod
+    def of(cls, band_sizes: Sequence[int], n_parents: int) -> Layout:
+        widths, buckets = [], []
+        for band, size in enumerate(band_sizes):
+            n_keys = n_parents << band
+            widths.append((n_keys * BUCKET // max(size, 1)).bit_length())
+            buckets.append(((n_keys - 1) >> widths[-1]) + 1)
+        firsts = np.array([*accumulate(band_sizes, initial=1)])
+        offsets = np.array([*accumulate(map(bytes_for, band_sizes, widths), initial=0)])
+        origins = offsets[:-1] * 8 - firsts[:-1] * widths
+        tables = np.array([*accumulate(buckets, initial=0)])
+        return cls(firsts, np.array(widths), tables, origins, int(offsets[-1]) + len(PADDING))
+
+
+class PackedLevel:
+    """The nodes of one order."""
+
+    def __init__(self, band_sizes: list[int], n_parents: int, table: Ints, lows: Bytes) -> None:
+        self.band_sizes, self.n_parents, self.table, self.lows = band_sizes, n_parents, table, lows
+        self.layout, self._bits = Layout.of(band_sizes, n_parents), Bits(lows)
+        self._bands = list(zip(*(x.tolist() for x in self.layout[1:4])))
+
+    @classmethod
+    def of(
+        cls, parents: Ints, tokens: Ints, n_parents: int, vocab_size: int
+    ) -> tuple[PackedLevel, Ints]:
+        """The level, and for each of its nodes after ABSENT, which of these grams it is."""
+        bands, places = banded(tokens)
+        keys = parents.astype(np.int64) << bands | places
+        sizes = np.bincount(bands, minlength=n_bands(vocab_size)).tolist()
+        ranking = (bands << 58 | keys).argsort()
+        layout, table, lows = Layout.of(sizes, n_parents), [np.ones(1, np.int64)], []
+        for band, width in enumerate(layout.widths.tolist()):
+            own = keys[ranking[layout.firsts[band] - 1 : layout.firsts[band + 1] - 1]]
+            table.append(np.bincount(own >> width, minlength=np.diff(layout.tables)[band]))
+            lows.append(packed(own, width))
+        firsts = np.concatenate(table).cumsum().astype(np.int32)
+        return cls(sizes, n_parents, firsts, np.concatenate([*lows, PADDING])), ranking
+
+    def lower_bound(self, bands: Ints, keys: Ints) -> tuple[Ints, Any]:
+        """The first node of each band whose key is not below this one, and whether it is equal."""
+        widths, origins = self.layout.widths.take(bands), self.layout.origins.take(bands)
+        buckets = (keys >> widths) + self.layout.tables.take(bands)
+        nodes = self.table.take(buckets, mode="clip").astype(np.int64)
+        stops = self.table.take(buckets + 1, mode="clip")
+        # Sorted by how many steps they need, the searches still going on are always the last ones.
+        steps = np.frexp(stops - nodes)[1].astype(np.uint8)
+        ranking = steps.argsort(kind="stable")
+        begun = steps.take(ranking).searchsorted(np.arange(1, int(steps.max(initial=0)) + 1))
+        widths, origins, keys = widths.take(ranking), origins.take(ranking), keys.take(ranking)
+        masks = (1 << widths) - 1
+        wanted, found, last = keys & masks, nodes.take(ranking), stops.take(ranking) - 1
+        for step in reversed(range(len(begun))):
+            live = slice(begun[step], None)
+            probes = np.minimum(found[live] + ((1 << step) - 1), last[live])
+            below = (
+                self._bits.read(origins[live] + probes * widths[live], masks[live]) < wanted[live]
+            )
+            found[live] += (probes + 1 - found[live]) * below
+        inside = found <= last
+        equal = np.empty(len(keys), bool)
+        equal[ranking] = inside & (
+            self._bits.read((origins + found * widths) * inside, masks) == wanted
+        )
+        nodes[ranking] = found
+        return nodes, equal
+
+    def find_one(self, parent: int, token: int) -> int:
+        band = (token - BREAK).bit_length() - 1
+        width, table, origin = self._bands[band]
+        key, mask = parent << band | token - BREAK - (1 << band), (1 << width) - 1
+        node, stop = self.table[table + (key >> width) :][:2].tolist()
+        while node < stop:
+            middle = (node + stop) // 2
+            low = self._bits.read_one(origin + middle * width, mask)
+            if low == key & mask:
+                return int(middle)
+            node, stop = (middle + 1, stop) if low < key & mask else (node, middle)
+        return ABSENT
+
+    def children(self, parent: int) -> tuple[Ints, Ints]:
+        """In each band but that of <s>, the first of a parent's nodes, and how many it has."""
+        bands = np.arange(1, len(self.band_sizes))
+        firsts, _ = self.lower_bound(bands, parent << bands)
+        lasts, equal = self.lower_bound(bands, ((parent + 1) << bands) - 1)
+        return firsts, lasts + equal - firsts
+
+    def links(self, nodes: Ints) -> tuple[Ints, Ints]:
+        """Each node's parent and token."""
+        bands = self.layout.firsts.searchsorted(nodes, "right") - 1
+        buckets = self.table.searchsorted(nodes.astype(self.table.dtype), "right") - 1
+        widths = self.layout.widths.take(bands)
+        keys = self._bits.read(self.layout.origins.take(bands) + nodes * widths, (1 << widths) - 1)
+        keys |= (buckets - self.layout.tables.take(bands)) << widths
+        return keys >> bands, (keys & (1 << bands) - 1) + (1 << bands) + BREAK
+
+
+def n_bands(vocab_size: int) -> int:
+    return (vocab_size - 1 - BREAK).bit_length()
+
+
+class PackedTrie:
+    """A `Finder`. `levels[k - 1]` holds order k."""
+
+    def __init__(self, vocab_size: int, levels: list[PackedLevel]) -> None:
+        self.vocab_size, self.levels = vocab_size, levels
+        self.starts = [0, *accumulate((sum(x.band_sizes) + 1 for x in levels), initial=2)]
+
+    def match(self, symbols: Ints) -> list[Ints]:
+        """From the shortest grams up, since a gram is known only if its parent is."""
+        size = len(symbols) - len(self.levels) + 1
+        ends = (symbols != BREAK).nonzero()[0]
+        parents = np.full(len(ends), ROOT)
+        bands, places = banded(np.maximum(symbols, BREAK + 1))
+        found = [np.full(size, ROOT)]
+        for k, level in enumerate(self.levels, 1):
+            own_bands = bands.take(ends)
+            nodes, known = level.lower_bound(own_bands, parents << own_bands | places.take(ends))
+            ends, nodes = ends[known], nodes[known]
+            rows = np.zeros(len(symbols), np.int64)
+            rows[ends] = nodes + self.starts[k]
+            found.append(rows[-size:])
+            goes_on = np.append(symbols, BREAK).take(ends + 1) != BREAK
+            ends, parents = ends[goes_on] + 1, nodes[goes_on]
+        return found
+
+    def match_short(self, symbols: Ints) -> Ints:
+        return np.stack(self.match(symbols)[::-1], axis=1)
+
+    def children(self, rows: Sequence[int], token: int) -> list[int]:
+        found = [ROOT]
+        for row, level, (start, above) in zip(rows, self.levels, pairwise(self.starts)):
+            node = level.find_one(row - start, token) if row and token != BREAK else ABSENT
+            found.append(node + above if node else ABSENT)
+        return found
+
+    def is_continued(self, row: int) -> bool:
+        k = bisect_right(self.starts, row) - 1
+        return bool(self.levels[k].children(row - self.starts[k])[1].any())
+
+    def successors(self, k: int, row: int) -> tuple[Ints, Ints]:
+        firsts, counts = self.levels[k].children(row - self.starts[k])
+        nodes = np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+        return nodes + self.starts[k + 1], self.levels[k].links(nodes)[1]
+
+    def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
+        return self.levels[k - 1].links(np.arange(nodes.start, nodes.stop))
+
+    def columns(self, k: int, nodes: slice) -> Ints:
+        columns, own = np.empty((k, nodes.stop - nodes.start), np.int32), np.r_[nodes]
+        for j in reversed(range(k)):
+            own, columns[j] = self.levels[j].links(own)
+        return columns

@@ -1,0 +1,104 @@
+"""The interface through which text is scored, and what can be done with any model that has it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from tinyllm.arrays.symbols import BREAK, no_history, overlapping
+from tinyllm.arrays.trie import ROOT
+from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.parallel import pmap, spans
+
+State = tuple[int, ...]  # all of a history that can still matter
+Context = tuple[Hashable, ...]
+
+EMPTY: State = (ROOT,)
+MAX_RECENT = 1 << 10
+BLOCK = 1 << 15  # symbols that are scored at a time, so that their keys and rows stay in the cache
+
+
+class Scorer(Protocol):
+    """`symbols` begin with `order` of them that are only context. Markers get no meaning."""
+
+    order: int
+    vocab_size: int
+
+    def advance(self, state: State, token: int) -> tuple[float, State]:
+        """The token's probability, and the state after it."""
+
+    def distribution(self, history: Sequence[int]) -> Floats:
+        """p(w | history) for every w."""
+
+    def probabilities(self, symbols: Ints) -> Floats:
+        """p of each symbol."""
+
+    def matched_orders(self, symbols: Ints) -> Ints:
+        """The length of the longest known gram that ends at each symbol."""
+
+
+def state_after(scorer: Scorer, history: Sequence[int]) -> State:
+    state = EMPTY
+    for symbol in history:
+        _, state = scorer.advance(state, symbol)
+    return state
+
+
+class RecentStates:
+    """The state after each of the latest contexts. A caller who walks a text asks for it next."""
+
+    def __init__(self, scorer: Scorer, history: Callable[[Any], Sequence[int]]) -> None:
+        """`history` gives the symbols of a context, which is in the caller's own terms."""
+        self.scorer, self._history, self._length = scorer, history, scorer.order - 1
+        self._states: dict[tuple[Hashable, ...], State] = {}
+
+    def prob(self, context: Sequence[Hashable], word: Hashable, token: int) -> float:
+        """`word` is the caller's term for `token`."""
+        states, extra = self._states, len(context) - self._length
+        context = tuple(context[extra:] if extra > 0 else context)
+        state = states.get(context)
+        if state is None:
+            state = states[context] = state_after(self.scorer, self._history(context))
+        if len(states) > MAX_RECENT:
+            states.clear()
+        following = (context + (word,))[1:] if extra >= 0 else (*context, word)  # noqa: RUF005
+        p, states[following] = self.scorer.advance(state, token)
+        return p
+
+
+def log(p: Floats) -> Floats:
+    """ln p, in place. A probability of 0 is no error."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(p, out=p)
+
+
+def nll_of(scorer: Scorer, symbols: Ints) -> Floats:
+    logs = log(scorer.probabilities(symbols))
+    return np.subtract(0.0, logs, out=logs)  # negating would turn a 0 into -0
+
+
+def total_nll(scorer: Scorer, symbols: Ints) -> float:
+    """The sum of `nll_of`. One log is the faster, unless the product is too small for a float."""
+    p = scorer.probabilities(symbols)
+    product = math.prod(p.tolist())
+    return 0.0 - (math.log(product) if 1e-280 < product < math.inf else float(log(p).sum()))
+
+
+def with_no_history(scorer: Scorer, *blocks: Ints) -> Ints:
+    return np.concatenate([no_history(scorer.order), *blocks])
+
+
+def nll_of_stream(scorer: Scorer, blocks: list[Ints]) -> Floats:
+    """`nll` of every symbol of a stream, however long it is. The first has no history."""
+    length = sum(map(len, blocks))
+    if length <= BLOCK:
+        return nll_of(scorer, with_no_history(scorer, *blocks))
+    nll = np.empty(length)
+    scored = pmap(partial(nll_of, scorer), overlapping(blocks, BLOCK, scorer.order))
+    for span, values in zip(spans(0, length, BLOCK), scored):
+        nll[span] = values
+    return nll

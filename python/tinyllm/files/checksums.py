@@ -1,0 +1,32 @@
+"""The checksums that a folder's `config.json` lists for the files beside it."""
+
+from __future__ import annotations
+
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tinyllm.files.errors import StrPath, json_object
+from tinyllm.files.outputs import links
+
+CONFIG_FILE = "config.json"
+READ_BYTES = 1 << 19
+
+
+def checksum(file: BinaryIO) -> int:
+    """The CRC-32 of the rest of the file."""
+    total = 0
+    while data := file.read(READ_BYTES):
+        total = zlib.crc32(data, total)
+    return total
+
+
+def listing(path: StrPath) -> tuple[Path, dict[str, object]] | None:
+    """Where the file is, and its folder's checksums, if it has one of them or is their config."""
+    for place in links(path):
+        with suppress(OSError, ValueError):
+            listed = json_object((place.parent / CONFIG_FILE).read_bytes()).get("crc32")
+            if isinstance(listed, dict) and place.name in (CONFIG_FILE, *listed):
+                return place, listed
+    return None

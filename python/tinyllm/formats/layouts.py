@@ -1,0 +1,141 @@
+"""Which arrays a file of tables holds: exact ones, quantized ones, or those of version 1.
+
+Each reader gets the header, and a function that maps the next array given its dtype and length.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinyllm.arrays.bits import PADDING, Bits, bytes_for
+from tinyllm.arrays.index import slots_for
+from tinyllm.arrays.levels import Array, Levels
+from tinyllm.arrays.packed import Layout, PackedLevel, PackedTrie, n_bands
+from tinyllm.arrays.rounded import EXACT_ORDERS, MAX_BITS, MIN_BITS, Rounded
+from tinyllm.arrays.symbols import BREAK
+from tinyllm.arrays.tables import Tables, Values
+from tinyllm.arrays.trie import MAX_ROWS, Finder, Trie, first_gram
+from tinyllm.lm.kneser_ney import START
+from tinyllm.memory import require_memory
+
+NextArray = Callable[[str, int], Array]
+Parts = tuple[Finder, Values, Values]  # with the probabilities and the gammas
+
+UNDESCRIBED = "its header does not describe a model"
+
+
+def laid_out(tables: Tables) -> tuple[dict[str, Any], list[Array]]:
+    """The header's fields, and the arrays in the order in which they are read back."""
+    match tables.trie, tables.probs, tables.gammas:
+        case Trie() as trie, Levels() as probs, Levels() as gammas:
+            fields = {"levels": trie.keys.sizes[1:], "moduli": trie.moduli, "suffixes": trie.has_suffixes}
+            all_levels = trie.keys, trie.ends, trie.pilots, trie.slots, probs, gammas
+            return fields, [levels.used for levels in all_levels]
+        case PackedTrie() as packed, Rounded() as probs, Rounded() as gammas:
+            arrays = [array for level in packed.levels for array in (level.table, level.lows)]
+            for values in probs, gammas:
+                arrays += [values.exact, values.levels, values.codes.data]
+            sizes = [level.band_sizes for level in packed.levels]
+            errors = [probs.errors, gammas.errors]
+            return {"levels": sizes, "bits": probs.bits, "errors": errors}, arrays
+    raise ValueError("these tables cannot be compiled")
+
+
+def reader(version: int, header: dict[str, Any]) -> Callable[[int, Any, NextArray], Parts]:
+    if version == 1:
+        return _version_1
+    return _quantized if "bits" in header else _exact
+
+
+def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
+    """`levels` has the number of nodes of each order from 1, and `moduli` one from order 0."""
+    sizes, moduli = [2, *_counts(header["levels"], 1)], _counts(header.get("moduli"), 1)
+    stretches = [slots_for(size - 1) for size in sizes]
+    if len(moduli) != len(sizes) or any(x > most for x, most in zip(moduli, stretches)):
+        raise ValueError(UNDESCRIBED)
+
+    def levels(dtype: str, lengths: list[int]) -> Levels:
+        return Levels(next_array(dtype, sum(lengths)), lengths)
+
+    keys, ends = levels("<u8", sizes), levels("<i4", sizes[:-1])
+    pilots, slots = levels("u1", stretches), levels("<i4", stretches)
+    trie = Trie(vocab_size, keys, ends, pilots, slots, moduli, header.get("suffixes") is True)
+    return trie, levels("<f8", sizes), levels("<f8", sizes[:-1])
+
+
+def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
+    """`levels` has the size of each band of each order, and `errors` each order's worst rounding."""
+    levels, n_parents = [], 2
+    for band_sizes in header["levels"]:
+        if len(_counts(band_sizes, 0)) != n_bands(vocab_size):
+            raise ValueError(UNDESCRIBED)
+        layout = Layout.of(band_sizes, n_parents)
+        table, lows = (
+            next_array("<i4", int(layout.tables[-1]) + 1),
+            next_array("u1", layout.n_bytes),
+        )
+        levels.append(PackedLevel(band_sizes, n_parents, table, lows))
+        n_parents = sum(band_sizes) + 1
+    trie = PackedTrie(vocab_size, levels)
+
+    def values(starts: list[int], bits: int, errors: list[Any]) -> Rounded:
+        if len(errors) != len(starts) - 1 or not all(map(_is_error, errors)):
+            raise ValueError(UNDESCRIBED)
+        n_coded = max(len(errors) - EXACT_ORDERS, 0)
+        exact = next_array("<f8", starts[len(errors) - n_coded])
+        table = next_array("<f8", n_coded << bits).reshape(n_coded, 1 << bits)
+        codes = next_array("u1", bytes_for(starts[-1] - len(exact), bits) + len(PADDING))
+        return Rounded(starts, exact, Bits(codes), table, errors)
+
+    match header:
+        case {"bits": int(bits), "errors": [list(of_probs), list(of_gammas)]} if (
+            MIN_BITS <= bits <= MAX_BITS
+        ):
+            return (
+                trie,
+                values(trie.starts, bits, of_probs),
+                values(trie.starts[:-1], bits, of_gammas),
+            )
+    raise ValueError(UNDESCRIBED)
+
+
+def _version_1(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
+    """Its keys were `parent * (V + 2) + token`. They are read into today's trie, in memory."""
+    probs, gammas, all_keys = [next_array("<f8", 2)], [], []
+    for level in header["levels"]:
+        if not isinstance(level, list) or len(level) != 3:
+            raise ValueError(UNDESCRIBED)
+        nodes, slots = _counts(level[:2], 1)
+        gammas.append(next_array("<f8", len(probs[-1])))
+        all_keys.append(next_array("<i8", nodes))
+        probs.append(next_array("<f8", nodes))
+        next_array("<i4", slots)  # its index, in two arrays
+        next_array("<i2", 0 if level[2] is None else slots)
+    sizes = [len(keys) - first_gram(k) for k, keys in enumerate(all_keys, 1)]
+    require_memory("load", sizes)
+    trie = Trie.rooted(vocab_size, sizes)
+    trie.has_suffixes = bool(header["discounts"])  # then it was made from counts
+    for k, keys in enumerate(all_keys, 1):
+        parents, shifted = np.divmod(keys[1:] - BREAK, vocab_size - BREAK)
+        tokens = shifted + BREAK
+        sound = (keys[1:] > keys[:-1]) & (parents > 0) & (parents < trie.size(k - 1))
+        if not sound.all() or tokens.min(initial=0) != (START if k == 1 else 0):
+            raise ValueError(f"its grams of order {k} are damaged")
+        trie.add_level(parents, tokens)
+    return trie, Levels.of(probs), Levels.of(gammas)
+
+
+def _counts(values: Any, least: int) -> list[int]:
+    if not isinstance(values, list) or not all(type(x) is int and x >= least for x in values):
+        raise ValueError(UNDESCRIBED)
+    if sum(values) > 2 * MAX_ROWS:
+        raise ValueError(UNDESCRIBED)
+    return values
+
+
+def _is_error(value: Any) -> bool:
+    return type(value) is float and 0 <= value < math.inf
