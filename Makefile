@@ -33,7 +33,7 @@ examples: $(VENV)/with-test
 
 # 100,000 inputs for each parser, under a cap on memory and time.
 fuzz: $(VENV)/with-fuzz
-	for parser in safetensors model_file token_file arpa directory compiled; do \
+	for parser in safetensors model_file token_file arpa directory compiled quantized version_1; do \
 		$(RUN) python/tests/formats/test_fuzz.py $$parser || exit 1; \
 	done
 
@@ -47,7 +47,7 @@ mutate: $(VENV)/with-dev pitfalls
 mutate-all: $(VENV)/with-dev
 	$(RUN) course/mutants/mutate.py core others
 
-# Side by side with KenLM. For another text: make bench ARGS="--corpus FILE"
+# Side by side with KenLM. For chosen rows: make bench ARGS="--words 1 --only word sentence"
 bench: $(VENV)/with-bench
 	$(RUN) python/benchmarks/bench.py $(ARGS)
 

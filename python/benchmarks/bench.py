@@ -8,22 +8,15 @@ from pathlib import Path
 
 import jobs
 import numpy as np
-from measure import Table, write_lines
+from measure import Table
+from models import Models
 from peers import CACHE, default_corpus, split_corpus
 
-GROUPS = {
-    group.__name__: group
-    for group in (
-        jobs.pipelines,
-        jobs.byte_models,
-        jobs.queries,
-        jobs.fitting,
-        jobs.uses,
-        jobs.pruning,
-        jobs.against_nltk,
-    )
+ROWS = {
+    name: job
+    for name, job in vars(jobs).items()
+    if getattr(job, "__module__", None) == "jobs" and not name.startswith("_")
 }
-MAX_NLTK_WORDS = 200_000
 
 
 def draw(path: Path, tables: dict[str, Table]) -> None:
@@ -50,7 +43,7 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, help="UTF-8 text, a sentence on each line")
     parser.add_argument("--words", type=float, nargs="+", help="sizes in millions; 0 is all")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, help="these rows")
     parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="a PNG to write")
     args = parser.parse_args()
     corpus = (args.corpus or default_corpus()).resolve()
@@ -65,11 +58,9 @@ def main() -> None:
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             os.chdir(folder)
-            write_lines("train.txt", train)
-            write_lines("test.txt", test)
+            models = Models(train, test)
             for name in args.only:
-                if name != "against_nltk" or words <= MAX_NLTK_WORDS:
-                    GROUPS[name](tables[title], train, test)
+                ROWS[name](tables[title], models)
             os.chdir(CACHE)
     if args.chart:
         draw(args.chart, tables)

@@ -1,54 +1,40 @@
-"""The rows of the benchmark. Each function works in the current folder, on train.txt and test.txt.
-
-`pipelines` comes first, because it leaves the models that the others query.
-"""
+"""The rows of the benchmark. Each public function prints one, or a few that belong together."""
 
 import json
 import math
-import re
 from pathlib import Path
 
 import kenlm
 import numpy as np
-from measure import Ran, Table, agree, call, command, tinyllm, write_lines
-from peers import kenlm_program
+from measure import Table, agree, call, tinyllm, write_lines
+from models import TRAIN, TRAIN_BYTES, Models, build_binary, lmplz, query
 
 from tinyllm.infer.spec import NGramDraft, PromptLookupDraft
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.filter import Rules, filter_corpus
 
-TRAIN = "lm train ngram --n 5 --tokenizer verbatim --train train.txt --out ours"
 SAME = 1e-5
 # Below this many words, lmplz's discounts depend a little on the order of the lines.
 LARGE, SIMILAR = 5_000_000, 1e-3
+MAX_NLTK_WORDS = 200_000
 
 
-def lmplz(n: int, text: str, arpa: str, *flags: str, memory: str = "1G") -> Ran:
-    options = f"-o {n} -S {memory} -T . --discount_fallback --text {text} --arpa {arpa}".split()
-    return command(kenlm_program("lmplz"), *options, *flags)
-
-
-def build_binary(arpa: str, binary: str) -> Ran:
-    return command(kenlm_program("build_binary"), arpa, binary)
-
-
-def query(model: str, text: str) -> Ran:
-    ran = command(kenlm_program("query"), "-v", "summary", model, stdin=text)
-    values = map(float, re.findall(r":\t(\S+)\n", ran.answer))
-    return ran._replace(answer=dict(zip(["ppl", "ppl_known", "oov", "tokens"], values)))
-
-
-def same_result(what: str, ours: dict[str, float], theirs: dict[str, float], rel: float) -> None:
+def _same_result(what: str, ours: dict[str, float], theirs: dict[str, float], rel: float) -> None:
     for key, value in theirs.items():
         agree(f"{what}, {key}", ours[key], value, rel if "ppl" in key else 0)
 
 
-def tolerance(train: list[str]) -> float:
-    return SAME if sum(len(line.split()) for line in train) > LARGE else SIMILAR
+def _tolerance(models: Models) -> float:
+    return SAME if models.words > LARGE else SIMILAR
 
 
-def pipelines(table: Table, train: list[str], test: list[str]) -> None:
+def _size(path: str) -> int:
+    files = Path(path).iterdir() if Path(path).is_dir() else [Path(path)]
+    return sum(file.stat().st_size for file in files)
+
+
+def text_to_perplexity(table: Table, models: Models) -> None:
     ours, theirs = table.row(
         "Text to perplexity",
         lambda: tinyllm(TRAIN) + tinyllm("eval --model ours --data test.txt"),
@@ -58,63 +44,86 @@ def pipelines(table: Table, train: list[str], test: list[str]) -> None:
             + query("k.bin", "test.txt")
         ),
     )
-    same_result("our model", ours.answer, theirs.answer, tolerance(train))
+    _same_result("our model", ours.answer, theirs.answer, _tolerance(models))
+
+
+def text_to_arpa(table: Table, models: Models) -> None:
     table.row(
         "Text to ARPA",
         lambda: tinyllm(TRAIN) + tinyllm("lm export --model ours --out ours.arpa"),
         lambda: lmplz(5, "train.txt", "k.arpa"),
     )
-    same_result("our ARPA in KenLM", ours.answer, query("ours.arpa", "test.txt").answer, SAME)
+    ours = tinyllm("eval --model ours --data test.txt").answer
+    _same_result("our ARPA in KenLM", ours, query("ours.arpa", "test.txt").answer, SAME)
+
+
+def arpa_to_compiled(table: Table, models: Models) -> None:
+    arpa = models.path("k.arpa")
     table.row(
         "ARPA to compiled",
-        lambda: tinyllm("lm compile --model k.arpa --out compiled"),
-        lambda: build_binary("k.arpa", "k.bin"),
+        lambda: tinyllm(f"lm compile --model {arpa} --out compiled"),
+        lambda: build_binary(arpa, "k.bin"),
     )
-    compiled, _ = table.row(
+
+
+def compiled_eval(table: Table, models: Models) -> None:
+    compiled, binary = models.path("compiled"), models.path("k.bin")
+    ours, theirs = table.row(
         "`eval` of a compiled model",
-        lambda: tinyllm("eval --model compiled --data test.txt"),
-        lambda: query("k.bin", "test.txt"),
+        lambda: tinyllm(f"eval --model {compiled} --data test.txt"),
+        lambda: query(binary, "test.txt"),
     )
-    same_result("lmplz's ARPA here", compiled.answer, theirs.answer, SAME)
+    _same_result("lmplz's ARPA here", ours.answer, theirs.answer, SAME)
+
+
+def training(table: Table, models: Models) -> None:
     table.row("`lm train` alone", lambda: tinyllm(TRAIN), lambda: lmplz(5, "train.txt", "k.arpa"))
 
 
-def byte_models(table: Table, train: list[str], test: list[str]) -> None:
-    # KenLM needs each byte as a word. Its </s> plays the part of our newline.
-    names = [str(byte) for byte in range(256)]
-    contents = (line.removeprefix("\ufeff").encode() for line in train)
-    write_lines("bytes.txt", [" ".join(map(names.__getitem__, line)) for line in contents])
+def byte_training(table: Table, models: Models) -> None:
+    text = models.path("bytes.txt")
     table.row(
         "Byte 4-gram: `lm train`",
-        lambda: tinyllm("lm train ngram --n 4 --lines --train train.txt --out bytes"),
-        lambda: lmplz(4, "bytes.txt", "b.arpa") + build_binary("b.arpa", "b.bin"),
+        lambda: tinyllm(TRAIN_BYTES),
+        lambda: lmplz(4, text, "b.arpa") + build_binary("b.arpa", "b.bin"),
     )
+
+
+def byte_eval(table: Table, models: Models) -> None:
+    model, binary = models.path("bytes"), models.path("b.bin")
     ours, theirs = table.row(
         "Byte 4-gram: `eval` on its text",
-        lambda: tinyllm("eval --model bytes --data train.txt"),
-        lambda: query("b.bin", "bytes.txt"),
+        lambda: tinyllm(f"eval --model {model} --data train.txt"),
+        lambda: query(binary, "bytes.txt"),
     )
-    same_result("bytes", ours.answer, theirs.answer, SIMILAR)
-    lm, data = TextLM.load("bytes").lm, Path("train.txt").read_bytes()
+    _same_result("bytes", ours.answer, theirs.answer, SIMILAR)
+    lm, data = TextLM.load(model).lm, Path("train.txt").read_bytes()
     table.row(
         "Byte 4-gram: `nll`, per million bytes",
         lambda: call(lambda: lm.nll(data)[0], len(data) / 1e6),
     )
 
 
-def queries(table: Table, train: list[str], test: list[str]) -> None:
-    model, peer = TextLM.load("compiled"), kenlm.Model("k.bin")
-    # Both sides start with their pages mapped, but have not seen the held-out text.
-    warm_up = train[:: len(train) // 40_000 + 1]
-    model.perplexities(warm_up), [peer.score(line) for line in warm_up], model.predict()
+def _batch(
+    table: Table, job: str, sides: tuple[TextLM, kenlm.Model], test: list[str]
+) -> list[float]:
+    """Returns each side's total log10 probability."""
+    model, peer = sides
     ours, theirs = table.row(
-        "`perplexities`",
+        job,
         lambda: call(lambda: model.perplexities(test)),
         lambda: call(lambda: [peer.score(line) for line in test]),
     )
     tokens = np.array([len(line.encode().split()) + 1 for line in test])
-    agree("perplexities", -np.log10(ours.answer) @ tokens, math.fsum(theirs.answer), SAME)
+    return [-np.log10(ours.answer) @ tokens, math.fsum(theirs.answer)]
 
+
+def perplexities(table: Table, models: Models) -> None:
+    agree("perplexities", *_batch(table, "`perplexities`", models.exact, models.test), SAME)
+
+
+def sentence(table: Table, models: Models) -> None:
+    (model, peer), test = models.exact, models.test
     ours, theirs = table.row(
         "`perplexity`, a sentence a call",
         lambda: call(lambda: [model.perplexity(line) for line in test], len(test)),
@@ -122,25 +131,63 @@ def queries(table: Table, train: list[str], test: list[str]) -> None:
     )
     agree("perplexity", np.log(ours.answer).sum(), np.log(theirs.answer).sum(), SAME)
 
+
+def word(table: Table, models: Models) -> None:
+    """As a decoder goes, along text that neither side has seen."""
+    model, peer = models.exact
+    lines = models.test[:: len(models.test) // 10_000 + 1]
+    sentences = [[*map(bytes.decode, line.encode().split()), "</s>"] for line in lines]
+    grams = [(words[max(t - 4, 0) : t], w) for words in sentences for t, w in enumerate(words)]
+
+    def base_score() -> float:
+        total, state, out = 0.0, kenlm.State(), kenlm.State()
+        for words in sentences:
+            peer.BeginSentenceWrite(state)
+            for w in words:
+                total += peer.BaseScore(state, w, out)
+                state, out = out, state
+        return total * math.log(10)
+
+    def advance() -> float:
+        total = 0.0
+        for words in sentences:
+            state = model.start()
+            for w in words:
+                logp, state = model.advance(state, w)
+                total += logp
+        return total
+
+    def prob() -> list[float]:
+        return [model.prob(context, w) for context, w in grams]
+
+    for job, side in ("`advance`, a word a call", advance), ("`prob`, a word a call", prob):
+        ours, theirs = table.row(
+            job, lambda side=side: call(side, len(grams)), lambda: call(base_score, len(grams))
+        )
+        agree(job, np.log(ours.answer).sum() if side is prob else ours.answer, theirs.answer, SAME)
+
+
+def logprobs(table: Table, models: Models) -> None:
+    model, peer = models.exact
+
     def state_after(words: list[str]) -> kenlm.State:
         state = kenlm.State()
         peer.NullContextWrite(state)
-        for word in words:
-            peer.BaseScore(state, word, state := kenlm.State())
+        for w in words:
+            peer.BaseScore(state, w, state := kenlm.State())
         return state
 
-    lm, vocabulary, scratch = model.lm, model.tokenizer.names(), kenlm.State()
-    some = test[:: len(test) // 5000 + 1]
-    long = [line.split() for line in some if len(line.split()) > 8]
-    histories = [words[:8][-4:] for words in long[:: len(long) // (5 * table.repeats) + 1]]
-    for_us = iter([model.tokenizer.context(" ".join(words)) for words in histories * 2])
+    lm, vocabulary, scratch = model.lm, model.words, kenlm.State()
+    long = [line.split() for line in models.test if len(line.split()) > 8]
+    histories = [words[4:8] for words in long[:: len(long) // (5 * table.repeats) + 1]]
+    for_us = iter([model.ids(" ".join(words)) for words in histories * 2])
     for_them = iter([state_after(words) for words in histories * 2])
     ours, theirs = table.row(
         "`logprobs`, a new context",
         lambda: call(lambda: [lm.logprobs(next(for_us)).sum() for _ in range(4)], 4),
         lambda: call(
             lambda: [
-                sum(peer.BaseScore(state, word, scratch) for word in vocabulary)
+                sum(peer.BaseScore(state, w, scratch) for w in vocabulary)
                 for _, state in zip(range(4), for_them)
             ],
             4,
@@ -148,40 +195,52 @@ def queries(table: Table, train: list[str], test: list[str]) -> None:
     )
     agree("logprobs", sum(ours.answer) / math.log(10), sum(theirs.answer), SAME)
 
-    words = [word for line in some for word in line.split(" ") if word][:5000]
-    ids = model.tokenizer.context(" ".join(words))
-    contexts = [model.tokenizer.context(" ".join(history)) for history in histories]
-    states = list(map(state_after, histories))
-    for context in contexts:
-        lm.prob(context, 0)
-    ours, theirs = table.row(
-        "`prob`, a history asked before",
-        lambda: call(
-            lambda: [lm.prob(c, w) for c in contexts for w in ids], len(contexts) * len(ids)
-        ),
-        lambda: call(
-            lambda: [peer.BaseScore(s, w, scratch) for s in states for w in words],
-            len(states) * len(words),
-        ),
-    )
-    agree("prob", np.log10(ours.answer).sum(), math.fsum(theirs.answer), SAME)
 
-    table.row(
-        "Open a compiled model, score a line",
-        lambda: call(lambda: TextLM.load("compiled").perplexity(test[0])),
-        lambda: call(lambda: kenlm.Model("k.bin").perplexity(test[0])),
-    )
-    write_lines("line.txt", test[:1])
+def opening(table: Table, models: Models) -> None:
+    compiled, binary, line = models.path("compiled"), models.path("k.bin"), models.test[0]
+    for job, verify in (
+        ("Open a compiled model, score a line", True),
+        ("The same, unverified", False),
+    ):
+        table.row(
+            job,
+            lambda v=verify: call(lambda: TextLM.load(compiled, verify=v).perplexity(line)),
+            lambda: call(lambda: kenlm.Model(binary).perplexity(line)),
+        )
+    write_lines("line.txt", [line])
     table.row(
         "The same as a command",
-        lambda: tinyllm("lm score --model compiled --data line.txt"),
-        lambda: query("k.bin", "line.txt"),
+        lambda: tinyllm(f"lm score --model {compiled} --data line.txt"),
+        lambda: query(binary, "line.txt"),
     )
 
 
-def fitting(table: Table, train: list[str], test: list[str]) -> None:
+def quantized(table: Table, models: Models) -> None:
+    agree("quantized", *_batch(table, "`perplexities`, 8 bits", models.small, models.test), 0.01)
+    grams = sum(models.exact[0].lm.tables.sizes)
+    for job, *paths in ("exact", "compiled", "k.bin"), ("8 bits", "quantized", "k.trie"):
+        ours, theirs = (_size(models.path(path)) / grams for path in paths)
+        table.figures(
+            f"Bytes a gram, {job}", f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}x"
+        )
+
+    def ours_log10(model: TextLM) -> np.ndarray:
+        return np.concatenate(model.scores(models.test, per_token=True).token_nll) / -math.log(10)
+
+    def their_log10(peer: kenlm.Model) -> np.ndarray:
+        return np.array([score for line in models.test for score, _, _ in peer.full_scores(line)])
+
+    errors = [
+        log10(small) - log10(exact)
+        for log10, small, exact in zip([ours_log10, their_log10], models.small, models.exact)
+    ]
+    table.figures("8 bits: change in perplexity", *(f"{10 ** -e.mean() - 1:+.3%}" for e in errors))
+    table.figures("8 bits: worst error on a word, log10", *(f"{abs(e).max():.3f}" for e in errors))
+
+
+def fitting(table: Table, models: Models) -> None:
     id_of: dict[str, int] = {}
-    sequences = [[id_of.setdefault(w, len(id_of)) for w in line.split()] for line in train]
+    sequences = [[id_of.setdefault(w, len(id_of)) for w in line.split()] for line in models.train]
     table.row("`fit` from lists of word ids", lambda: call(lambda: NGramLM(5).fit(sequences)))
     flat = [token % 50_000 for sequence in sequences[:20_000] for token in sequence]
     prompts = [flat[start : start + 200] for start in range(0, len(flat) - 200, 200)][:300]
@@ -195,12 +254,12 @@ def fitting(table: Table, train: list[str], test: list[str]) -> None:
     table.row("Fit a 200-token trigram, one `logprobs`", lambda: call(draft, len(prompts)))
 
 
-def uses(table: Table, train: list[str], test: list[str]) -> None:
-    model, letters = TextLM.load("compiled"), TextLM.train(["\n".join(train)], 4, tokenizer="bytes")
-    prompts = [line[:30] for line in test[:100]]
+def other_uses(table: Table, models: Models) -> None:
+    model, letters = models.exact[0], TextLM.train(["\n".join(models.train)], 4, tokenizer="bytes")
+    prompts = [line[:30] for line in models.test[:100]]
     table.row("`predict`", lambda: call(lambda: [model.predict(p) for p in prompts], len(prompts)))
     table.row("`generate`, per byte", lambda: call(lambda: letters.generate("The", 30_000), 30_000))
-    context, rng = list("\n".join(test).encode()[:10_000]), np.random.default_rng(0)
+    context, rng = list("\n".join(models.test).encode()[:10_000]), np.random.default_rng(0)
     for name, draft in (
         ("NGramDraft", NGramDraft(letters.lm)),
         ("PromptLookupDraft", PromptLookupDraft()),
@@ -212,7 +271,7 @@ def uses(table: Table, train: list[str], test: list[str]) -> None:
             ),
         )
 
-    documents = test * 5
+    documents = models.test * 5
     write_lines("documents.txt", documents)
     write_lines(
         "documents.jsonl", [json.dumps({"id": i, "text": t}) for i, t in enumerate(documents)]
@@ -236,11 +295,13 @@ def uses(table: Table, train: list[str], test: list[str]) -> None:
     table.row("`NGramLM.explain`, bytes", lambda: call(lambda: str(letters.lm.explain(b"the", 32))))
     table.row(
         "`TextLM.explain`, a sentence",
-        lambda: call(lambda: [str(model.explain(line)) for line in test[:100]], len(prompts)),
+        lambda: call(
+            lambda: [str(model.explain(line)) for line in models.test[:100]], len(prompts)
+        ),
     )
 
 
-def pruning(table: Table, train: list[str], test: list[str]) -> None:
+def pruning(table: Table, models: Models) -> None:
     for limits in "0 1 1", "1 1 2":
         table.row(
             f"Text to ARPA, `--prune {limits}`",
@@ -250,25 +311,27 @@ def pruning(table: Table, train: list[str], test: list[str]) -> None:
             lambda x=limits: lmplz(5, "train.txt", "kp.arpa", "--prune", *x.split()),
         )
         ours = tinyllm("eval --model p.arpa --data test.txt").answer
-        same_result("pruned", ours, query("kp.arpa", "test.txt").answer, tolerance(train))
+        _same_result("pruned", ours, query("kp.arpa", "test.txt").answer, _tolerance(models))
 
 
-def against_nltk(table: Table, train: list[str], test: list[str]) -> None:
+def nltk(table: Table, models: Models) -> None:
     """NLTK has one discount, other padding and no floor, so its numbers cannot be compared."""
+    if models.words > MAX_NLTK_WORDS:
+        return
     from nltk.lm import KneserNeyInterpolated
     from nltk.lm.preprocessing import padded_everygram_pipeline
 
     def fit_nltk() -> KneserNeyInterpolated:
         model = KneserNeyInterpolated(3, discount=0.75)
-        model.fit(*padded_everygram_pipeline(3, [line.split() for line in train]))
+        model.fit(*padded_everygram_pipeline(3, [line.split() for line in models.train]))
         return model
 
     ours, theirs = table.row(
         "NLTK: train a trigram",
-        lambda: call(lambda: TextLM.train(train, 3, discount=0.75)),
+        lambda: call(lambda: TextLM.train(models.train, 3, discount=0.75)),
         lambda: call(fit_nltk),
     )
-    words = " ".join(test).split()[:32]
+    words = " ".join(models.test).split()[:32]
     grams = [(words[i : i + 2], words[i + 2]) for i in range(30)]
     table.row(
         "NLTK: score a word",

@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from jobs import lmplz
 from measure import Table, tinyllm, write_lines
+from models import lmplz
 from peers import CACHE, default_corpus, split_corpus
 
 TRAIN = "lm train ngram --n 5 --tokenizer verbatim"
@@ -71,6 +71,7 @@ def per_gram(table: Table, lines: list[str]) -> None:
     for job, command in {
         "load": "lm info --model small",
         "compile": "lm compile --model small --out compiled",
+        "quantize": "lm compile --model small --out compiled --quantize 8",
         "prune": "lm compile --model small --out compiled --prune 0",
         "export": "lm export --model small --out small.arpa",
         "import": "lm compile --model small.arpa --out compiled",

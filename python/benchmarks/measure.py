@@ -93,8 +93,11 @@ class Table:
                 if ratio < 1
                 else f"{ratio:.1f}x"
             )
-        print("|", " | ".join([job, *cells, "", ""][:4]), "|", flush=True)
+        self.figures(job, *cells)
         return medians
+
+    def figures(self, job: str, *cells: str) -> None:
+        print("|", " | ".join([job, *cells, "", ""][:4]), "|", flush=True)
 
 
 def write_lines(path: str, lines: list[str]) -> None:

@@ -55,6 +55,7 @@ def as_if_large(monkeypatch):
             "arrays.runs.MERGE_ROWS": 12,
             "arrays.runs.GROWTH": 3,
             "arrays.index.FILL_SLOTS": 256,
+            "arrays.finder.DIRECT_SLOTS": 300,
         }.items():
             monkeypatch.setattr(f"tinyllm.{name}", value)
 

@@ -10,8 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tinyllm import parallel
-from tinyllm.arrays import index, runs, trie
+from tinyllm.arrays import finder, index, runs, trie
 from tinyllm.arrays.grams import Grams, ascending, joined, no_grams, tally
+from tinyllm.arrays.levels import Levels
 from tinyllm.parallel import max_threads, pmap, spans, thread_count
 
 
@@ -50,44 +51,70 @@ def test_disjoint_runs_merge(as_if_large):
     assert list(runs.merge_runs([no_grams(1)], 1)) == []
 
 
-@pytest.mark.parametrize("stride", [1, 3, 46_368, 2**32])
-@pytest.mark.parametrize("size", [0, 1, 5000])
-def test_an_index_finds_its_keys_and_nothing_else(size, stride, monkeypatch):
-    monkeypatch.setattr(index, "FILL_SLOTS", index.SHARD)
-    keys = np.arange(size + 1) * 2 * stride
-    built = index.build_index(keys, keys[-1] + 2, 10**6)
-    assert_array_equal(built.find(keys, keys), np.arange(size + 1))
-    assert not built.find(keys, np.append(keys + 1, -2)).any()
-    assert isinstance(built, index.DenseIndex) == (stride <= 3 or size == 0)
-    assert stride <= 3 or len(built.slots) <= 2 * len(keys) + index.SHARD
+def indexed(keys):
+    pilots, slots = (np.zeros(index.slots_for(len(keys)), dtype) for dtype in (np.uint8, np.int32))
+    modulus = index.build_index(keys, 7, pilots, slots)
+    return index.look_up(keys, keys % np.uint64(modulus), pilots, slots), modulus, len(slots)
 
 
-def test_a_damaged_index_still_answers():
-    keys = np.arange(100) * 10**6
-    damaged = index.PerfectHash(np.full(4096, 2**30, np.int32), np.full(4096, 32767, np.int16), 0)
-    assert not damaged.find(keys, keys + 1).any()
-    assert not index.DenseIndex(np.zeros(4, np.int32)).find(keys, keys).any()
+@pytest.mark.parametrize("stride", [1, 3, 46_368])
+@pytest.mark.parametrize("size", [0, 1, 159, 1400, 20_000])
+def test_an_index_finds_the_row_of_each_key(size, stride, monkeypatch):
+    monkeypatch.setattr(index, "FILL_SLOTS", 4 * index.SHARD)
+    rows, _, n_slots = indexed(trie.keys_of(np.arange(size)[None] * stride))
+    assert_array_equal(rows, 7 + np.arange(size))
+    assert 1.6 * size <= n_slots <= 1.6 * size + index.SHARD
 
 
-def test_keys_that_crowd_one_bucket_get_another_seed(monkeypatch):
-    """Multiples of the first multiplier's inverse hash to 1, 2, 3, ..., which is all bucket 0."""
-    keys = (np.arange(99, dtype=np.uint64) * pow(int(index.MULTIPLIERS[-1]), -1, 2**64)).view(int)
-    built = index.build_index(keys, 2**63, 0)
-    assert (built.seed, built.find(keys, keys).tolist()) == (1, list(range(99)))
-    monkeypatch.setattr(index, "SEEDS", 1)
-    with pytest.raises(ValueError, match="98 grams cannot be indexed"):
-        index.build_index(keys, 2**63, 0)
-    monkeypatch.setattr(index, "MULTIPLIERS", index.MULTIPLIERS[:1])
-    with pytest.raises(ValueError, match="cannot be indexed"):
-        index.build_index(np.random.default_rng(0).integers(1, 2**50, 1000), 2**50, 0)
+def test_keys_that_crowd_one_bucket_get_another_modulus(monkeypatch):
+    """There are 256 slots, so the first modulus is 255."""
+    keys = np.random.default_rng(0).integers(1, 2**50, 150).astype(np.uint64) * np.uint64(255)
+    rows, modulus, _ = indexed(keys)
+    assert (modulus, rows.tolist()) == (253, list(range(7, 157)))
+    monkeypatch.setattr(index, "MODULI", 1)
+    with pytest.raises(ValueError, match="150 grams cannot be indexed"):
+        indexed(keys)
 
 
-def test_dense_indexes_share_one_allowance(monkeypatch, fitted):
-    """Orders 2 and 3 would take 32 * 32 and 902 * 32 slots."""
-    ids = np.random.default_rng(0).integers(0, 30, 7000)
-    for allowance, kind in (30_000, index.DenseIndex), (29_000, index.PerfectHash):
-        monkeypatch.setattr(trie, "DENSE_SLOTS", allowance)
-        assert isinstance(fitted([ids], 3).tables.trie.indexes[3], kind)
+def test_two_grams_with_one_hash_are_refused():
+    with pytest.raises(ValueError, match="two share a 64-bit hash"):
+        indexed(np.uint64([5, 9, 5]))
+
+
+def test_the_trie_of_the_hand_example(fitted):
+    hand = fitted([[0, 1, 2], [0, 1, 0, 1], [2, 0, 1, 2]], 2).tables.trie
+    assert (hand.starts, hand.ends.used.tolist()) == ([0, 2, 7, 14], [1, 5, 1, 3, 4, 6, 7])
+    bigrams = hand.columns(2, slice(1, 7))
+    assert bigrams.tolist() == [[-1, -1, 0, 1, 1, 2], [0, 2, 1, 0, 2, 0]]
+    assert hand.find(2, trie.keys_of(bigrams)).tolist() == [1, 2, 3, 4, 5, 6]
+    assert hand.find(2, trie.keys_of(np.array([[1], [1]]))).tolist() == [0]
+    key = ((trie.ROOT_KEY + 1) * trie.MULTIPLIER + 2) * trie.MULTIPLIER % 2**64
+    assert int(hand.keys[2][5]) == key
+
+
+def test_too_many_rows_are_refused_at_once():
+    with pytest.raises(ValueError, match="under 2,147,483,647 grams, not 2,147,483,648"):
+        trie.Trie.rooted(9, [2**30, 2**30])
+
+
+def test_direct_tables_share_one_allowance(monkeypatch, fitted):
+    """Orders 2 and 3 would take 34 * 32 and (34 + 902) * 32 slots."""
+    ids = np.random.default_rng(0).integers(0, 30, 9000)
+    for allowance, orders in (31_040, 2), (31_039, 1), (1087, 0):
+        monkeypatch.setattr(finder, "DIRECT_SLOTS", allowance)
+        assert len(finder.HashFinder(fitted([ids], 3).tables.trie)._direct_tables) == orders
+
+
+def test_levels_grow_past_their_room():
+    levels = Levels(np.zeros(3))
+    levels.append(2)[:] = 1
+    levels.append(2)[:] = 2
+    assert levels.pop().tolist() == [2, 2]
+    assert (levels.append(1).tolist(), levels.used.tolist(), levels.sizes) == (
+        [0],
+        [1, 1, 0],
+        [2, 1],
+    )
 
 
 def test_spans():

@@ -214,3 +214,20 @@ def test_arpa_is_not_text_but_text_may_quote_it(tinyllm, write):
     for text in ARPA, ARPA.replace("-1.0\t</s>\n", "-1.0\t</s>\n" * 9000):
         assert "an ARPA model, not text" in tinyllm.train_fails(write("a", text))
     tinyllm.train(write("a", f"For example:\n{ARPA}That is all.\nGoodbye.\n"))
+
+
+@pytest.mark.parametrize("route", ["arpa", "version 1", "compiled", "quantized"])
+def test_missing_prefixes_and_suffixes_in_every_form(route, write, course):
+    source = course / "fixtures/models/compiled-arpa" if route == "version 1" else write("m", ARPA)
+    model = TextLM.load(source)
+    if route in ("compiled", "quantized"):
+        model.compile("c", quantize=8 if route == "quantized" else None)
+        model = TextLM.load("c")
+    long = model.scores(list(LOG10) * 200).logprob[: len(LOG10)] / math.log(10)
+    assert_allclose(long, list(LOG10.values()), rtol=1e-13)
+    for sentence, expected in LOG10.items():
+        state, total = model.start(), 0
+        for word in *sentence.split(), "</s>":
+            logp, state = model.advance(state, word)
+            total += logp / math.log(10)
+        assert_allclose([total, log10(model, sentence)], expected, rtol=1e-13)

@@ -168,3 +168,22 @@ def test_an_empty_order_needs_no_section(empty, write):
 def test_a_backoff_may_be_as_large_as_pocketsphinx_writes_it(write):
     arpa = BIGRAM.replace("\ta\t-0.2", "\ta\t99.999")
     assert log10_probs(write("m.arpa", arpa)) == [A_B, B_A + 0.2 + 99.999]
+
+
+@pytest.mark.parametrize("name", ["chars", "words"])
+def test_naming_the_tokenizer_changes_no_score_and_a_wrong_one_is_refused(name, prose):
+    model = TextLM.train(prose[:20], 3, tokenizer=name, lowercase=True)
+    model.export("m.arpa")
+    assert_same_scores(TextLM.load("m.arpa", tokenizer=name), model, prose)
+    with pytest.raises(ValueError, match=f"made with the tokenizer {name}, not bytes"):
+        TextLM.load("m.arpa", tokenizer="bytes")
+    model.export("ids.arpa", ids=True)
+    with pytest.raises(ValueError, match="the model's directory"):
+        TextLM.load("ids.arpa", tokenizer=name)
+
+
+def test_an_export_without_the_comment_takes_its_tokenizer_by_name(prose, write):
+    model = TextLM.train(prose[:20], 3, tokenizer="chars")
+    model.export("m.arpa")
+    write("bare.arpa", Path("m.arpa").read_text().partition("\n")[2])
+    assert_same_scores(TextLM.load("bare.arpa", tokenizer="chars"), model, prose)

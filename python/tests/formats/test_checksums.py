@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import struct
 import zlib
 from pathlib import Path
 
@@ -44,11 +43,11 @@ def damage(name):
     if path.suffix == ".safetensors":
         tensors, meta = load_safetensors(path)
         tensors["order3.counts"][0] += 1
-        save_safetensors(path, tensors, meta)
+        save_safetensors("changed", tensors, meta)
+        os.replace("changed", path)
         return path.parent
     if path.suffix == ".tables":
-        header_end = 28 + struct.unpack_from("<I", data, 20)[0]
-        data[header_end + -header_end % 64 + 8] ^= 1  # the last bit of the uniform probability
+        data[-8] ^= 1  # the lowest bit of the last gamma
     else:
         data[data.index(b"ferry")] = ord("j")
     path.write_bytes(data)
@@ -112,7 +111,7 @@ def test_verified_means_that_every_file_was_checked(model, course, tinyllm):
 @pytest.mark.parametrize("link", ["latest", "model.safetensors"])
 def test_a_link_to_a_models_file_opens_as_its_directory(link, target, model, prose):
     os.symlink(target, link)
-    assert TextLM.load(link).info() == model.info() | {"verified": True}
+    assert TextLM.load(link).info() == TextLM.load(Path(target).parent).info()
     assert TextLM.load(link).evaluate(prose) == model.evaluate(prose)
 
 

@@ -5,7 +5,6 @@ import struct
 import zlib
 from pathlib import Path
 
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -30,11 +29,14 @@ def test_scores_are_bit_equal(tokenizer, tinyllm, write, prose):
     tinyllm(f"lm compile --model {source} --out c")
     tinyllm("lm compile --model c --out again --threads 1")
     assert tinyllm.files("c") == tinyllm.files("again")
-    for command in f"lm score --per-token --data {write('b', prose)}", "lm info --no-verify":
-        assert tinyllm(f"{command} --model {source}") == tinyllm(f"{command} --model c")
+    score = f"lm score --per-token --data {write('b', prose)} --model"
+    assert tinyllm.rows(f"{score} {source}") == tinyllm.rows(f"{score} c")
+    assert tinyllm(f"lm info --model {source}")["orders"] == tinyllm("lm info --model c")["orders"]
     ours, theirs = pickle.loads(pickle.dumps(TextLM.load("c"))), TextLM.load(source)
     assert_array_equal(ours.perplexities(prose), theirs.perplexities(prose))
     assert_array_equal(ours.lm.logprobs([5, 6]), theirs.lm.logprobs([5, 6]))
+    assert ours.perplexity(prose[22]) == theirs.perplexity(prose[22])
+    assert ours.advance(ours.start(), "a") == theirs.advance(theirs.start(), "a")
     assert ours.prob("and the", "a") == theirs.prob("and the", "a")
 
 
@@ -60,24 +62,20 @@ def with_header(data, change):
         (lambda data: data + b"\0", "cut short or damaged"),
         (lambda data: data[:27], "not the tables"),
         (lambda data: b"T" + data[1:], "not the tables"),
-        (lambda data: data[:16] + b"\2" + data[17:], "version 2, but this release reads 1"),
+        (lambda data: data[:16] + b"\3" + data[17:], "version 3, but this release reads 1 to 2"),
         (lambda data: data[:45] + b"7" + data[46:], "fails its checksum"),
-        (lambda data: with_header(data, {"levels": [[2**60, 1, None]] * 3}), "cut short"),
+        (lambda data: with_header(data, {"levels": [2**29] * 3}), "cut short"),
         (lambda data: with_header(data, {"vocab_size": 0}), "vocab_size must be"),
         *(
             (lambda data, change=change: with_header(data, change), "does not describe a model")
             for change in [
                 {"levels": [], "discounts": []},
-                {"levels": [[1, 1, None]] * 65, "discounts": []},
+                {"levels": [1] * 65, "discounts": []},
                 {"discounts": [None]},
                 {"discounts": [[1.0, 1.0]] * 3},
-                *(
-                    {"levels": [level] * 3}
-                    for level in (
-                        *([0, 1, None], [1, 0, None], [0, 4096, 0], [1, 0, 0], [1, 4097, 0]),
-                        *([1, 4096, 16], [1, 4096, -1], [1, 1], [1.0, 1, None]),
-                    )
-                ),
+                *({"levels": [size] * 3} for size in (0, 1.0, [1], 2**60)),
+                *({"moduli": x} for x in (None, [1] * 3, [0] * 4, [10**6] * 4)),
+                {"bits": 8},
             ]
         ),
     ],
@@ -89,20 +87,26 @@ def test_opening_checks_version_shapes_and_size(damage, fault, source):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("quantize", [None, 8])
 @pytest.mark.parametrize("seed", range(12))
-def test_damaged_tables_answer_and_verify_finds_them(seed, source, prose, tinyllm, write):
+def test_damaged_tables_are_refused_and_unchecked_they_never_crash(seed, quantize, prose, tinyllm):
+    TextLM.train(prose[:20], 3).compile("c", quantize=quantize)
     rng, data = random.Random(seed), bytearray(TABLES.read_bytes())
     for _ in range(4 ** (seed % 6 + 1)):
-        start = rng.randrange(400, len(data) - 8)
+        start = rng.randrange(640, len(data) - 8)
         data[start : start + 8] = rng.randbytes(8)
     TABLES.write_bytes(data)
     model = TextLM.load("c", verify=False)
-    assert model.perplexities(prose).shape == (25,)
-    for context in np.random.default_rng(seed).integers(0, 50, (9, 2)):
-        assert model.lm.logprobs(context).shape == (source.lm.vocab_size,)
-        assert isinstance(model.lm.prob(context, 5), float)
-    tinyllm(f"eval --no-verify --model c --data {write('a', prose)}")
-    tinyllm("lm score --per-token --no-verify --model c --data a")
-    assert "model.tables fails its checksum" in tinyllm.fails("lm info --model c --verify")
-    for command in "compile", "export":
-        assert "fails its checksum" in tinyllm.fails(f"lm {command} --model c --out never")
+    for query in [
+        lambda: model.perplexities(prose),
+        lambda: [model.explain(line) for line in prose],
+        lambda: [model.predict(line[:9]) for line in prose],
+        lambda: [model.prob(line, "the") for line in prose],
+        lambda: model.export("m.arpa"),
+    ]:
+        try:
+            query()
+        except ValueError as error:
+            assert "damaged" in str(error)
+    for command in "info", "compile --out never", "export --out never":
+        assert "model.tables fails its checksum" in tinyllm.fails(f"lm {command} --model c")

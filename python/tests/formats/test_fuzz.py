@@ -22,10 +22,14 @@ if __name__ == "__main__":
 
 with atheris.instrument_imports(["tinyllm"]) if __name__ == "__main__" else nullcontext():
     import tinyllm.formats.arpa.reader  # noqa: F401
+    from tinyllm.formats.compiled import open_tables
     from tinyllm.io.safetensors import load_safetensors, save_safetensors
     from tinyllm.io.tokens import open_tokens
+    from tinyllm.lm.ngram import NGramLM
     from tinyllm.text import Corpus, TextLM
+    from tinyllm.text.tokenizer import Tokenizer
 
+MODELS = next(filter(Path.exists, (p / "course/fixtures/models" for p in Path(__file__).parents)))
 TEXTS = ["a b c", "a b é b", "c a b"]
 
 
@@ -34,6 +38,7 @@ def seeds():
     model = TextLM.train(TEXTS, 3)
     model.save("input.dir")
     model.compile("input.compiled")
+    model.compile("seed.quantized", quantize=3)
     model.export("seed.arpa")
     save_safetensors("seed", {"a": np.ones((2, 1), "f4"), "b": np.uint8([1])}, {"k": "v"})
     tables = Path("input.compiled/model.tables").read_bytes()
@@ -46,6 +51,8 @@ def seeds():
         arpa: Path("seed.arpa").read_bytes(),
         directory: json.dumps(config).encode() + b"\0a\nb\nc\n\xc3\xa9\n",
         compiled: tables,
+        quantized: Path("seed.quantized/model.tables").read_bytes(),
+        version_1: (MODELS / "compiled-words/model.tables").read_bytes(),
     }
 
 
@@ -85,7 +92,17 @@ def compiled(data):
     written(
         "input.compiled/model.tables", data[:24] + struct.pack("<I", zlib.crc32(header)) + data[28:]
     )
-    return TextLM.load("input.compiled")
+    with open("input.compiled/model.tables", "rb") as file:
+        tables = open_tables(file)
+    return TextLM(NGramLM.from_tables(tables), Tokenizer(tables.vocab_size))
+
+
+def quantized(data):
+    return compiled(data)
+
+
+def version_1(data):
+    return compiled(data)
 
 
 def check(parser, data):
@@ -98,11 +115,16 @@ def check(parser, data):
     if model and model.lm.vocab_size < 100_000:
         ids = [0, model.lm.vocab_size - 1, 0]
         with np.errstate(all="ignore"):
-            scores = [*model.lm.nll(ids), *model.lm.logprobs(ids), model.lm.prob(ids, 0)]
+            try:
+                scores = [*model.lm.nll(ids), *model.lm.logprobs(ids), model.lm.prob(ids, 0)]
+                scores += [*model.lm.nll(ids * 600)]
+            except ValueError as error:  # only the checksum, which is skipped here, would tell
+                assert parser in TABLES and "damaged" in str(error), error
+                return False
             if model.tokenizer.name != "ids":
                 scores += [*model.perplexities(TEXTS), model.perplexity("a b z " * 1500)]
         assert len(model.tokenizer.names()) == model.lm.vocab_size
-        assert parser is compiled or not np.isnan(scores).any()
+        assert parser in TABLES or not np.isnan(scores).any()
         if parser in (model_file, directory):
             assert np.exp(model.lm.logprobs(ids)).sum() == pytest.approx(1, rel=1e-12, abs=0)
     return True
@@ -120,7 +142,8 @@ def mutated(data, rng):
     return bytes(data[: rng.choice([len(data)] * 9 + [at])])
 
 
-PARSERS = [safetensors, model_file, token_file, arpa, directory, compiled]
+TABLES = compiled, quantized, version_1
+PARSERS = [safetensors, model_file, token_file, arpa, directory, compiled, quantized, version_1]
 
 
 @pytest.mark.parametrize("parser", PARSERS)

@@ -223,3 +223,15 @@ def test_a_save_after_a_killed_save_still_guards_the_counts(models):
         models["rival"].save("m")
         assert visible("m") == visible("rival")
         assert scores(TextLM.load("m")) == scores(models["rival"])
+
+
+def test_a_users_own_file_under_one_of_our_names_is_kept(write):
+    os.mkdir("mine")
+    write("mine/model.words.txt", "my list\n")
+    with pytest.raises(ValueError, match="not an n-gram model's"):
+        TextLM.train(["a"], 1).save("mine")
+    TextLM.train(["a"], 1).save("ours")
+    with pytest.raises(ValueError, match="also an input"):
+        TextLM.train(Corpus("ours/model.words.txt"), 1, tokenizer="bytes").save("ours")
+    with pytest.raises(ValueError, match="names a directory"):
+        TextLM.train(["a"], 1).export(write("notes", "mine") + "/")

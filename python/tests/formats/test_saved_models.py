@@ -1,6 +1,6 @@
-"""Models saved by release 0.1.0 must open in every later one. Never regenerate these files.
+"""Models saved by a release must open in every later one. Never regenerate these files.
 
-Each is a bigram with D = 1/2, trained on one sequence of three distinct tokens. So each token
+Most are bigrams with D = 1/2, trained on one sequence of three distinct tokens. So each token
 follows the one before it with p = 1/2 + 1/2 * p1, where p1 = (1/2) / 3 + (1/2) / V.
 """
 
@@ -35,3 +35,22 @@ def test_a_released_model_keeps_its_scores(name, vocab_size, ids, text):
     assert_allclose(model.lm.perplexity(ids), 1 / p, rtol=1e-15)
     if text:
         assert_allclose(model.perplexity(text), 1 / p, rtol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["checked", "compiled-2", "quantized"])
+def test_a_saved_trigram_keeps_its_scores(name):
+    """The second and third tokens also follow their two symbols, with 1/2 + 1/2 of the above."""
+    model, p = TextLM.load(MODELS / name), 1 / 2 + (1 / 6 + 1 / 8) / 2
+    assert model.info()["verified"]
+    assert_allclose(model.perplexity("Ä, b!"), (p * (1 / 2 + p / 2) ** 2) ** (-1 / 3), rtol=1e-15)
+    assert_allclose(model.prob(["ä", "b"], "ä"), (1 / 6 + 1 / 8) / 4, rtol=1e-15)
+
+
+def test_tables_of_version_1_migrate_to_what_their_source_compiles_to(tinyllm):
+    model = TextLM.load(MODELS / "compiled-words")
+    model.compile("migrated")
+    TextLM.train(["ä b"], 2, discount=0.5, lowercase=True, strip_punctuation=True).compile("fresh")
+    assert tinyllm.files("migrated")["model.tables"][16] == 2
+    for name in "migrated", "fresh":
+        TextLM.load(name).export(f"{name}.arpa")
+    assert Path("migrated.arpa").read_bytes() == Path("fresh.arpa").read_bytes()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tinyllm.arrays import successors, symbols
+from tinyllm.arrays import scorer, symbols
 from tinyllm.arrays.tables import Tables
 from tinyllm.lm import ngram
 from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM
@@ -66,7 +66,7 @@ def test_the_largest_vocabulary_costs_nothing_extra(storage, fitted):
     assert lm.prob([top], 0) == pytest.approx(
         1 / 2 + 1 / 2 * (1 / 2 + (1 / 6 + 2**-26 / 3) / 2), rel=1e-12, abs=0
     )
-    assert sum(index.slots.nbytes for index in lm.tables.trie.indexes) < 1e6
+    assert lm.tables.trie.slots.flat.nbytes < 1e6
 
 
 @pytest.mark.parametrize("top", [255, 32_767, 32_768, 65_535])
@@ -212,9 +212,9 @@ def test_copies_score_the_same_and_carry_no_cache(storage, fitted, saved):
         assert saved(twin) == saved(lm)
 
 
-def test_threads_share_a_model_whose_dicts_stay_bounded(as_if_large, monkeypatch, fitted):
+def test_threads_share_a_model_whose_recent_states_stay_bounded(as_if_large, monkeypatch, fitted):
     as_if_large()
-    monkeypatch.setattr(successors, "MAX_ENTRIES", 40)
+    monkeypatch.setattr(scorer, "MAX_RECENT", 20)
     ids = np.random.default_rng(0).integers(0, 20, 300).tolist()
     lm = fitted([ids], 3)
 
@@ -225,8 +225,7 @@ def test_threads_share_a_model_whose_dicts_stay_bounded(as_if_large, monkeypatch
         for scores in pool.map(nll, range(3)):
             assert_allclose(scores, lm.nll(ids), rtol=1e-15)
     nll(None)
-    assert 0 < len(lm.tables._dicts) <= 21
-    assert sum(len(seen) for seen, _ in lm.tables._dicts._by_node.values()) <= 40 + 3 * 20
+    assert 0 < len(lm.tables._recent._states) <= 22
 
 
 def test_changing_a_result_changes_nothing(storage, fitted):
@@ -250,4 +249,4 @@ def test_a_model_of_tables_answers_but_has_no_counts(fitted, tmp_path):
     for call in lambda: lm.save(tmp_path / "m"), lambda: lm.discounts(1):
         with pytest.raises(ValueError, match="needs counts"):
             call()
-    assert lm.tables.matched_orders(np.array([-1, 0, 1, 1])).tolist() == [1, 2, 2, 1]
+    assert lm.tables.matched_orders(np.array([-2, -2, -1, 0, 1, 1])).tolist() == [1, 2, 2, 1]

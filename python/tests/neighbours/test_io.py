@@ -1,6 +1,7 @@
 import io
 import json
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from tinyllm.files import safetensors, tokens
 from tinyllm.files.safetensors import save_rows
 from tinyllm.io.safetensors import load_safetensors, read_header, save_safetensors
 from tinyllm.io.tokens import HEADER_BYTES, MAGIC, open_tokens, read_tokens_header
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.text import TextLM
 
 
 def framed(header, data=b""):
@@ -166,3 +169,22 @@ def test_null_metadata_is_no_metadata(write):
     write("x.safetensors", struct.pack("<Q", len(header)) + header + b"\3\4")
     tensors, meta = load_safetensors("x.safetensors")
     assert (tensors["x"].tolist(), meta, read_header("x.safetensors")[1]) == ([3, 4], {}, {})
+
+
+def test_loading_a_directorys_counts_by_themselves_checks_them():
+    TextLM.train(["a b"], 2).save("m")
+    data = Path("m/model.safetensors").read_bytes()
+    assert NGramLM.load("m/model.safetensors").vocab_size == 4
+    first_count = 8 + int.from_bytes(data[:8], "little")
+    Path("m/model.safetensors").write_bytes(data[:first_count] + b"\7" + data[first_count + 1 :])
+    with pytest.raises(ValueError, match=r"model\.safetensors: it fails its checksum"):
+        NGramLM.load("m/model.safetensors")
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "model.words.txt"])
+def test_saving_a_model_of_ids_replaces_no_file_of_a_directory(name, tinyllm, fitted):
+    TextLM.train(["a b"], 2).save("mine")
+    before = tinyllm.files("mine")
+    with pytest.raises(ValueError, match="part of a model directory"):
+        fitted([[0, 1]], 2).save(f"mine/{name}")
+    assert tinyllm.files("mine") == before

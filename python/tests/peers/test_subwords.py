@@ -63,3 +63,8 @@ def test_a_released_model_keeps_its_scores():
     assert model.perplexity("a b") == approx(1 / (1 / 2 + (1 / 6 + 1 / 8) / 2), rel=1e-15, abs=0)
     assert [token for token, _ in model.predict("a", 1)] == ["b"]
     assert model.generate(temperature=0) == "a b"
+
+
+def test_a_saved_model_of_documents_keeps_its_scores(course):
+    model = TextLM.load(course / "fixtures/models/subword-documents")
+    assert model.perplexity("a\nb") == approx(1 / (1 / 2 + (1 / 6 + 1 / 8) / 2), rel=1e-15, abs=0)

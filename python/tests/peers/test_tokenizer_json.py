@@ -194,3 +194,15 @@ def test_a_tokenizer_object_will_do_and_is_left_as_it_was(package, prose):
     expected = assert_counts(sequences, 50257).perplexity(sequences[0])
     assert TextLM.load("m").perplexity(prose[0]) == approx(expected, rel=1e-12, abs=0)
     assert (peer.truncation["max_length"], peer.encode_special_tokens) == (4, False)
+
+
+def test_a_whole_file_keeps_its_line_ends_and_an_export_knows_its_tokenizer_in_any_layout(write):
+    gpt2 = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+    text = "the work\r\nthe work\r\n"
+    model = TextLM.train(Corpus(write("a", text)), 2, tokenizer=gpt2, whole_files=True)
+    result = model.evaluate(Corpus("a"))
+    assert (result["tokens"], result["bytes"]) == (len(gpt2.encode(text).ids) + 1, 20)
+    model.export("m.arpa")
+    gpt2.save("pretty.json", pretty=True)
+    again = TextLM.load("m.arpa", tokenizer="pretty.json")
+    assert again.perplexity(text) == approx(result["ppl"], rel=1e-7, abs=0)

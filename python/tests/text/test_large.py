@@ -89,10 +89,12 @@ def test_merging_needs_sound_counts(parts, tinyllm):
         assert "needs counts" in tinyllm.err
     tensors, meta = load_safetensors("m/model.safetensors")
     tensors["order2.counts"][0] = 2**31 - 1
-    save_safetensors("m/model.safetensors", tensors, meta)
+    save_safetensors("changed", tensors, meta)
+    os.replace("changed", "m/model.safetensors")
     assert "occurs 4294967294 times" in tinyllm.fails("lm merge m m --out x --no-verify")
     tensors["order2.grams"][0] = 999
-    save_safetensors("m/model.safetensors", tensors, meta)
+    save_safetensors("changed", tensors, meta)
+    os.replace("changed", "m/model.safetensors")
     assert "model.safetensors: a gram holds the id 999" in tinyllm.fails(
         "lm merge m m --out x --no-verify"
     )

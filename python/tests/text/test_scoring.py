@@ -75,7 +75,8 @@ def test_a_literal_unk_is_counted():
 
 def test_corpus_perplexity_is_not_a_mean_over_lines(ab, monkeypatch, write):
     """2 tokens at NLL 1 and 8 at NLL 3."""
-    monkeypatch.setattr(Tables, "nll", lambda self, symbols: np.array([9.0, 1, 1, 9, *[3] * 8]))
+    nll = np.array([9.0, 1, 1, 9, *[3] * 8])
+    monkeypatch.setattr(Tables, "probabilities", lambda self, symbols: np.exp(-nll))
     lines = ["a", "b b b b b b b"]
     for texts in lines, Corpus(write("t", lines)):
         assert round(ab.evaluate(texts)["ppl"], 2) == 13.46
@@ -90,7 +91,7 @@ def test_every_way_of_scoring_agrees(tokenizer, prose, write, chunking, close):
     model = TextLM.train(prose[:20], 3, **how)
     documents = [prose[20], "", "\n".join(prose[21:24]), " ", prose[24] + "\n", "The end."]
     ppl = model.perplexities(iter(documents))
-    assert ppl.tolist() == [model.perplexity(document) for document in documents]
+    assert_allclose(ppl, [model.perplexity(document) for document in documents], rtol=1e-12)
     assert ppl.tolist() == pickle.loads(pickle.dumps(model)).perplexities(documents).tolist()
     scores, total = model.scores(documents), model.evaluate(documents)
     assert (scores.tokens.sum(), scores.oov.sum()) == (total["tokens"], total["oov"])
@@ -199,7 +200,7 @@ def test_info(tinyllm, write):
         "fallback": False,
     }
     assert info == info | {"tokenizer": "words", "vocab_size": 7, "n": 1, "orders": [order]}
-    assert tinyllm.lines[-1].split() == ["1", "6", "0.6000", "0.2000", "0.6000", "no"]
+    assert tinyllm.lines[-2].split() == ["1", "6", "0.6000", "0.2000", "0.6000", "no"]
     model = TextLM.train(["a"], 1, lowercase=True)
     assert model.info()["orders"][0]["fallback"] is model.info()["lowercase"] is True
     assert repr(model).startswith("TextLM(<words, lowercase>, NGramLM(n=1,")

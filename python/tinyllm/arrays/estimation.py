@@ -13,15 +13,14 @@ from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, Trie
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Ints, Mask
-from tinyllm.parallel import for_each
+from tinyllm.parallel import for_each, pmap
 
 
 def estimate(counts: Counts, discount: float | Literal["modified"] = "modified") -> Tables:
     """Kneser-Ney's tables."""
     probs, gammas = blank_values(counts.trie)
     probs[0][ROOT], found = 1 / counts.trie.vocab_size, []
-    for k in range(1, counts.trie.order + 1):
-        adjusted = counts.adjusted(k)
+    for k, adjusted in enumerate(pmap(counts.adjusted, range(1, counts.trie.order + 1)), 1):
         found.append(_modified(adjusted) if discount == "modified" else (discount,) * 3)
         interpolate_order(counts, k, adjusted, found[-1] or FALLBACK_DISCOUNTS, probs, gammas)
     return Tables(counts.trie, probs, gammas, found, counts, discount)

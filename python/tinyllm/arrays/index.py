@@ -3,8 +3,8 @@
     bucket = key % modulus        slot = bucket ^ (key % pilots[bucket])        row = slots[slot]
 
 Each bucket's pilot is chosen so that its keys get slots of their own. A key that was never stored
-leads to some other key's row, or to row 0, so the caller compares keys. A pilot is one byte, so a key
-stays among its bucket's 256 slots, and any stretch of those can be filled by itself.
+leads to some other key's row, or to row 0, so the caller compares keys. A pilot is one byte, so a
+key stays among its bucket's 256 slots, and any stretch of those can be filled by itself.
 """
 
 from __future__ import annotations
@@ -30,6 +30,11 @@ def slots_for(n_keys: int) -> int:
     return (n_keys * 8 // 5 // SHARD + 1) * SHARD
 
 
+def remainder(keys: Hashes, divisor: int) -> Hashes:
+    """numpy divides by one number much faster than it takes the remainder."""
+    return keys - keys // np.uint64(divisor) * np.uint64(divisor)
+
+
 def look_up(keys: Hashes, buckets: Hashes, pilots: Ints, slots: Ints) -> Ints:
     """The only row that each key can have. It overwrites `buckets`."""
     places = buckets.view(np.int64)
@@ -38,9 +43,8 @@ def look_up(keys: Hashes, buckets: Hashes, pilots: Ints, slots: Ints) -> Ints:
 
 
 def build_index(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int:
-    """Fill `pilots` and `slots`, so that `keys[i]` leads to `first_row + i`. Returns the modulus."""
+    """Fill `pilots` and `slots`, so that `keys[i]` leads to `first_row + i`. Gives the modulus."""
     for modulus in range(len(slots) - 1, len(slots) - 1 - 2 * MODULI, -2):
-        pilots[:], slots[:] = 1, 0
         if _filled(keys, first_row, modulus, pilots, slots):
             return modulus
         if len(np.unique(keys)) < len(keys):
@@ -55,10 +59,11 @@ def _filled(keys: Hashes, first_row: int, modulus: int, pilots: Ints, slots: Int
     by_bucket = np.empty(len(keys), np.int64)  # the bucket in the high bits, the position below
 
     def label(span: slice) -> None:
-        buckets = (keys[span] % np.uint64(modulus)).view(np.int64)
+        buckets = remainder(keys[span], modulus).view(np.int64)
         by_bucket[span] = buckets << 31 | np.arange(span.start, span.stop)
 
     def fill(span: slice) -> bool:
+        pilots[span], slots[span] = 1, 0
         first, stop = by_bucket.searchsorted([span.start << 31, span.stop << 31])
         positions, buckets = by_bucket[first:stop] & (2**31 - 1), by_bucket[first:stop] >> 31
         buckets -= span.start
@@ -88,7 +93,7 @@ def _placed(
     """Every waiting key claims its slot. A bucket in which any claim fails withdraws, and waits."""
     pilots[buckets] = candidates[0]
     for pilot, following in pairwise(candidates):
-        claimed = buckets ^ (keys - keys // np.uint64(pilot) * np.uint64(pilot)).view(np.int64)
+        claimed = buckets ^ remainder(keys, pilot).view(np.int64)
         owners = slots.take(claimed)
         slots[claimed] = owners + rows * (owners == 0)
         pilots[buckets.take((slots.take(claimed) != rows).nonzero()[0])] = following

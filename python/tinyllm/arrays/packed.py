@@ -1,4 +1,4 @@
-"""The grams of a model in about two bytes each: a `Finder` that searches instead of hashing.
+"""The grams of a model in about two bytes each, found by searching instead of hashing.
 
 Tokens fall into **bands** by the bit length of `token + 2`. Low ids are the frequent ones, so most
 grams are in narrow bands. Within an order, nodes ascend by band, then parent, then token, and
@@ -20,7 +20,7 @@ import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, packed
 from tinyllm.arrays.symbols import BREAK
-from tinyllm.arrays.trie import ABSENT, ROOT
+from tinyllm.arrays.trie import ABSENT, ROOT, reporting_damage
 from tinyllm.lm.kneser_ney import Ints
 
 BUCKET = 16  # grams on average, or up to twice as many. Then the table costs 1 to 2 bits a gram.
@@ -127,7 +127,7 @@ class PackedLevel:
         bands = np.arange(1, len(self.band_sizes))
         firsts, _ = self.lower_bound(bands, parent << bands)
         lasts, equal = self.lower_bound(bands, ((parent + 1) << bands) - 1)
-        return firsts, lasts + equal - firsts
+        return firsts, (lasts + equal - firsts).clip(0, self.layout.firsts[-1])
 
     def links(self, nodes: Ints) -> tuple[Ints, Ints]:
         """Each node's parent and token."""
@@ -144,7 +144,7 @@ def n_bands(vocab_size: int) -> int:
 
 
 class PackedTrie:
-    """A `Finder`. `levels[k - 1]` holds order k."""
+    """It is walked as a `Trie` is, and is its own `Finder`. `levels[k - 1]` holds order k."""
 
     def __init__(self, vocab_size: int, levels: list[PackedLevel]) -> None:
         self.vocab_size, self.levels = vocab_size, levels
@@ -168,6 +168,7 @@ class PackedTrie:
             ends, parents = ends[goes_on] + 1, nodes[goes_on]
         return found
 
+    @reporting_damage()
     def match_short(self, symbols: Ints) -> Ints:
         return np.stack(self.match(symbols)[::-1], axis=1)
 

@@ -7,10 +7,11 @@ import numpy as np
 from tinyllm.arrays.packed import PackedLevel, PackedTrie
 from tinyllm.arrays.rounded import Rounded, rounded
 from tinyllm.arrays.tables import Tables, Values
-from tinyllm.arrays.trie import ABSENT, ROOT
+from tinyllm.arrays.trie import ABSENT, ROOT, reporting_damage
 from tinyllm.lm.kneser_ney import Ints
 
 
+@reporting_damage()
 def quantized(tables: Tables, bits: int) -> Tables:
     starts, levels = tables.trie.starts, []
     old_nodes = [np.array([ABSENT, ROOT], np.int32)]  # for each order, of each new node

@@ -68,9 +68,9 @@ def rounded(orders: Iterable[Floats], starts: list[int], bits: int) -> Rounded:
 def _coded(values: Floats, bits: int) -> tuple[Ints, Floats, float]:
     """Each value's code, each code's level, and the worst error.
 
-    Codes 0 and 1 are exactly 0 and 1. The others cut log10 into equal steps, so that no value is far
-    from its level, however rare it is. Empty steps take no code, so outliers cost little. A level is
-    the mean of its step, so that errors cancel even where many values are equal.
+    Codes 0 and 1 are exactly 0 and 1. The others cut log10 into nearly equal steps, so that no
+    value is far from its level, however rare it is. Empty steps take no code, so outliers cost
+    little. A level is the mean of its step, so that errors cancel even where many values are equal.
     """
     codes, levels = (values == 1).astype(np.int64), np.zeros(1 << bits)
     levels[1] = 1
@@ -78,7 +78,9 @@ def _coded(values: Floats, bits: int) -> tuple[Ints, Floats, float]:
     if not len(others):
         return codes, levels, 0.0
     logs = np.log10(values[others])
-    fine = ((logs - logs.min()) / FINEST).astype(np.int64)
+    # Values near 1 belong to the grams that texts use the most, so steps are finer there.
+    spread = logs + np.copysign(np.sqrt(np.abs(logs)), logs) / 2
+    fine = ((spread - spread.min()) / FINEST).astype(np.int64)
     occupied = np.flatnonzero(np.bincount(fine))
     step = _narrowest_step(occupied, len(levels) - 2)
     code_of = np.zeros(occupied[-1] // step + 1, np.int64)

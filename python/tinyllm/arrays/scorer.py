@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tinyllm.arrays.symbols import BREAK, no_history, overlapping
+from tinyllm.arrays.symbols import no_history, overlapping
 from tinyllm.arrays.trie import ROOT
 from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.parallel import pmap, spans
@@ -51,22 +51,27 @@ def state_after(scorer: Scorer, history: Sequence[int]) -> State:
 class RecentStates:
     """The state after each of the latest contexts. A caller who walks a text asks for it next."""
 
-    def __init__(self, scorer: Scorer, history: Callable[[Any], Sequence[int]]) -> None:
-        """`history` gives the symbols of a context, which is in the caller's own terms."""
-        self.scorer, self._history, self._length = scorer, history, scorer.order - 1
+    def __init__(self) -> None:
         self._states: dict[tuple[Hashable, ...], State] = {}
 
-    def prob(self, context: Sequence[Hashable], word: Hashable, token: int) -> float:
-        """`word` is the caller's term for `token`."""
-        states, extra = self._states, len(context) - self._length
+    def prob(
+        self,
+        scorer: Scorer,
+        context: Sequence[Hashable],
+        word: Hashable,
+        token: int,
+        history: Callable[[Any], Sequence[int]],
+    ) -> float:
+        """`context` and `word` are the caller's own terms for `history(context)` and `token`."""
+        states, extra = self._states, len(context) + 1 - scorer.order
         context = tuple(context[extra:] if extra > 0 else context)
         state = states.get(context)
         if state is None:
-            state = states[context] = state_after(self.scorer, self._history(context))
+            state = states[context] = state_after(scorer, history(context))
         if len(states) > MAX_RECENT:
             states.clear()
-        following = (context + (word,))[1:] if extra >= 0 else (*context, word)  # noqa: RUF005
-        p, states[following] = self.scorer.advance(state, token)
+        longer = context + (word,)  # noqa: RUF005 (unpacking is slower)
+        p, states[longer[1:] if extra >= 0 else longer] = scorer.advance(state, token)
         return p
 
 

@@ -2,8 +2,8 @@
 
 p(w | h) is the probability of the longest known gram that ends the text, times the weights of the
 longer histories. Kneser-Ney fits this form exactly, and so does any backoff model. That rule is
-applied here to one token, to every token, to a sentence and to a long text. All four multiply in the
-same order, so they agree to the bit.
+applied here to one token, to every token, to a sentence and to a long text. All four multiply in
+the same order, so they agree to the bit.
 """
 
 from __future__ import annotations
@@ -16,11 +16,13 @@ from typing import Any, Literal
 import numpy as np
 
 from tinyllm.arrays.counts import Counts
+from tinyllm.arrays.finder import SHORT, Finder, HashFinder
 from tinyllm.arrays.levels import Levels
+from tinyllm.arrays.packed import PackedTrie
 from tinyllm.arrays.rounded import Rounded
 from tinyllm.arrays.scorer import RecentStates, State, log, nll_of_stream, state_after
 from tinyllm.arrays.symbols import Ids, sequence_spans, symbol_stream
-from tinyllm.arrays.trie import ABSENT, ROOT, SHORT, Finder, first_gram
+from tinyllm.arrays.trie import ABSENT, DAMAGED, ROOT, Trie, first_gram, reporting_damage
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask, Successors
 
@@ -43,7 +45,7 @@ class Tables:
 
     def __init__(
         self,
-        trie: Finder,
+        trie: Trie | PackedTrie,
         probs: Values | Sequence[Floats],
         gammas: Values | Sequence[Floats],
         estimated: Sequence[Discounts | None] = (),
@@ -55,12 +57,13 @@ class Tables:
         `estimated` has each order's discounts, or None for an order that used the fallback.
         """
         self.trie = trie
+        self._finder: Finder = HashFinder(trie) if isinstance(trie, Trie) else trie
         self.probs = probs if isinstance(probs, Values) else Levels.of(probs)
         self.gammas = gammas if isinstance(gammas, Values) else Levels.of(gammas)
         self.order, self.vocab_size = len(trie.starts) - 2, trie.vocab_size
         self.estimated, self.counts, self.discount = list(estimated), counts, discount
         self._p_of, self._gamma_of = self.probs.scalars(), self.gammas.scalars()
-        self._recent = RecentStates(self, tuple)
+        self._recent = RecentStates()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
@@ -96,7 +99,7 @@ class Tables:
     def advance(self, state: State, token: int) -> tuple[float, State]:
         gamma_of = self._gamma_of
         try:
-            grams = self.trie.children(state, token)
+            grams = self._finder.children(state, token)
             k, weight = len(grams) - 1, 1.0
             while not grams[k]:
                 k -= 1
@@ -109,8 +112,8 @@ class Tables:
                 k -= 1
             while k and gamma_of[grams[k]] == 1 and not self._is_continued(grams[k]):
                 k -= 1  # so long an ending can change no later probability
-        except (IndexError, ZeroDivisionError):
-            raise ValueError("the state is another model's, or the tables are damaged") from None
+        except (IndexError, ValueError, ZeroDivisionError):
+            raise ValueError(f"the state is another model's, or {DAMAGED}") from None
         del grams[k + 1 :]
         return p, tuple(grams)
 
@@ -118,7 +121,7 @@ class Tables:
         return row != ABSENT and self.trie.is_continued(row)
 
     def prob(self, history: tuple[int, ...], token: int) -> float:
-        return self._recent.prob(history, token, token)
+        return self._recent.prob(self, history, token, token, tuple)
 
     # Every token.
 
@@ -135,6 +138,7 @@ class Tables:
         unigrams[tokens], unseen[tokens] = p, False
         return unigrams, unseen
 
+    @reporting_damage()
     def distribution(self, history: Sequence[int]) -> Floats:
         known = [(k, row) for k, row in enumerate(state_after(self, history)) if k and row]
         endings = [self.successors(k, row) for k, row in reversed(known)]
@@ -153,7 +157,7 @@ class Tables:
         if (len(symbols) - self.order) * self.order > SHORT:
             return self._of_long_text(symbols)
         # All the orders at once, in few numpy calls.
-        rows = self.trie.match_short(np.asarray(symbols, np.int64))
+        rows = self._finder.match_short(np.asarray(symbols, np.int64))
         firsts, backed_off = self._for_short_text
         firsts, grams = firsts[: len(rows) - 1], rows[1:]
         misses = grams.astype(bool).argmax(1)  # the number of orders above the longest known gram
@@ -171,9 +175,10 @@ class Tables:
         backed_off[:, 0] = 0  # a gram of the top order is no history
         return np.arange(SHORT // self.order) * (self.order + 1), backed_off
 
+    @reporting_damage()
     def _of_long_text(self, symbols: Ints) -> Floats:
         """Order by order, for ever fewer symbols."""
-        rows = self.trie.match(symbols)
+        rows = self._finder.match(symbols)
         p: Floats = self.probs.take(rows[-1][1:])
         unmatched = (rows[-1][1:] == ABSENT).nonzero()[0]
         weight: float | Floats = 1.0
@@ -190,8 +195,9 @@ class Tables:
         nll = nll_of_stream(self, blocks)
         return [nll[span] for span in sequence_spans(blocks)]
 
+    @reporting_damage()
     def matched_orders(self, symbols: Ints) -> Ints:
         orders = np.zeros(len(symbols) - self.order, np.int8)
-        for k, rows in enumerate(self.trie.match(symbols)):
+        for k, rows in enumerate(self._finder.match(symbols)):
             orders[rows[1:] != ABSENT] = k
         return orders

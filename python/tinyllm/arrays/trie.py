@@ -16,66 +16,36 @@ For the hand example of `kneser_ney.py`:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, Protocol
 
 import numpy as np
 
-from tinyllm.arrays.index import Hashes, build_index, look_up, slots_for
+from tinyllm.arrays.index import Hashes, build_index, look_up, remainder, slots_for
 from tinyllm.arrays.levels import Levels
-from tinyllm.arrays.symbols import BREAK
-from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.lm.kneser_ney import Ints
 from tinyllm.parallel import for_each, spans
 
 ABSENT = 0  # node 0 of every order, and row 0, stand for all the grams that the model lacks
 ROOT = 1  # the node and the row of the empty history
 START_NODE = 1  # <s> is the first node of order 1: a history, but no gram
 MAX_ROWS = 2**31 - 1
-SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
 
 ROOT_KEY = 0x243F6A8885A308D3
 MULTIPLIER = 0x9E3779B97F4A7C15
 MASK = 2**64 - 1
 _MULTIPLIER, _INVERSE = (np.array(pow(MULTIPLIER, x, 2**64), np.uint64) for x in (1, -1))
+DAMAGED = "the tables are damaged, which their checksum would show"
 
 
-class Finder(Protocol):
-    """What finds the rows of grams. Symbols begin with `order` of context, as for a `Scorer`."""
-
-    vocab_size: int
-
-    @property
-    def starts(self) -> list[int]:
-        """The first row of each order, and then the number of rows."""
-
-    def match(self, symbols: Ints) -> list[Ints]:
-        """`[k][t]` is the row of the k-gram that ends t symbols after the context.
-
-        It may be ABSENT for a gram that is neither the longest known one nor one backed off from.
-        """
-
-    def match_short(self, symbols: Ints) -> Ints:
-        """`match` of int64 symbols for at most SHORT grams, as `[t, order - k]`."""
-
-    def children(self, rows: Sequence[int], token: int) -> list[int]:
-        """Given a row of each order from 0 up: ROOT, then each of them followed by `token`.
-
-        The list may stop where all that is left is ABSENT.
-        """
-
-    def is_continued(self, row: int) -> bool:
-        """Whether a longer gram begins with this one."""
-
-    def successors(self, k: int, row: int) -> tuple[slice | Ints, Ints]:
-        """The rows of the grams that extend one of order k by a token, and those tokens."""
-
-    def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
-        """The parent's node, and the last token, of each of these nodes of order k."""
-
-    def columns(self, k: int, nodes: slice) -> Ints:
-        """The symbols of these nodes of order k, with one gram in each column."""
+@contextmanager
+def reporting_damage() -> Iterator[None]:
+    """Only damage that was not checked for can send an index astray, or make shapes disagree."""
+    try:
+        yield
+    except (IndexError, ValueError) as error:
+        raise ValueError(DAMAGED) from error
 
 
 def first_gram(k: int) -> int:
@@ -85,7 +55,7 @@ def first_gram(k: int) -> int:
 
 def extended(keys: Hashes, tokens: Ints) -> Hashes:
     """The keys of grams, each followed by one more token."""
-    longer: Hashes = np.add(keys, tokens, dtype=np.uint64, casting="unsafe")
+    longer: Hashes = keys + tokens.astype(np.int64, copy=False).view(np.uint64)
     longer *= _MULTIPLIER
     return longer
 
@@ -93,12 +63,13 @@ def extended(keys: Hashes, tokens: Ints) -> Hashes:
 def keys_of(columns: Ints) -> Hashes:
     keys = np.full(columns.shape[1], ROOT_KEY, np.uint64)
     for tokens in columns:
-        keys = extended(keys, tokens)
+        keys += tokens.astype(np.uint64)
+        keys *= _MULTIPLIER
     return keys
 
 
 class Trie:
-    """A `Finder`. Each order has its own stretch of `pilots` and `slots`, and its own modulus."""
+    """Each order has its own stretch of `pilots` and `slots`, and its own modulus."""
 
     def __init__(
         self,
@@ -113,7 +84,6 @@ class Trie:
         """If it `has_suffixes` of all its grams, as counts do, a miss rules out any longer gram."""
         self.vocab_size, self.moduli, self.has_suffixes = vocab_size, moduli, has_suffixes
         self.keys, self.ends, self.pilots, self.slots = keys, ends, pilots, slots
-        self._plans: dict[int, tuple[Any, ...]] = {}  # for `match_short`, by the length of the text
 
     @classmethod
     def rooted(cls, vocab_size: int, n_grams: Sequence[int] = ()) -> Trie:
@@ -129,17 +99,13 @@ class Trie:
         trie._index_last_level()
         return trie
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Without the caches."""
-        arrays = self.keys, self.ends, self.pilots, self.slots
-        return Trie, (self.vocab_size, *arrays, self.moduli, self.has_suffixes)
-
     @property
     def order(self) -> int:
         return len(self.keys) - 1
 
     @property
     def starts(self) -> list[int]:
+        """The first row of each order, and then the number of rows."""
         return self.keys.starts
 
     def size(self, k: int) -> int:
@@ -179,125 +145,23 @@ class Trie:
         keys = self.keys[self.order][1:]
         pilots, slots = (x.append(slots_for(len(keys))) for x in (self.pilots, self.slots))
         self.moduli.append(build_index(keys, self.starts[self.order] + 1, pilots, slots))
-        self._plans.clear()
-        for cache in "_tiles", "_scalars", "_unigram_rows":
-            vars(self).pop(cache, None)
-
-    # Finding grams by their keys.
 
     def find(self, k: int, keys: Hashes) -> Ints:
         """The node of order k that has each key."""
-        nodes: Ints = np.maximum(self._rows(k, keys) - self.starts[k], ABSENT)
+        nodes: Ints = np.maximum(self.rows(k, keys) - self.starts[k], ABSENT)
         return nodes
 
-    def _rows(self, k: int, keys: Hashes) -> Ints:
-        modulus = np.uint64(self.moduli[k])
-        buckets = keys - keys // modulus * modulus  # numpy divides by one number much the faster
-        rows = look_up(keys, buckets, self.pilots[k], self.slots[k])
+    def rows(self, k: int, keys: Hashes) -> Ints:
+        rows = look_up(keys, remainder(keys, self.moduli[k]), self.pilots[k], self.slots[k])
         rows *= self.keys.take(rows) == keys
         return rows
 
-    def match(self, symbols: Ints) -> list[Ints]:
-        """Every symbol is looked up at one order. Hits then go on upward, and misses downward."""
-        n, size, first = self.order, len(symbols) - self.order + 1, self._first_order
-        tokens = symbols.astype(np.uint64)
-        keys = [np.full(len(tokens) + 1, ROOT_KEY, np.uint64)]
-        for k in range(n):
-            keys.append(extended(keys[k][:-1], tokens[k:]))
-        found = {0: np.broadcast_to(np.int64(ROOT), size)}
-        found[1] = self._unigram_rows.take(symbols[-size:])
-        if first > 1:
-            found[first] = self._rows(first, keys[first][-size:])
-        unmatched = found[first] == ABSENT
-        for k in *range(first + 1, n + 1), *range(first - 1, 1, -1):
-            if k > first:
-                needed = np.append(True, found[k - 1][:-1] != ABSENT)  # its parent is known
-                if self.has_suffixes:
-                    needed &= found[k - 1] != ABSENT
-            else:
-                needed = unmatched | np.append(unmatched[1:], False)  # as a gram, or as a history
-            places = needed.nonzero()[0]
-            found[k] = np.zeros(size, np.int64)
-            found[k][places] = self._rows(k, keys[k][-size:].take(places))
-            unmatched &= found[k] == ABSENT
-        return [found[k] for k in range(n + 1)]
-
-    @cached_property
-    def _unigram_rows(self) -> Ints:
-        """By symbol. The markers are negative, and so come last."""
-        rows = np.zeros(self.vocab_size - BREAK, np.int32)
-        _, tokens = self.links(1, slice(1, self.size(1)))
-        rows[tokens.clip(START, self.vocab_size - 1)] = np.arange(self.starts[1] + 1, self.starts[2])
-        return rows
-
-    @property
-    def _first_order(self) -> int:
-        """An order that has twice the grams of the one below is likely to know a new text's."""
-        doubling = [k for k in range(2, self.order + 1) if self.size(k) > 2 * self.size(k - 1)]
-        return max(doubling, default=1)
-
-    def match_short(self, symbols: Ints) -> Ints:
-        length = len(symbols)
-        shape, powers, roots, moduli, bases = self._plans.get(length) or self._plan(length)
-        keys = np.ndarray(shape, np.uint64, symbols, 0, (8, 8)).dot(powers)  # of sliding windows
-        keys += roots
-        buckets = keys % moduli
-        buckets += bases
-        rows = look_up(keys, buckets, self.pilots.flat, self.slots.flat)
-        rows *= (self.keys.flat.take(rows, mode="clip") == keys).astype(np.int64)
-        return rows
-
-    def _plan(self, length: int) -> tuple[Any, ...]:
-        powers, *tiles = self._tiles
-        size = length - self.order + 1
-        self._plans[length] = (size, self.order), powers, *(tile[:size] for tile in tiles)
-        return self._plans[length]
-
-    @cached_property
-    def _tiles(self) -> tuple[Any, ...]:
-        """Multiplied out, a key is ROOT_KEY M^k + the sum of each symbol times a power of M.
-
-        Column c is for order n - c. The others are repeated, because broadcasting is slow on few numbers.
-        """
-        n = self.order
-        orders = range(n, -1, -1)
-        powers = [
-            [pow(MULTIPLIER, n - i, 2**64) if n - i <= k else 0 for k in orders] for i in range(n)
-        ]
-        roots = [ROOT_KEY * MULTIPLIER**k & MASK for k in orders]
-        per_order = roots, self.moduli[::-1], self.slots.starts[n::-1]
-        tiles = (np.tile(np.array(x, np.uint64), (SHORT // n + 1, 1)) for x in per_order)
-        return np.array(powers, np.uint64), *tiles
-
-    def children(self, rows: Sequence[int], token: int) -> list[int]:
-        keys, unigrams, indexes = self._scalars
-        found, k = [ROOT, unigrams[token]], 0
-        for row in rows[1:]:
-            modulus, pilots, slots = indexes[k]
-            key = (keys[row] + token) * MULTIPLIER & MASK
-            bucket = key % modulus
-            child = slots[bucket ^ key % pilots[bucket]]
-            if keys[child] != key:
-                if self.has_suffixes:
-                    break
-                child = ABSENT
-            found.append(child)
-            k += 1  # noqa: SIM113 (here, zip or enumerate would cost a tenth of the time)
-        return found
-
-    @cached_property
-    def _scalars(self) -> tuple[Any, ...]:
-        """Memoryviews, which give a Python number in a third of the time that numpy takes."""
-        higher = range(2, self.order + 1)
-        indexes = [(self.moduli[k], self.pilots[k].data, self.slots[k].data) for k in higher]
-        return self.keys.flat.data, self._unigram_rows.data, indexes
-
-    # Walking the trie.
-
     def is_continued(self, row: int) -> bool:
+        """Whether a longer gram begins with this one."""
         return bool(self.ends.flat[row] != self.ends.flat[row - 1])
 
     def successors(self, k: int, row: int) -> tuple[slice, Ints]:
+        """The rows of the grams that extend one of order k by a token, and those tokens."""
         first, stop = self.ends.flat[row - 1 : row + 1].tolist()
         rows = slice(self.starts[k + 1] + max(first, first_gram(k + 1)), self.starts[k + 1] + stop)
         tokens = self.keys.flat[rows] * _INVERSE - self.keys.flat[row]
@@ -312,12 +176,15 @@ class Trie:
         children = np.diff(ends[first : last + 1].clip(start, stop), prepend=start)
         return np.repeat(np.arange(first, first + len(children)), children)
 
+    @reporting_damage()
     def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
+        """The parent's node, and the last token, of each of these nodes of order k."""
         parents = self.parents(k, nodes)
         tokens = self.keys[k][nodes] * _INVERSE - self.keys[k - 1].take(parents)
         return parents, tokens.view(np.int64)
 
     def columns(self, k: int, nodes: slice) -> Ints:
+        """The symbols of these nodes of order k, with one gram in each column."""
         parents, tokens = self.links(k, nodes)
         columns = np.empty((k, len(tokens)), np.int32)
         columns[-1] = tokens

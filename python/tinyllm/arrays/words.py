@@ -91,7 +91,8 @@ class Fields(NamedTuple):
 
 
 class Lexicon:
-    def __init__(self, id_of: dict[bytes, int]) -> None:
+    def __init__(self, id_of: dict[bytes, int], spare_bits: int = 2) -> None:
+        """With more `spare_bits`, it takes more memory, and leaves fewer words to the dict."""
         self._words = Fields.of(joined(id_of, b" "))
         hashes, heads, _ = self._words.hashed()
         # Side by side, so that one read from memory fetches all three.
@@ -99,7 +100,7 @@ class Lexicon:
         self._entries["head"], self._entries["id"] = heads, np.fromiter(id_of.values(), np.int32)
         too_long = self._words.lengths > MAX_COMPARED
         self._entries["length"] = np.where(too_long, 0, self._words.lengths)  # 0 matches nothing
-        self._shift = 62 - len(id_of).bit_length()
+        self._shift = 64 - spare_bits - len(id_of).bit_length()
         # Of two words with one slot, the earlier keeps it: it is likely to be the more frequent.
         self._slots = np.full(1 << (64 - self._shift), len(id_of) - 1, np.int32)
         slots, entries = self._slot(hashes), np.arange(len(id_of), dtype=np.int32)

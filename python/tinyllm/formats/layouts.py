@@ -18,12 +18,12 @@ from tinyllm.arrays.packed import Layout, PackedLevel, PackedTrie, n_bands
 from tinyllm.arrays.rounded import EXACT_ORDERS, MAX_BITS, MIN_BITS, Rounded
 from tinyllm.arrays.symbols import BREAK
 from tinyllm.arrays.tables import Tables, Values
-from tinyllm.arrays.trie import MAX_ROWS, Finder, Trie, first_gram
+from tinyllm.arrays.trie import MAX_ROWS, Trie, first_gram
 from tinyllm.lm.kneser_ney import START
 from tinyllm.memory import require_memory
 
 NextArray = Callable[[str, int], Array]
-Parts = tuple[Finder, Values, Values]  # with the probabilities and the gammas
+Parts = tuple[Trie | PackedTrie, Values, Values]  # with the probabilities and the gammas
 
 UNDESCRIBED = "its header does not describe a model"
 
@@ -32,11 +32,17 @@ def laid_out(tables: Tables) -> tuple[dict[str, Any], list[Array]]:
     """The header's fields, and the arrays in the order in which they are read back."""
     match tables.trie, tables.probs, tables.gammas:
         case Trie() as trie, Levels() as probs, Levels() as gammas:
-            fields = {"levels": trie.keys.sizes[1:], "moduli": trie.moduli, "suffixes": trie.has_suffixes}
+            fields = {
+                "levels": trie.keys.sizes[1:],
+                "moduli": trie.moduli,
+                "suffixes": trie.has_suffixes,
+            }
             all_levels = trie.keys, trie.ends, trie.pilots, trie.slots, probs, gammas
             return fields, [levels.used for levels in all_levels]
         case PackedTrie() as packed, Rounded() as probs, Rounded() as gammas:
-            arrays = [array for level in packed.levels for array in (level.table, level.lows)]
+            arrays: list[Array] = [
+                array for level in packed.levels for array in (level.table, level.lows)
+            ]
             for values in probs, gammas:
                 arrays += [values.exact, values.levels, values.codes.data]
             sizes = [level.band_sizes for level in packed.levels]
@@ -68,7 +74,7 @@ def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Pa
 
 
 def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
-    """`levels` has the size of each band of each order, and `errors` each order's worst rounding."""
+    """`levels` has the sizes of each order's bands, and `errors` its worst rounding."""
     levels, n_parents = [], 2
     for band_sizes in header["levels"]:
         if len(_counts(band_sizes, 0)) != n_bands(vocab_size):

@@ -12,7 +12,7 @@ An array has one row for each gram of one order, and the grams ascend. For the c
     gram       a     b     c   |  <s> a  <s> c   a b    b a    b c    c a
     raw        4     4     3   |    2      1      4      1      2      1
     history    0     0     0   |    0      0      1      2      2      3     which history it has
-    suffix     0     0     0   |    0      2      1      0      2      0     a row of the order below
+    suffix     0     0     0   |    0      2      1      0      2      0     a row one order lower
     adjusted   3     1     2   |    2      1      4      1      2      1
     taken     1/2   1/2   1/2  |   1/2    1/2    1/2    1/2    1/2    1/2
     p         1/2   1/6   1/3  |   2/3    5/18  43/48   1/3   11/18   3/4

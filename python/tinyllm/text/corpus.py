@@ -101,7 +101,9 @@ def _batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
         ends = (np.fromiter(map(len, texts), np.int64, len(texts)) + least).cumsum()
         threads = thread_count() if ends[-1] > limit // 4 else 1
         count = threads * math.ceil(ends[-1] / limit / threads)
-        cuts = sorted({*ends.searchsorted(np.arange(count) * ends[-1] // count).tolist(), len(ends)})
+        cuts = sorted(
+            {*ends.searchsorted(np.arange(count) * ends[-1] // count).tolist(), len(ends)}
+        )
         yield from (texts[start:stop] for start, stop in pairwise(cuts))
         return
     batch, size = [], 0

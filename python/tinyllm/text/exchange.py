@@ -38,7 +38,7 @@ def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) 
 
 
 def import_arpa(stream: IO[bytes], given: Tokenizer | None) -> tuple[Tables, Tokenizer]:
-    """A `given` tokenizer supplies what the comment cannot hold. `verbatim` overrides the comment."""
+    """A `given` tokenizer supplies what the comment cannot hold. `verbatim` overrides it."""
     arpa = ArpaFile(stream)
     by_name = given is not None and given.vocab_size == given.reserved  # it has no words yet
     if given is None and arpa.note is None:

@@ -15,7 +15,7 @@ import numpy as np
 from tinyllm.arrays.estimation import estimate
 from tinyllm.arrays.quantized import quantized
 from tinyllm.arrays.rounded import MAX_BITS, MIN_BITS, Rounded
-from tinyllm.arrays.scorer import BLOCK, RecentStates, Scorer, State, total_nll, state_after
+from tinyllm.arrays.scorer import BLOCK, RecentStates, Scorer, State, state_after, total_nll
 from tinyllm.files.errors import StrPath
 from tinyllm.files.records import Records, Text
 from tinyllm.formats import directory
@@ -50,7 +50,8 @@ class TextLM:
         if lm.vocab_size != tokenizer.vocab_size:
             raise ValueError(f"{lm} does not have the {tokenizer.vocab_size} ids of {tokenizer}")
         self._lm, self._tokenizer, self.origin = lm, tokenizer, origin or Origin()
-        self._recent = RecentStates(lm.tables, self._history)
+        self._recent = RecentStates()
+        self._recent_of: Scorer | None = None
 
     @property
     def lm(self) -> NGramLM:
@@ -211,10 +212,9 @@ class TextLM:
         scorer, token = self._lm.tables, self._tokenizer.token(word)
         if not isinstance(context, _LISTED) or word == "\n":  # in a context, it starts a line
             return scorer.prob(self._history(context), token)
-        recent = self._recent
-        if recent.scorer is not scorer:  # `lm` was fitted again
-            recent = self._recent = RecentStates(scorer, self._history)
-        return recent.prob(context, word, token)
+        if self._recent_of is not scorer:  # at first, or if `lm` was fitted again
+            self._recent, self._recent_of = RecentStates(), scorer
+        return self._recent.prob(scorer, context, word, token, self._history)
 
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
         """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""

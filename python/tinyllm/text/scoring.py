@@ -31,7 +31,7 @@ class Scores(NamedTuple):
 
     @property
     def ppl(self) -> Floats:
-        mean = np.divide(self.nll, self.tokens, np.full(len(self.nll), np.inf), where=self.tokens > 0)
+        mean = np.where(self.tokens, self.nll / np.maximum(self.tokens, 1), np.inf)
         return np.where(mean < MAX_EXPONENT, np.exp(np.minimum(mean, MAX_EXPONENT)), np.inf)
 
 

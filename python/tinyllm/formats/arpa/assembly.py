@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -85,8 +86,7 @@ class Assembly:
         places, orphans = np.concatenate(fields.pop(0)), np.concatenate(fields.pop(0), axis=1)
         if orphans.size:
             self._adopt(places, orphans)
-        ranking = places.argsort()
-        places = _ranked(places, ranking, np.empty_like(places))
+        ranking, places = _sorted(places)
         _ranked(np.concatenate(fields.pop(0)), ranking, self._probs.append(len(places) + 1)[1:])
         if k < self._order:
             gammas = self._gammas.append(len(places) + 1)
@@ -120,6 +120,20 @@ class Assembly:
         places[:] = trie.find(k, parent_keys) << 32 | places & 0xFFFFFFFF
 
 
-def _ranked(values: Floats | Ints, ranking: Ints, out: Any) -> Any:
+def _sorted(places: Ints) -> tuple[Ints, Ints]:
+    """`argsort`, and the sorted values. In parts, by their top bits, they sort in the cache."""
+    tops = (places >> max(int(places.max(initial=0)).bit_length() - 8, 0)).astype(np.uint8)
+    ranking, result = tops.argsort(kind="stable"), np.empty_like(places)
+
+    def sort(part: slice) -> None:
+        values = places.take(ranking[part])
+        within = values.argsort()
+        ranking[part], result[part] = ranking[part].take(within), values.take(within)
+
+    cuts = [0, *np.bincount(tops).cumsum().tolist()]
+    for_each(sort, [slice(start, stop) for start, stop in pairwise(cuts) if start < stop])
+    return ranking, result
+
+
+def _ranked(values: Floats, ranking: Ints, out: Floats) -> None:
     for_each(lambda s: values.take(ranking[s], out=out[s], mode="clip"), spans(0, len(ranking)))
-    return out

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+import numpy as np
+
 from tinyllm.formats.arpa.names import NOTE, parsed_note
 
 BLOCK_BYTES = 1 << 20
@@ -52,16 +54,18 @@ class Lines:
             "(in UTF-8, with LF or CRLF line ends)"
         )
 
-    def section(self, may_be_last: bool) -> Iterator[tuple[int, bytes]]:
+    def section(self) -> Iterator[tuple[int, bytes]]:
         """Blocks of lines up to the next heading, each with the number of its first line."""
         while block := self._ahead or self._stream.read(BLOCK_BYTES) + self._stream.readline():
-            # The plain search is much faster than the pattern, and nearly always says no.
-            hinted = b"-grams:" in block or (may_be_last and b"\\end\\" in block)
-            heading = _HEADING.search(block) if hinted else None
+            # The pattern is slow, and few lines begin with anything that it could match.
+            codes = np.frombuffer(b"\n" + block + b"\n", np.uint8)
+            newlines = (codes[:-1] == ord("\n")).nonzero()[0]
+            openings = codes.take(newlines + 1).tobytes()
+            heading = _HEADING.search(block) if any(c in openings for c in b"\\ \t") else None
             cut = heading.start() if heading else len(block)
             block, self._ahead = block[:cut], block[cut:]
             yield self.number + 1, block
-            self.number += block.count(b"\n")
+            self.number += int(newlines.searchsorted(cut, "right")) - 1
             if heading:
                 return
 

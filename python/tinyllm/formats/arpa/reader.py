@@ -70,7 +70,7 @@ class ArpaFile:
             return []  # an empty section may be left out
         _expect(self._lines, self._heading, heading)
         self._heading = b""
-        return self._lines.section(may_be_last=not any(self._sizes[k:]))
+        return self._lines.section()
 
     def _end_section(self, k: int, size: int) -> None:
         self._heading = self._heading or self._lines.next_nonblank()
@@ -95,7 +95,7 @@ class ArpaFile:
             entries = _entries(k, id_of, lexicon, numbered)
             return entries.size, assembly.block(_reachable(entries))
 
-        assembly, lexicon = Assembly(vocab_size, self._sizes, spell), Lexicon(id_of)
+        assembly, lexicon = Assembly(vocab_size, self._sizes, spell), Lexicon(id_of, spare_bits=4)
         entries = concatenated(1, pmap(partial(_entries, 1, id_of, lexicon), unigrams))
         self._end_section(1, entries.size)
         if id_of[b"</s>"] not in entries.columns:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tinyllm.arrays.index import Hashes
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT, START_NODE
+from tinyllm.arrays.trie import ROOT, START_NODE, reporting_damage
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import writing
@@ -33,7 +33,7 @@ def write_arpa(
 ) -> None:
     """Without `names`, tokens are named by their numbers. `note` goes into a comment."""
     compress = compressor(os.fspath(path))
-    with writing(path) as file:
+    with writing(path) as file, reporting_damage():
         file.writelines(pmap(lambda make: compress(make()), _parts(tables, names, note)))
 
 
