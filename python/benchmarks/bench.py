@@ -1,6 +1,7 @@
 """Run tinyllm and its peers in turn on the same text, check that they agree, and print medians."""
 
 import argparse
+import compileall
 import os
 import platform
 import tempfile
@@ -11,6 +12,8 @@ import numpy as np
 from measure import Table
 from models import Models
 from peers import CACHE, default_corpus, split_corpus
+
+from tinyllm import version
 
 ROWS = {
     name: job
@@ -46,6 +49,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, help="these rows")
     parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="a PNG to write")
     args = parser.parse_args()
+    compileall.compile_dir(Path(version.__file__).parent, quiet=1)  # as pip does on installing
     corpus = (args.corpus or default_corpus()).resolve()
     print(f"Python {platform.python_version()}, numpy {np.__version__}, {os.cpu_count()} cores")
 

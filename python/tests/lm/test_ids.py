@@ -190,9 +190,9 @@ def test_a_small_model_keeps_its_dicts_and_sends_only_long_scoring_to_arrays(fit
     for lm in fitted(HAND, 2, 0.5), NGramLM.load(tmp_path / "m"):
         assert list(lm._orders[2].rows) == [(-1, 0), (-1, 2), (0, 1), (1, 0), (1, 2), (2, 0)]
         lm.prob([1], 2), lm.logprobs([1]), lm.nll([0] * ngram.MAX_LOOPED_TOKENS)
-        assert lm._tables is None
+        assert "tables" not in vars(lm)
         lm.nll([0] * (ngram.MAX_LOOPED_TOKENS + 1))
-        assert lm._tables is not None
+        assert "tables" in vars(lm)
         lm.fit([[2, 2]])
         assert lm.nll([2] * 99)[-1] == lm.nll([2, 2])[-1]
 

@@ -136,7 +136,8 @@ class HashFinder:
         """The rows of orders 0 and 1, and of those that have a direct table."""
         found = [np.broadcast_to(np.int64(ROOT), len(symbols)), self._unigram_rows.take(symbols)]
         for k, table in enumerate(self._direct_tables, 2):
-            places = np.multiply(found[-1][:-1], self._trie.vocab_size - BREAK, dtype=np.int64)
+            places = found[-1][:-1].astype(np.int64)
+            places *= self._trie.vocab_size - BREAK
             places += symbols[k - 1 :]
             found.append(table.take(places, mode="clip"))
         return found

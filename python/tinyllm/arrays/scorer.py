@@ -12,14 +12,13 @@ import numpy as np
 from tinyllm.arrays.symbols import no_history, overlapping
 from tinyllm.arrays.trie import ROOT
 from tinyllm.lm.kneser_ney import Floats, Ints
-from tinyllm.parallel import pmap, spans
+from tinyllm.parallel import BLOCK, pmap, spans, thread_count
 
 State = tuple[int, ...]  # all of a history that can still matter
 Context = tuple[Hashable, ...]
 
 EMPTY: State = (ROOT,)
-MAX_RECENT = 1 << 10
-BLOCK = 1 << 15  # symbols that are scored at a time, so that their keys and rows stay in the cache
+MAX_RECENT = 256  # few enough to stay in the cache, and never to set off the garbage collector
 
 
 class Scorer(Protocol):
@@ -51,27 +50,22 @@ def state_after(scorer: Scorer, history: Sequence[int]) -> State:
 class RecentStates:
     """The state after each of the latest contexts. A caller who walks a text asks for it next."""
 
-    def __init__(self) -> None:
+    def __init__(self, scorer: Scorer, history: Callable[[Any], Sequence[int]]) -> None:
+        """`history` gives the symbols of a context, which is in the caller's own terms."""
+        self.scorer, self._history, self._length = scorer, history, scorer.order - 1
         self._states: dict[tuple[Hashable, ...], State] = {}
 
-    def prob(
-        self,
-        scorer: Scorer,
-        context: Sequence[Hashable],
-        word: Hashable,
-        token: int,
-        history: Callable[[Any], Sequence[int]],
-    ) -> float:
-        """`context` and `word` are the caller's own terms for `history(context)` and `token`."""
-        states, extra = self._states, len(context) + 1 - scorer.order
+    def prob(self, context: Sequence[Hashable], word: Hashable, token: int) -> float:
+        """`word` is the caller's term for `token`."""
+        states, extra = self._states, len(context) - self._length
         context = tuple(context[extra:] if extra > 0 else context)
         state = states.get(context)
         if state is None:
-            state = states[context] = state_after(scorer, history(context))
+            state = states[context] = state_after(self.scorer, self._history(context))
         if len(states) > MAX_RECENT:
             states.clear()
         longer = context + (word,)  # noqa: RUF005 (unpacking is slower)
-        p, states[longer[1:] if extra >= 0 else longer] = scorer.advance(state, token)
+        p, states[longer[1:] if extra >= 0 else longer] = self.scorer.advance(state, token)
         return p
 
 
@@ -100,10 +94,11 @@ def with_no_history(scorer: Scorer, *blocks: Ints) -> Ints:
 def nll_of_stream(scorer: Scorer, blocks: list[Ints]) -> Floats:
     """`nll` of every symbol of a stream, however long it is. The first has no history."""
     length = sum(map(len, blocks))
-    if length <= BLOCK:
+    if length <= BLOCK // 2:
         return nll_of(scorer, with_no_history(scorer, *blocks))
-    nll = np.empty(length)
-    scored = pmap(partial(nll_of, scorer), overlapping(blocks, BLOCK, scorer.order))
-    for span, values in zip(spans(0, length, BLOCK), scored):
+    # Small blocks stay in the cache, but large ones make threads wait less for one another.
+    nll, size = np.empty(length), BLOCK if thread_count() > 1 else BLOCK // 2
+    scored = pmap(partial(nll_of, scorer), overlapping(blocks, size, scorer.order))
+    for span, values in zip(spans(0, length, size), scored):
         nll[span] = values
     return nll

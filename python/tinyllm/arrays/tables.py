@@ -9,6 +9,7 @@ the same order, so they agree to the bit.
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -63,7 +64,7 @@ class Tables:
         self.order, self.vocab_size = len(trie.starts) - 2, trie.vocab_size
         self.estimated, self.counts, self.discount = list(estimated), counts, discount
         self._p_of, self._gamma_of = self.probs.scalars(), self.gammas.scalars()
-        self._recent = RecentStates()
+        self._recent = RecentStates(weakref.proxy(self), tuple)  # a cycle would delay freeing
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
@@ -107,21 +108,22 @@ class Tables:
             while longest > k:
                 longest -= 1
                 weight *= gamma_of[state[longest]]
-            p = weight * self._p_of[grams[k]]
-            if k == self.order:
-                k -= 1
-            while k and gamma_of[grams[k]] == 1 and not self._is_continued(grams[k]):
-                k -= 1  # so long an ending can change no later probability
+            kept = k - 1 if k == self.order else k
+            # Read together, the two wait for memory at the same time.
+            p, gamma = self._p_of[grams[k]], gamma_of[grams[kept]]
+            while gamma == 1 and kept and not self._is_continued(grams[kept]):
+                kept -= 1  # so long an ending can change no later probability
+                gamma = gamma_of[grams[kept]]
         except (IndexError, ValueError, ZeroDivisionError):
             raise ValueError(f"the state is another model's, or {DAMAGED}") from None
-        del grams[k + 1 :]
-        return p, tuple(grams)
+        del grams[kept + 1 :]
+        return weight * p, tuple(grams)
 
     def _is_continued(self, row: int) -> bool:
         return row != ABSENT and self.trie.is_continued(row)
 
     def prob(self, history: tuple[int, ...], token: int) -> float:
-        return self._recent.prob(self, history, token, token, tuple)
+        return self._recent.prob(history, token, token)
 
     # Every token.
 

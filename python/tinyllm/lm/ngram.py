@@ -13,6 +13,7 @@ from __future__ import annotations
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
 
@@ -132,7 +133,6 @@ class NGramLM:
         self._given_vocab_size = self.vocab_size
         self._orders: dict[int, Order] = {}  # stays empty if the accelerator holds the model
         self._estimates: dict[int, Estimate] = {}
-        self._tables: accelerator.Tables | None = None
 
     def fit(self, sequences: Iterable[Sequence[int]]) -> None:
         """Learn from sequences of ids, in place of anything learned before."""
@@ -156,7 +156,8 @@ class NGramLM:
         orders = link(counts)
         estimates = estimate(orders, self.discount, vocab_size)
         # Through `vars`, because `__setattr__` below keeps callers from changing `vocab_size`.
-        vars(self).update(vocab_size=vocab_size, _orders=orders, _estimates=estimates, _tables=None)
+        vars(self).update(vocab_size=vocab_size, _orders=orders, _estimates=estimates)
+        vars(self).pop("tables", None)
 
     def discounts(self, order: int) -> tuple[float, float, float]:
         """What is taken from adjusted counts of 1, 2, and 3 or more at this order."""
@@ -183,7 +184,7 @@ class NGramLM:
         if type(token) is not int or not 0 <= token < self.vocab_size:
             token = int(checked_ids([token], self.vocab_size)[0])
         if not self._orders:
-            return (self._tables or self.tables).prob(history, token)
+            return self.tables.prob(history, token)
         weight = 1.0
         for h in endings(history):
             order, found = self._orders[len(h) + 1], self._estimates[len(h) + 1]
@@ -267,26 +268,25 @@ class NGramLM:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        settings = f"n={self.n}, discount={self.discount!r}, vocab_size={self.vocab_size}"
-        if self._tables and not self._tables.counts:
-            settings = f"n={self.n}, no counts, vocab_size={self.vocab_size}"
-        sizes = self._tables.sizes if self._tables else [len(o.rows) for o in self._orders.values()]
-        return f"NGramLM({settings}, {f'grams={sizes}' if sizes else 'not fitted'})"
+        sizes = [len(order.rows) for order in self._orders.values()]
+        discount = f"discount={self.discount!r}"
+        if "tables" in vars(self):
+            sizes, discount = self.tables.sizes, discount if self.tables.counts else "no counts"
+        grams = f"grams={sizes}" if sizes else "not fitted"
+        return f"NGramLM(n={self.n}, {discount}, vocab_size={self.vocab_size}, {grams})"
 
     # The rest of the class is the way to the accelerator.
 
-    @property
+    @cached_property
     def tables(self) -> accelerator.Tables:
         """The model in arrays. A model in dicts makes them when they are first needed."""
-        if self._tables is None:
-            if not self._orders:
-                raise ValueError(NOT_FITTED)
-            if not accelerator:
-                raise ImportError("this needs the whole tinyllm-ngram package, not only ngram.py")
-            sizes = [len(order.rows) for order in self._orders.values()]
-            linked = accelerator.link(map(self._counted, self._orders), sizes, self.vocab_size)
-            self._tables = accelerator.estimate(linked, self.discount)
-        return self._tables
+        if not self._orders:
+            raise ValueError(NOT_FITTED)
+        if not accelerator:
+            raise ImportError("this needs the whole tinyllm-ngram package, not only ngram.py")
+        sizes = [len(order.rows) for order in self._orders.values()]
+        linked = accelerator.link(map(self._counted, self._orders), sizes, self.vocab_size)
+        return accelerator.estimate(linked, self.discount)
 
     @classmethod
     def from_tables(cls, tables: accelerator.Tables) -> NGramLM:
@@ -296,7 +296,7 @@ class NGramLM:
         return lm
 
     def _adopt(self, tables: accelerator.Tables) -> None:
-        vars(self).update(vocab_size=tables.vocab_size, _orders={}, _estimates={}, _tables=tables)
+        vars(self).update(vocab_size=tables.vocab_size, _orders={}, _estimates={}, tables=tables)
 
     @property
     def counts(self) -> accelerator.Counts:
@@ -315,7 +315,7 @@ class NGramLM:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without tables that can be made again, so that no query changes a pickle's bytes."""
-        return {**vars(self), "_tables": None} if self._orders else vars(self)
+        return {name: x for name, x in vars(self).items() if name != "tables" or not self._orders}
 
 
 # The model file.

@@ -15,7 +15,7 @@ import numpy as np
 from tinyllm.arrays.estimation import estimate
 from tinyllm.arrays.quantized import quantized
 from tinyllm.arrays.rounded import MAX_BITS, MIN_BITS, Rounded
-from tinyllm.arrays.scorer import BLOCK, RecentStates, Scorer, State, state_after, total_nll
+from tinyllm.arrays.scorer import RecentStates, Scorer, State, state_after, total_nll
 from tinyllm.files.errors import StrPath
 from tinyllm.files.records import Records, Text
 from tinyllm.formats import directory
@@ -26,10 +26,11 @@ from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
 from tinyllm.lm.pruning import prune
 from tinyllm.lm.sampling import Sampler, likeliest
 from tinyllm.memory import Budget
-from tinyllm.parallel import pmap
+from tinyllm.parallel import BLOCK, pmap
 from tinyllm.text import scoring
 from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.corpus import Corpus, Texts, checked_strings, documents
+from tinyllm.text.history import last_symbols
 from tinyllm.text.loading import Origin, load_directory, open_model, tokenizer_paths
 from tinyllm.text.surprise import Surprises
 from tinyllm.text.tokenizer import Batch, Options, Tokenizer, one_text
@@ -50,8 +51,8 @@ class TextLM:
         if lm.vocab_size != tokenizer.vocab_size:
             raise ValueError(f"{lm} does not have the {tokenizer.vocab_size} ids of {tokenizer}")
         self._lm, self._tokenizer, self.origin = lm, tokenizer, origin or Origin()
-        self._recent = RecentStates()
-        self._recent_of: Scorer | None = None
+        self._history = partial(last_symbols, tokenizer, lm.n - 1)
+        self._recent: RecentStates | None = None
 
     @property
     def lm(self) -> NGramLM:
@@ -212,9 +213,10 @@ class TextLM:
         scorer, token = self._lm.tables, self._tokenizer.token(word)
         if not isinstance(context, _LISTED) or word == "\n":  # in a context, it starts a line
             return scorer.prob(self._history(context), token)
-        if self._recent_of is not scorer:  # at first, or if `lm` was fitted again
-            self._recent, self._recent_of = RecentStates(), scorer
-        return self._recent.prob(scorer, context, word, token, self._history)
+        recent = self._recent
+        if recent is None or recent.scorer is not scorer:  # `lm` may have been fitted again
+            recent = self._recent = RecentStates(scorer, self._history)
+        return recent.prob(context, word, token)
 
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
         """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""
@@ -294,21 +296,6 @@ class TextLM:
             "worst_rounding": tables.worst_rounding,
             "verified": self.origin.verified,
         }
-
-    def _history(self, context: Text | Sequence[str]) -> tuple[int, ...]:
-        """The last n - 1 symbols of a sentence so far. The rest of it is not looked at."""
-        tokenizer, length = self.tokenizer, self.lm.n - 1
-        if isinstance(context, list | tuple):
-            ids: list[int] = []
-            for word in context[max(len(context) - length, 0) :]:
-                if word == "<s>" or (word == "\n" and tokenizer.newline_ends_sequence):
-                    ids.clear()
-                else:
-                    ids.append(tokenizer.token(word))
-        else:
-            ids = tokenizer.context_end(one_text(context), length)
-        symbols = (*tokenizer.opening, *ids)
-        return symbols[max(len(symbols) - length, 0) :]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiled model pickles as its path and checksum."""
