@@ -24,18 +24,20 @@ class Job(NamedTuple):
 BEHIND_NGRAM = [
     *("lm/ngram.py", "lm/kneser_ney.py", "io/*", "info/*", "prob/*"),
     *(f"arrays/{name}.py" for name in "accelerator counts estimation explain grams index".split()),
-    *(f"arrays/{name}.py" for name in "runs successors symbols tables trie windows".split()),
+    *(f"arrays/{name}.py" for name in "finder levels runs scorer symbols tables trie".split()),
+    *("arrays/windows.py", "files/checksums.py"),
     *("files/errors.py", "files/outputs.py", "files/safetensors.py", "files/tokens.py"),
     *("layout.py", "machine.py", "memory.py", "parallel.py", "sums.py"),
 ]
 OTHERS = [
-    *("lm/baselines.py", "lm/pruning.py", "lm/sampling.py", "arrays/words.py", "extras.py"),
+    *("lm/baselines.py", "lm/pruning.py", "lm/sampling.py", "extras.py"),
+    *(f"arrays/{name}.py" for name in "bits packed quantized rounded words".split()),
     *(f"files/{name}.py" for name in "compression folders inputs records sniff".split()),
     *("text/*", "formats/*", "infer/*"),
 ]
 CORE_TESTS = [
     *("l2-1-ngram", "lm", "arrays", "neighbours", "test_machine.py"),
-    *("files/test_outputs.py", "text/test_large.py"),
+    *("files/test_outputs.py", "text/test_large.py", "text/test_states.py"),
 ]
 # Each job takes the tests of its own modules. More tests could only raise its score, but every
 # survivor would have to sit through them. For the same reason the slowest two are left out.
