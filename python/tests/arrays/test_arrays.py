@@ -7,13 +7,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tinyllm import parallel
 from tinyllm.arrays import finder, index, runs, trie
 from tinyllm.arrays.grams import Grams, ascending, joined, no_grams, tally
 from tinyllm.arrays.levels import Levels
 from tinyllm.parallel import max_threads, pmap, spans, thread_count
+from tinyllm.text import TextLM
 
 
 def items(grams):
@@ -54,14 +55,17 @@ def test_disjoint_runs_merge(as_if_large):
 def indexed(keys):
     pilots, slots = (np.zeros(index.slots_for(len(keys)), dtype) for dtype in (np.uint8, np.int32))
     modulus = index.build_index(keys, 7, pilots, slots)
-    return index.look_up(keys, keys % np.uint64(modulus), pilots, slots), modulus, len(slots)
+    rows = modulus and index.look_up(keys, keys % np.uint64(modulus), pilots, slots)
+    return rows, modulus, len(slots)
 
 
 @pytest.mark.parametrize("stride", [1, 3, 46_368])
 @pytest.mark.parametrize("size", [0, 1, 159, 1400, 20_000])
 def test_an_index_finds_the_row_of_each_key(size, stride, monkeypatch):
     monkeypatch.setattr(index, "FILL_SLOTS", 4 * index.SHARD)
-    rows, _, n_slots = indexed(trie.keys_of(np.arange(size)[None] * stride))
+    rows, _, n_slots = indexed(
+        np.arange(size, dtype=np.uint64) * np.uint64(stride * trie.MULTIPLIERS[0] % 2**64)
+    )
     assert_array_equal(rows, 7 + np.arange(size))
     assert 1.6 * size <= n_slots <= 1.6 * size + index.SHARD
 
@@ -72,13 +76,28 @@ def test_keys_that_crowd_one_bucket_get_another_modulus(monkeypatch):
     rows, modulus, _ = indexed(keys)
     assert (modulus, rows.tolist()) == (253, list(range(7, 157)))
     monkeypatch.setattr(index, "MODULI", 1)
-    with pytest.raises(ValueError, match="150 grams cannot be indexed"):
-        indexed(keys)
+    assert indexed(keys)[1] is None
 
 
-def test_two_grams_with_one_hash_are_refused():
-    with pytest.raises(ValueError, match="two share a 64-bit hash"):
-        indexed(np.uint64([5, 9, 5]))
+def test_two_grams_with_one_key_make_the_model_take_another_multiplier(exact, monkeypatch):
+    """Lattice reduction found this pair. The oracle knows nothing of keys."""
+    pair = [b"eameabbeacaagaac", b"acaaaaaaeacdafia"]
+    keys = [sum(x * trie.MULTIPLIERS[0] ** (16 - i) for i, x in enumerate(ids)) for ids in pair]
+    assert keys[0] % 2**64 == keys[1] % 2**64
+    model = TextLM.train(pair, 16, tokenizer="bytes")
+    model.compile("c"), model.export("m.arpa", ids=True)
+    oracle = exact(list(map(list, pair)), 16, "modified", 256)
+    for path, rtol in ("c", 1e-12), ("m.arpa", 1e-6):
+        opened = TextLM.load(path)
+        assert opened.lm.tables.trie.seed == 1
+        for text in pair:
+            expected = oracle.perplexity(list(text))
+            assert_allclose(
+                [opened.perplexity(text), *opened.perplexities([text] * 9)], expected, rtol
+            )
+    monkeypatch.setattr(trie, "MULTIPLIERS", trie.MULTIPLIERS[:1])
+    with pytest.raises(ValueError, match="order 16 share keys under every hash"):
+        TextLM.train(pair, 16, tokenizer="bytes")
 
 
 def test_the_trie_of_the_hand_example(fitted):
@@ -86,9 +105,9 @@ def test_the_trie_of_the_hand_example(fitted):
     assert (hand.starts, hand.ends.used.tolist()) == ([0, 2, 7, 14], [1, 5, 1, 3, 4, 6, 7])
     bigrams = hand.columns(2, slice(1, 7))
     assert bigrams.tolist() == [[-1, -1, 0, 1, 1, 2], [0, 2, 1, 0, 2, 0]]
-    assert hand.find(2, trie.keys_of(bigrams)).tolist() == [1, 2, 3, 4, 5, 6]
-    assert hand.find(2, trie.keys_of(np.array([[1], [1]]))).tolist() == [0]
-    key = ((trie.ROOT_KEY + 1) * trie.MULTIPLIER + 2) * trie.MULTIPLIER % 2**64
+    assert hand.find(bigrams).tolist() == [1, 2, 3, 4, 5, 6]
+    assert hand.find(np.array([[1], [1]])).tolist() == [0]
+    key = ((trie.ROOT_KEY + 1) * hand.multiplier + 2) * hand.multiplier % 2**64
     assert int(hand.keys[2][5]) == key
 
 

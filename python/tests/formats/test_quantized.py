@@ -119,6 +119,8 @@ def test_all_that_a_compiled_model_does_works(tinyllm, write):
         TextLM.load("small.arpa").perplexities(held_out), small.perplexities(held_out), 1e-7
     )
 
+    model.compile("exact")
+    assert len(tinyllm.files("q")["model.tables"]) < len(tinyllm.files("exact")["model.tables"])
     small.compile("again")
     assert tinyllm.files("again") == tinyllm.files("q")
     small.compile("coarser", quantize=4)

@@ -98,8 +98,11 @@ def test_a_probability_of_zero_and_mistakes():
     for word, reason in (7, "0 to 6"), (-1, "0 to 6"), (True, "an integer"), ("a b", "2 tokens"):
         with pytest.raises(ValueError, match=reason):
             trained.advance(trained.start(), word)
-    with pytest.raises(ValueError, match="another model's"):
-        trained.advance((1, 10**6), "the")
+    for state in (1, 10**6), trained.advance(trained.start(), "the"):
+        with pytest.raises(ValueError, match="no state of this model"):
+            trained.advance(state, "the")
+    with pytest.raises(ValueError, match=r"start\(\)"):
+        trained.advance(trained.start(), "<s>")
 
 
 def test_prob_follows_a_model_that_is_fitted_again():
@@ -114,8 +117,11 @@ def test_words_ids_and_membership():
     assert model.words == ("</s>", "<unk>", "the", "cat", "sat", "ran", "dog")
     assert model.ids("The zebra\nsat") == [2, 1, 0, 4]
     assert model.ids("") == []
-    assert all(word in model for word in ["cat", "CAT", "</s>"])
-    assert not any(word in model for word in ["zebra", "<unk>", "<s>", "the cat", "", 3, None])
+    assert all(word in model for word in ["cat", "CAT", "</s>", 6])
+    assert not any(
+        word in model
+        for word in ["zebra", "<unk>", "<s>", "the cat", "", 1, 7, None, "x\nthe", "the </s>"]
+    )
     assert TextLM.train(["ab"], 2, tokenizer="bytes").ids("a\n") == [97, 10]
 
 

@@ -9,7 +9,7 @@ from copy import copy
 import numpy as np
 
 from tinyllm.arrays.grams import Grams, joined, no_grams
-from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, first_gram, keys_of
+from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, first_gram
 from tinyllm.lm.kneser_ney import START, Ints, Mask, adjusted_counts
 from tinyllm.parallel import for_each, pmap, spans
 
@@ -74,9 +74,9 @@ class Counts:
         def link(span: slice) -> None:
             nodes = slice(first + span.start, first + span.stop)
             block = Grams(np.ascontiguousarray(grams.columns[:, span]), grams.counts[span])
-            parents[nodes] = trie.find(k - 1, keys_of(block.columns[:-1]))
+            parents[nodes] = trie.find(block.columns[:-1])
             _refuse(block, parents[nodes] == ABSENT, "lacks its prefix")
-            suffix[nodes] = trie.find(k - 1, keys_of(block.columns[1:]))
+            suffix[nodes] = trie.find(block.columns[1:])
             _refuse(block, suffix[nodes] == ABSENT, "lacks its suffix")
             tokens[nodes], raw[nodes] = block.columns[-1], block.counts
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import keys_of
 from tinyllm.layout import aligned
 from tinyllm.lm.kneser_ney import START, discount_taken
 
@@ -78,7 +77,7 @@ class Explanation:
 def _step(tables: Tables, history: tuple[int, ...], token: int) -> Step:
     counts, k = tables.required_counts(), len(history) + 1
     trie, gram = counts.trie, np.array([*history, token])[:, None]
-    parent, node = int(trie.find(k - 1, keys_of(gram[:-1]))[0]), trie.find(k, keys_of(gram))[0]
+    parent, node = int(trie.find(gram[:-1])[0]), trie.find(gram)[0]
     adjusted, ends = counts.adjusted(k), trie.ends[k - 1]
     return Step(
         order=k,

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinyllm.arrays.index import look_up
 from tinyllm.arrays.symbols import BREAK
-from tinyllm.arrays.trie import ABSENT, MASK, MULTIPLIER, ROOT, ROOT_KEY, Trie, extended
+from tinyllm.arrays.trie import ABSENT, MASK, ROOT, ROOT_KEY, Trie
 from tinyllm.lm.kneser_ney import START, Ints
 
 SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
@@ -46,11 +46,11 @@ class HashFinder:
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
         """The formulas of `trie.py` and `index.py`, on Python's own integers."""
-        keys, unigrams, indexes = self._memoryviews
+        keys, unigrams, indexes, multiplier = self._memoryviews
         found, k = [ROOT, unigrams[token]], 0
         for row in rows[1:]:
             modulus, pilots, slots = indexes[k]
-            key = (keys[row] + token) * MULTIPLIER & MASK
+            key = (keys[row] + token) * multiplier & MASK
             bucket = key % modulus
             child = slots[bucket ^ key % pilots[bucket]]
             if keys[child] != key:
@@ -66,7 +66,7 @@ class HashFinder:
         """They give a Python number in a third of the time that numpy takes."""
         trie, higher = self._trie, range(2, self._trie.order + 1)
         indexes = [(trie.moduli[k], trie.pilots[k].data, trie.slots[k].data) for k in higher]
-        return self._keys.data, self._unigram_rows.data, indexes
+        return self._keys.data, self._unigram_rows.data, indexes, trie.multiplier
 
     def match_short(self, symbols: Ints) -> Ints:
         length = len(symbols)
@@ -94,8 +94,8 @@ class HashFinder:
         """
         trie, n = self._trie, self._trie.order
         orders = range(n, -1, -1)
-        powers = [[MULTIPLIER**i & MASK if i <= k else 0 for k in orders] for i in orders[:-1]]
-        roots = [ROOT_KEY * MULTIPLIER**k & MASK for k in orders]
+        powers = [[trie.multiplier**i & MASK if i <= k else 0 for k in orders] for i in orders[:-1]]
+        roots = [ROOT_KEY * trie.multiplier**k & MASK for k in orders]
         per_order = roots, trie.moduli[::-1], trie.slots.starts[n::-1]
         tiles = (np.tile(np.array(x, np.uint64), (SHORT // n + 1, 1)) for x in per_order)
         return np.array(powers, np.uint64), *tiles
@@ -115,7 +115,7 @@ class HashFinder:
         first = max(k for k in range(n + 1) if k <= direct or trie.size(k) > 2 * trie.size(k - 1))
         keys = [np.full(len(symbols) + 1, ROOT_KEY, np.uint64)]
         for k in range(n):
-            keys.append(extended(keys[k][:-1], symbols[k:]))
+            keys.append(trie.extended(keys[k][:-1], symbols[k:]))
         if first > direct:
             found[first] = trie.rows(first, keys[first][-size:])
         unmatched = found[first] == ABSENT

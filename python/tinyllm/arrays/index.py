@@ -42,17 +42,17 @@ def look_up(keys: Hashes, buckets: Hashes, pilots: Ints, slots: Ints) -> Ints:
     return slots.take(places).astype(np.int64)
 
 
-def build_index(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int:
-    """Fill `pilots` and `slots`, so that `keys[i]` leads to `first_row + i`. Gives the modulus."""
+def build_index(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int | None:
+    """Fill `pilots` and `slots`, so that `keys[i]` leads to `first_row + i`.
+
+    Returns the modulus, or None if no modulus will do, as when two keys are equal.
+    """
     for modulus in range(len(slots) - 1, len(slots) - 1 - 2 * MODULI, -2):
         if _filled(keys, first_row, modulus, pilots, slots):
             return modulus
         if len(np.unique(keys)) < len(keys):
             break
-    raise ValueError(
-        f"its {len(keys)} grams cannot be indexed, because two share a 64-bit hash. That is a "
-        f"rare accident of the token ids: train again with the files or lines in another order"
-    )
+    return None
 
 
 def _filled(keys: Hashes, first_row: int, modulus: int, pilots: Ints, slots: Ints) -> bool:

@@ -62,7 +62,8 @@ class PackedLevel:
     def __init__(self, band_sizes: list[int], n_parents: int, table: Ints, lows: Bytes) -> None:
         self.band_sizes, self.n_parents, self.table, self.lows = band_sizes, n_parents, table, lows
         self.layout, self._bits = Layout.of(band_sizes, n_parents), Bits(lows)
-        self._bands = list(zip(*(x.tolist() for x in self.layout[1:4])))
+        for_one = self.layout.widths, self.layout.tables, self.layout.origins
+        self._bands = list(zip(*(values.tolist() for values in for_one)))
 
     @classmethod
     def of(

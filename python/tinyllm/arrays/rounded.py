@@ -18,21 +18,27 @@ FINEST = 1e-5  # in log10
 
 
 class Rounded:
-    """Read by row, like `Levels`. Each order has its own `2^bits` levels, in a row of `levels`."""
+    """Read by row, like `Levels`. Each order has up to 2^bits levels, in a row of `levels`."""
 
     def __init__(
-        self, starts: list[int], exact: Floats, codes: Bits, levels: Floats, errors: list[float]
+        self,
+        starts: list[int],
+        exact: Floats,
+        codes: Bits,
+        bits: int,
+        levels: Floats,
+        errors: list[float],
     ) -> None:
         """`errors` has each order's worst rounding, in log10."""
         self.starts, self.exact, self.codes, self.levels = starts, exact, codes, levels
-        self.errors, self.bits = errors, levels.shape[1].bit_length() - 1
+        self.errors, self.bits = errors, bits
 
     def take(self, rows: Ints) -> Floats:
         coded = np.maximum(rows - np.int64(len(self.exact)), 0)
         places = self.codes.read(coded * self.bits, (1 << self.bits) - 1)
         for start in self.starts[EXACT_ORDERS + 1 : -1]:
-            places += (rows >= start).astype(np.int64) << self.bits
-        values = self.levels.take(places) if self.levels.size else np.empty(rows.shape)
+            places += (rows >= start) * self.levels.shape[1]
+        values = self.levels.take(places, mode="clip") if self.levels.size else np.empty(rows.shape)
         return np.where(rows < len(self.exact), self.exact.take(rows, mode="clip"), values)
 
     def at(self, rows: slice | Ints) -> Floats:
@@ -61,8 +67,10 @@ def rounded(orders: Iterable[Floats], starts: list[int], bits: int) -> Rounded:
             all_levels.append(levels)
             errors.append(error)
     data = np.append(packed(np.concatenate(all_codes), bits), PADDING)
-    table = np.reshape(all_levels, (len(all_levels), 1 << bits))
-    return Rounded(starts, np.concatenate(exact), Bits(data), table, errors)
+    table = np.zeros((len(all_levels), max(map(len, all_levels), default=1)))
+    for row, levels in zip(table, all_levels):
+        row[: len(levels)] = levels
+    return Rounded(starts, np.concatenate(exact), Bits(data), bits, table, errors)
 
 
 def _coded(values: Floats, bits: int) -> tuple[Ints, Floats, float]:
@@ -72,8 +80,7 @@ def _coded(values: Floats, bits: int) -> tuple[Ints, Floats, float]:
     value is far from its level, however rare it is. Empty steps take no code, so outliers cost
     little. A level is the mean of its step, so that errors cancel even where many values are equal.
     """
-    codes, levels = (values == 1).astype(np.int64), np.zeros(1 << bits)
-    levels[1] = 1
+    codes, levels = (values == 1).astype(np.int64), np.array([0.0, 1.0])
     others = ((values != 0) & (values != 1)).nonzero()[0]
     if not len(others):
         return codes, levels, 0.0
@@ -82,13 +89,13 @@ def _coded(values: Floats, bits: int) -> tuple[Ints, Floats, float]:
     spread = logs + np.copysign(np.sqrt(np.abs(logs)), logs) / 2
     fine = ((spread - spread.min()) / FINEST).astype(np.int64)
     occupied = np.flatnonzero(np.bincount(fine))
-    step = _narrowest_step(occupied, len(levels) - 2)
+    step = _narrowest_step(occupied, 2**bits - len(levels))
     code_of = np.zeros(occupied[-1] // step + 1, np.int64)
     code_of[occupied // step] = changes(occupied // step).cumsum() - 1
     steps = code_of.take(fine // step)
     means = np.bincount(steps, logs) / np.bincount(steps)
-    codes[others], levels[2 : 2 + len(means)] = steps + 2, 10**means
-    return codes, levels, float(np.abs(logs - means.take(steps)).max())
+    codes[others] = len(levels) + steps
+    return codes, np.append(levels, 10**means), float(np.abs(logs - means.take(steps)).max())
 
 
 def _narrowest_step(occupied: Ints, n_codes: int) -> int:

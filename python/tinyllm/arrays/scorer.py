@@ -15,7 +15,6 @@ from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.parallel import BLOCK, pmap, spans, thread_count
 
 State = tuple[int, ...]  # all of a history that can still matter
-Context = tuple[Hashable, ...]
 
 EMPTY: State = (ROOT,)
 MAX_RECENT = 256  # few enough to stay in the cache, and never to set off the garbage collector
@@ -29,6 +28,9 @@ class Scorer(Protocol):
 
     def advance(self, state: State, token: int) -> tuple[float, State]:
         """The token's probability, and the state after it."""
+
+    def prob(self, history: tuple[int, ...], token: int) -> float:
+        """p(token | history), for a history of at most n - 1 symbols."""
 
     def distribution(self, history: Sequence[int]) -> Floats:
         """p(w | history) for every w."""

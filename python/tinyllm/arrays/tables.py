@@ -114,8 +114,8 @@ class Tables:
             while gamma == 1 and kept and not self._is_continued(grams[kept]):
                 kept -= 1  # so long an ending can change no later probability
                 gamma = gamma_of[grams[kept]]
-        except (IndexError, ValueError, ZeroDivisionError):
-            raise ValueError(f"the state is another model's, or {DAMAGED}") from None
+        except (IndexError, TypeError, ValueError, ZeroDivisionError):
+            raise ValueError(f"{state!r:.60} is no state of this model, or {DAMAGED}") from None
         del grams[kept + 1 :]
         return weight * p, tuple(grams)
 
@@ -166,8 +166,7 @@ class Tables:
         histories = backed_off.take(misses, 0)
         histories *= rows[:-1]
         p: Floats = np.multiply.reduceat(self.gammas.take(histories.ravel()), firsts)
-        misses += firsts
-        p *= self.probs.take(grams.take(misses))
+        p *= self.probs.take(grams.take(firsts + misses))
         return p
 
     @cached_property

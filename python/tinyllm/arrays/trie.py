@@ -3,7 +3,7 @@
 A gram is a **node**, numbered by its place among the ascending grams of its order. Its **row** is
 its place among the nodes of all orders. Its **parent** is the gram without its last token, and
 
-    key = (the parent's key + token) * MULTIPLIER        modulo 2^64
+    key = (the parent's key + token) * multiplier        modulo 2^64
 
 So a text's keys need no look-up to be worked out, and a key and its parent's give the token back.
 For the hand example of `kneser_ney.py`:
@@ -33,9 +33,10 @@ START_NODE = 1  # <s> is the first node of order 1: a history, but no gram
 MAX_ROWS = 2**31 - 1
 
 ROOT_KEY = 0x243F6A8885A308D3
-MULTIPLIER = 0x9E3779B97F4A7C15
 MASK = 2**64 - 1
-_MULTIPLIER, _INVERSE = (np.array(pow(MULTIPLIER, x, 2**64), np.uint64) for x in (1, -1))
+# If two grams of a model share a key under one multiplier, the model takes the next.
+MULTIPLIERS = [pow(0x9E3779B97F4A7C15, 1 + 100 * seed, 2**64) for seed in range(8)]
+_INVERSES = [np.uint64(pow(multiplier, -1, 2**64)) for multiplier in MULTIPLIERS]
 DAMAGED = "the tables are damaged, which their checksum would show"
 
 
@@ -53,21 +54,6 @@ def first_gram(k: int) -> int:
     return START_NODE + 1 if k == 1 else ABSENT + 1
 
 
-def extended(keys: Hashes, tokens: Ints) -> Hashes:
-    """The keys of grams, each followed by one more token."""
-    longer: Hashes = keys + tokens.astype(np.int64, copy=False).view(np.uint64)
-    longer *= _MULTIPLIER
-    return longer
-
-
-def keys_of(columns: Ints) -> Hashes:
-    keys = np.full(columns.shape[1], ROOT_KEY, np.uint64)
-    for tokens in columns:
-        keys += tokens.astype(np.uint64)
-        keys *= _MULTIPLIER
-    return keys
-
-
 class Trie:
     """Each order has its own stretch of `pilots` and `slots`, and its own modulus."""
 
@@ -80,9 +66,11 @@ class Trie:
         slots: Levels,
         moduli: list[int],
         has_suffixes: bool,
+        seed: int,
     ) -> None:
         """If it `has_suffixes` of all its grams, as counts do, a miss rules out any longer gram."""
         self.vocab_size, self.moduli, self.has_suffixes = vocab_size, moduli, has_suffixes
+        self.seed = seed  # which of the MULTIPLIERS it uses
         self.keys, self.ends, self.pilots, self.slots = keys, ends, pilots, slots
 
     @classmethod
@@ -94,7 +82,9 @@ class Trie:
         n_slots = sum(map(slots_for, sizes))
         keys, ends = np.zeros(sum(sizes), np.uint64), np.zeros(sum(sizes[:-1]), np.int32)
         pilots, slots = np.zeros(n_slots, np.uint8), np.zeros(n_slots, np.int32)
-        trie = cls(vocab_size, Levels(keys), Levels(ends), Levels(pilots), Levels(slots), [], True)
+        trie = cls(
+            vocab_size, Levels(keys), Levels(ends), Levels(pilots), Levels(slots), [], True, 0
+        )
         trie.keys.append(2)[ROOT] = ROOT_KEY
         trie._index_last_level()
         return trie
@@ -108,6 +98,14 @@ class Trie:
         """The first row of each order, and then the number of rows."""
         return self.keys.starts
 
+    @property
+    def multiplier(self) -> int:
+        return MULTIPLIERS[self.seed]
+
+    @property
+    def _inverse(self) -> np.uint64:
+        return _INVERSES[self.seed]
+
     def size(self, k: int) -> int:
         """The number of nodes of order k, ABSENT included."""
         return self.starts[k + 1] - self.starts[k]
@@ -119,7 +117,7 @@ class Trie:
         below = self.keys[k - 1]
 
         def fill(span: slice) -> None:
-            keys[span] = extended(below.take(parents[span]), tokens[span])
+            keys[span] = self.extended(below.take(parents[span]), tokens[span])
 
         for_each(fill, spans(0, len(keys)))
         ends[ABSENT] = 1
@@ -139,15 +137,43 @@ class Trie:
         """The trie of a lower order, sharing these arrays."""
         keys, pilots, slots = (x.first(n + 1) for x in (self.keys, self.pilots, self.slots))
         ends, moduli = self.ends.first(n), self.moduli[: n + 1]
-        return Trie(self.vocab_size, keys, ends, pilots, slots, moduli, self.has_suffixes)
+        return Trie(
+            self.vocab_size, keys, ends, pilots, slots, moduli, self.has_suffixes, self.seed
+        )
 
     def _index_last_level(self) -> None:
         keys = self.keys[self.order][1:]
         pilots, slots = (x.append(slots_for(len(keys))) for x in (self.pilots, self.slots))
-        self.moduli.append(build_index(keys, self.starts[self.order] + 1, pilots, slots))
+        modulus = build_index(keys, self.starts[self.order] + 1, pilots, slots)
+        self.moduli.append(modulus or 0)
+        if modulus is None:
+            self._take_next_multiplier()
 
-    def find(self, k: int, keys: Hashes) -> Ints:
-        """The node of order k that has each key."""
+    def _take_next_multiplier(self) -> None:
+        """Every gram keeps its node."""
+        if self.seed + 1 == len(MULTIPLIERS):
+            raise ValueError(f"its grams of order {self.order} share keys under every hash")
+        all_links = [self.links(k, slice(1, None)) for k in range(1, self.order + 1)]
+        for _ in all_links:
+            self.drop_level()
+        self.seed += 1
+        for parents, tokens in all_links:
+            self.add_level(parents, tokens)
+
+    # Finding grams by their keys.
+
+    def extended(self, keys: Hashes, tokens: Ints) -> Hashes:
+        """The keys of grams, each followed by one more token."""
+        longer: Hashes = keys + tokens.astype(np.int64, copy=False).view(np.uint64)
+        longer *= np.uint64(self.multiplier)
+        return longer
+
+    def find(self, columns: Ints) -> Ints:
+        """The node of each gram, given one in each column."""
+        k, keys = len(columns), np.full(columns.shape[1], ROOT_KEY, np.uint64)
+        for tokens in columns:
+            keys += tokens.astype(np.uint64)
+            keys *= np.uint64(self.multiplier)
         nodes: Ints = np.maximum(self.rows(k, keys) - self.starts[k], ABSENT)
         return nodes
 
@@ -164,7 +190,7 @@ class Trie:
         """The rows of the grams that extend one of order k by a token, and those tokens."""
         first, stop = self.ends.flat[row - 1 : row + 1].tolist()
         rows = slice(self.starts[k + 1] + max(first, first_gram(k + 1)), self.starts[k + 1] + stop)
-        tokens = self.keys.flat[rows] * _INVERSE - self.keys.flat[row]
+        tokens = self.keys.flat[rows] * self._inverse - self.keys.flat[row]
         # Even damaged keys must give tokens of the vocabulary.
         return rows, np.minimum(tokens, np.uint64(self.vocab_size - 1)).view(np.int64)
 
@@ -180,7 +206,7 @@ class Trie:
     def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
         """The parent's node, and the last token, of each of these nodes of order k."""
         parents = self.parents(k, nodes)
-        tokens = self.keys[k][nodes] * _INVERSE - self.keys[k - 1].take(parents)
+        tokens = self.keys[k][nodes] * self._inverse - self.keys[k - 1].take(parents)
         return parents, tokens.view(np.int64)
 
     def columns(self, k: int, nodes: slice) -> Ints:

@@ -18,8 +18,9 @@ from tinyllm.arrays.packed import Layout, PackedLevel, PackedTrie, n_bands
 from tinyllm.arrays.rounded import EXACT_ORDERS, MAX_BITS, MIN_BITS, Rounded
 from tinyllm.arrays.symbols import BREAK
 from tinyllm.arrays.tables import Tables, Values
-from tinyllm.arrays.trie import MAX_ROWS, Trie, first_gram
+from tinyllm.arrays.trie import MAX_ROWS, MULTIPLIERS, Trie, first_gram
 from tinyllm.lm.kneser_ney import START
+from tinyllm.lm.ngram import checked_int
 from tinyllm.memory import require_memory
 
 NextArray = Callable[[str, int], Array]
@@ -35,6 +36,7 @@ def laid_out(tables: Tables) -> tuple[dict[str, Any], list[Array]]:
             fields = {
                 "levels": trie.keys.sizes[1:],
                 "moduli": trie.moduli,
+                "seed": trie.seed,
                 "suffixes": trie.has_suffixes,
             }
             all_levels = trie.keys, trie.ends, trie.pilots, trie.slots, probs, gammas
@@ -46,8 +48,8 @@ def laid_out(tables: Tables) -> tuple[dict[str, Any], list[Array]]:
             for values in probs, gammas:
                 arrays += [values.exact, values.levels, values.codes.data]
             sizes = [level.band_sizes for level in packed.levels]
-            errors = [probs.errors, gammas.errors]
-            return {"levels": sizes, "bits": probs.bits, "errors": errors}, arrays
+            rounding = [[values.levels.shape[1], values.errors] for values in (probs, gammas)]
+            return {"levels": sizes, "bits": probs.bits, "rounding": rounding}, arrays
     raise ValueError("these tables cannot be compiled")
 
 
@@ -64,17 +66,23 @@ def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Pa
     if len(moduli) != len(sizes) or any(x > most for x, most in zip(moduli, stretches)):
         raise ValueError(UNDESCRIBED)
 
+    seed = checked_int("its seed", header.get("seed"), 0, len(MULTIPLIERS) - 1)
+
     def levels(dtype: str, lengths: list[int]) -> Levels:
         return Levels(next_array(dtype, sum(lengths)), lengths)
 
     keys, ends = levels("<u8", sizes), levels("<i4", sizes[:-1])
     pilots, slots = levels("u1", stretches), levels("<i4", stretches)
-    trie = Trie(vocab_size, keys, ends, pilots, slots, moduli, header.get("suffixes") is True)
+    trie = Trie(vocab_size, keys, ends, pilots, slots, moduli, header.get("suffixes") is True, seed)
     return trie, levels("<f8", sizes), levels("<f8", sizes[:-1])
 
 
 def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
-    """`levels` has the sizes of each order's bands, and `errors` its worst rounding."""
+    """`levels` has the sizes of each order's bands.
+
+    For the probabilities and for the gammas, `rounding` has the most codes that an order uses, and
+    each order's worst error.
+    """
     levels, n_parents = [], 2
     for band_sizes in header["levels"]:
         if len(_counts(band_sizes, 0)) != n_bands(vocab_size):
@@ -88,24 +96,21 @@ def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -
         n_parents = sum(band_sizes) + 1
     trie = PackedTrie(vocab_size, levels)
 
-    def values(starts: list[int], bits: int, errors: list[Any]) -> Rounded:
-        if len(errors) != len(starts) - 1 or not all(map(_is_error, errors)):
+    bits = checked_int("its bits", header["bits"], MIN_BITS, MAX_BITS)
+
+    def values(starts: list[int], n_codes: int, errors: list[Any]) -> Rounded:
+        if n_codes < 1 or len(errors) != len(starts) - 1 or not all(map(_is_error, errors)):
             raise ValueError(UNDESCRIBED)
         n_coded = max(len(errors) - EXACT_ORDERS, 0)
         exact = next_array("<f8", starts[len(errors) - n_coded])
-        table = next_array("<f8", n_coded << bits).reshape(n_coded, 1 << bits)
+        table = next_array("<f8", n_coded * n_codes).reshape(n_coded, n_codes)
         codes = next_array("u1", bytes_for(starts[-1] - len(exact), bits) + len(PADDING))
-        return Rounded(starts, exact, Bits(codes), table, errors)
+        return Rounded(starts, exact, Bits(codes), bits, table, errors)
 
-    match header:
-        case {"bits": int(bits), "errors": [list(of_probs), list(of_gammas)]} if (
-            MIN_BITS <= bits <= MAX_BITS
-        ):
-            return (
-                trie,
-                values(trie.starts, bits, of_probs),
-                values(trie.starts[:-1], bits, of_gammas),
-            )
+    match header.get("rounding"):
+        case [[int(p_codes), list(p_errors)], [int(gamma_codes), list(gamma_errors)]]:
+            probs = values(trie.starts, p_codes, p_errors)
+            return trie, probs, values(trie.starts[:-1], gamma_codes, gamma_errors)
     raise ValueError(UNDESCRIBED)
 
 

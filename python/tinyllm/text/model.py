@@ -22,7 +22,7 @@ from tinyllm.formats import directory
 from tinyllm.formats.guards import check_outputs, replacing_model
 from tinyllm.formats.model_file import Settings
 from tinyllm.lm.kneser_ney import START, Floats
-from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
+from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings, is_integer
 from tinyllm.lm.pruning import prune
 from tinyllm.lm.sampling import Sampler, likeliest
 from tinyllm.memory import Budget
@@ -124,9 +124,10 @@ class TextLM:
 
         `quantize` rounds each value to that many bits, and packs the grams: a far smaller model.
         """
-        bits = quantize is not None and checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
+        if quantize is not None:
+            quantize = checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
         with replacing_model(folder, with_counts=False, sources=self.origin.paths) as staging:
-            tables = quantized(self.lm.tables, bits) if bits else self.lm.tables
+            tables = quantized(self.lm.tables, quantize) if quantize else self.lm.tables
             directory.write_compiled(staging, self.tokenizer.stored(), tables)
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:
@@ -180,6 +181,7 @@ class TextLM:
         """ln p of the next word, which may be an id or "</s>", and the state after it.
 
         A state keeps only the history that can still matter. Equal states have equal futures.
+        It means nothing to another model, and after "</s>" the next sentence needs `start` again.
         """
         if isinstance(word, _TEXT):
             token = self._tokenizer.token(word)
@@ -190,8 +192,10 @@ class TextLM:
         p, state = self._lm.tables.advance(state, token)
         return math.log(p) if p else -math.inf, state
 
-    def __contains__(self, word: Text) -> bool:
-        """Whether the word, once prepared, is one token that the model knows."""
+    def __contains__(self, word: Text | int) -> bool:
+        """Whether the id, or the word once it is prepared, is one token that the model knows."""
+        if is_integer(word):
+            return bool(0 <= word < self._tokenizer.vocab_size and word != self._tokenizer.unk)
         try:
             return self._tokenizer.token(word) != self._tokenizer.unk
         except ValueError:
@@ -199,7 +203,7 @@ class TextLM:
 
     @cached_property
     def words(self) -> tuple[str, ...]:
-        """The name of each id."""
+        """The name of each id. A subword's or a byte's name is not its text: advance by the id."""
         return tuple(self.tokenizer.names())
 
     def ids(self, text: Text) -> list[int]:

@@ -116,7 +116,12 @@ class Tokenizer:
         ends = word == "</s>" or (self.newline_ends_sequence and word in ("\n", b"\n"))
         if ends and self.eos is not None:
             return self.eos
+        if word == "<unk>" and self.unk is not None:
+            return self.unk
         ids = self.context(one_text(word))
+        breaks = "\n" if isinstance(word, str) else b"\n"
+        if (self.newline_ends_sequence and breaks in word) or any(self.typed_markers(word)):
+            raise ValueError(f"{word!r} is not one token: a sentence begins with `start()`")
         if len(ids) != 1:
             raise ValueError(f"{word!r} is {len(ids)} tokens, not one; logprob scores longer text")
         return ids[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tinyllm.arrays.grams import tally
 from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.scorer import nll_of_stream
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ABSENT, Trie, keys_of
+from tinyllm.arrays.trie import ABSENT, Trie
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import for_each, spans
 
@@ -69,8 +69,8 @@ class Assembly:
     def block(self, entries: Entries) -> Block:
         """For `add`. It may run on any thread."""
         k = len(entries.columns)
-        parents = self.trie.find(k - 1, keys_of(entries.columns[:-1]))
-        if self.trie.has_suffixes and not self.trie.find(k - 1, keys_of(entries.columns[1:])).all():
+        parents = self.trie.find(entries.columns[:-1])
+        if self.trie.has_suffixes and not self.trie.find(entries.columns[1:]).all():
             self.trie.has_suffixes = False
         gammas = entries.gammas if k < self._order else np.empty(0)
         orphans = entries.columns[:, parents == ABSENT]
@@ -81,21 +81,26 @@ class Assembly:
         """Add the next order. It empties `blocks`."""
         k = self.trie.order + 1
         blocks.append(self.block(concatenated(k, [])))
-        fields = [list(parts) for parts in zip(*blocks)]
+        parts = dict(zip(Block._fields, map(list, zip(*blocks))))
         blocks.clear()
-        places, orphans = np.concatenate(fields.pop(0)), np.concatenate(fields.pop(0), axis=1)
+
+        def joined(field: str) -> Any:
+            return np.concatenate(parts.pop(field), axis=-1)
+
+        places, orphans = joined("places"), joined("orphans")
         if orphans.size:
             self._adopt(places, orphans)
         ranking, places = _sorted(places)
-        _ranked(np.concatenate(fields.pop(0)), ranking, self._probs.append(len(places) + 1)[1:])
+        if (repeated := places[1:] == places[:-1]).any():
+            first = repeated.argmax()
+            self._refuse_repeat(int(places[first]), joined("lines")[ranking[first:][:2]])
+        _ranked(joined("probs"), ranking, self._probs.append(len(places) + 1)[1:])
         if k < self._order:
             gammas = self._gammas.append(len(places) + 1)
             gammas[ABSENT] = 1
-            _ranked(np.concatenate(fields[0]), ranking, gammas[1:])
-        if (repeated := places[1:] == places[:-1]).any():
-            first = repeated.argmax()
-            self._refuse_repeat(int(places[first]), np.concatenate(fields[1])[ranking[first:][:2]])
-        del fields, ranking
+            _ranked(joined("gammas"), ranking, gammas[1:])
+        parts.clear()
+        del ranking
         parents, tokens = (places >> 32).astype(np.int32), places.astype(np.int32) + START
         del places
         self.trie.add_level(parents, tokens)
@@ -109,15 +114,15 @@ class Assembly:
     def _adopt(self, places: Ints, orphans: Ints) -> None:
         """The trie needs every gram's prefix. Each gets the probability that backing off gives."""
         trie, k = self.trie, self.trie.order
-        parent_keys = trie.keys[k].take(places >> 32)
-        parent_keys[places >> 32 == ABSENT] = keys_of(orphans[:-1])
         missing = tally(orphans[:-1]).columns
         probs = np.exp(-nll_of_stream(self.tables(), [missing.T.ravel()])[k - 1 :: k])
         known = Entries.added(trie.columns(k, slice(1, None)), self._probs.pop()[1:])
         known = known._replace(gammas=self._gammas.pop()[1:])
         trie.drop_level()
         self.add([self.block(known), self.block(Entries.added(missing, probs))])
-        places[:] = trie.find(k, parent_keys) << 32 | places & 0xFFFFFFFF
+        parents = np.append(ABSENT, trie.find(known.columns)).take(places >> 32)
+        parents[parents == ABSENT] = trie.find(orphans[:-1])
+        places[:] = parents << 32 | places & 0xFFFFFFFF
 
 
 def _sorted(places: Ints) -> tuple[Ints, Ints]:
