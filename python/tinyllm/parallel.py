@@ -70,6 +70,12 @@ def pmap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         yield pending.popleft().result()
 
 
+def started(function: Callable[[], R]) -> Callable[[], R]:
+    """Begin the work on another core, if there is one. What it returns waits for the result."""
+    threads = thread_count()
+    return function if threads == 1 else _pool(os.getpid(), threads).submit(function).result
+
+
 def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
     deque(pmap(function, items), maxlen=0)
 

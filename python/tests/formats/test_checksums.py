@@ -166,3 +166,10 @@ def test_a_pickle_refuses_another_model_at_its_path(model, prose):
     TextLM.train(prose * 2, 3, lowercase=True).compile("c")
     with pytest.raises(ValueError, match="checksum"):
         pickle.loads(data)
+
+
+def test_large_tables_are_checked_too_while_the_vocabulary_is_built(model, monkeypatch):
+    monkeypatch.setattr("tinyllm.formats.directory.LARGE_BYTES", 0)
+    assert TextLM.load("c").info()["verified"]
+    with pytest.raises(ValueError, match=r"model\.tables fails its checksum"):
+        TextLM.load(damage("c/model.tables"))

@@ -11,7 +11,7 @@ import numpy as np
 from tinyllm.arrays.index import look_up
 from tinyllm.arrays.symbols import BREAK
 from tinyllm.arrays.trie import ABSENT, MASK, ROOT, ROOT_KEY, Trie
-from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.lm.kneser_ney import START, Ints, Mask
 
 SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
 DIRECT_SLOTS = 50_000_000  # 200 MB at most, which is enough for a byte 4-gram of English
@@ -32,8 +32,8 @@ class Finder(Protocol):
         It may be ABSENT for a gram that is neither the longest known one nor one backed off from.
         """
 
-    def match_short(self, symbols: Ints) -> Ints:
-        """`match` of int64 symbols for at most SHORT grams, as `[t, order - k]`."""
+    def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
+        """For a short text in int64: a row at each `[t, order - k]`, and whether it is right."""
 
 
 class HashFinder:
@@ -68,7 +68,7 @@ class HashFinder:
         indexes = [(trie.moduli[k], trie.pilots[k].data, trie.slots[k].data) for k in higher]
         return self._keys.data, self._unigram_rows.data, indexes, trie.multiplier
 
-    def match_short(self, symbols: Ints) -> Ints:
+    def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
         length = len(symbols)
         shape, powers, roots, moduli, bases = self._plans.get(length) or self._plan(length)
         keys = np.ndarray(shape, np.uint64, symbols, 0, (8, 8)).dot(powers)  # of sliding windows
@@ -76,8 +76,7 @@ class HashFinder:
         buckets = keys % moduli
         buckets += bases
         rows = look_up(keys, buckets, self._pilots, self._slots)
-        rows *= (self._keys.take(rows, mode="clip") == keys).astype(np.int64)
-        return rows
+        return rows, self._keys.take(rows, None, None, "clip") == keys  # keywords are slower
 
     def _plan(self, length: int) -> tuple[Any, ...]:
         powers, *tiles = self._tiles

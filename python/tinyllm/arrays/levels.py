@@ -56,7 +56,7 @@ class Levels:
         return Levels(self.flat[: self.starts[count]], self.sizes[:count])
 
     def take(self, rows: Ints) -> Array:
-        return self.flat.take(rows, mode="clip")  # so that damaged rows cannot crash a query
+        return self.flat.take(rows, None, None, "clip")  # so that damaged rows cannot crash a query
 
     def at(self, rows: slice | Ints) -> Array:
         return self.flat[rows]

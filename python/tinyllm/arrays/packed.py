@@ -21,7 +21,7 @@ import numpy as np
 from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, packed
 from tinyllm.arrays.symbols import BREAK
 from tinyllm.arrays.trie import ABSENT, ROOT, reporting_damage
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.lm.kneser_ney import Ints, Mask
 
 BUCKET = 16  # grams on average, or up to twice as many. Then the table costs 1 to 2 bits a gram.
 
@@ -170,8 +170,9 @@ class PackedTrie:
         return found
 
     @reporting_damage()
-    def match_short(self, symbols: Ints) -> Ints:
-        return np.stack(self.match(symbols)[::-1], axis=1)
+    def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
+        rows = np.stack(self.match(symbols)[::-1], axis=1)
+        return rows, rows != ABSENT
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
         found = [ROOT]

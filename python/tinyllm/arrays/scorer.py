@@ -85,7 +85,7 @@ def nll_of(scorer: Scorer, symbols: Ints) -> Floats:
 def total_nll(scorer: Scorer, symbols: Ints) -> float:
     """The sum of `nll_of`. One log is the faster, unless the product is too small for a float."""
     p = scorer.probabilities(symbols)
-    product = math.prod(p.tolist())
+    product = math.prod(p.data)
     return 0.0 - (math.log(product) if 1e-280 < product < math.inf else float(log(p).sum()))
 
 

@@ -159,21 +159,23 @@ class Tables:
         if (len(symbols) - self.order) * self.order > SHORT:
             return self._of_long_text(symbols)
         # All the orders at once, in few numpy calls.
-        rows = self._finder.match_short(np.asarray(symbols, np.int64))
+        rows, known = self._finder.match_short(np.asarray(symbols, np.int64))
         firsts, backed_off = self._for_short_text
-        firsts, grams = firsts[: len(rows) - 1], rows[1:]
-        misses = grams.astype(bool).argmax(1)  # the number of orders above the longest known gram
-        histories = backed_off.take(misses, 0)
+        firsts = firsts[: len(rows) - 1]
+        misses = known[1:].argmax(1)  # the number of orders above the longest known gram
+        used = backed_off.take(misses, 0)
+        used &= known[:-1]
+        histories = used.astype(np.int64)
         histories *= rows[:-1]
         p: Floats = np.multiply.reduceat(self.gammas.take(histories.ravel()), firsts)
-        p *= self.probs.take(grams.take(firsts + misses))
+        p *= self.probs.take(rows[1:].take(firsts + misses))
         return p
 
     @cached_property
-    def _for_short_text(self) -> tuple[Ints, Ints]:
+    def _for_short_text(self) -> tuple[Ints, Mask]:
         """Where each symbol's rows begin; and after so many misses, which histories were left."""
-        backed_off = np.tri(self.order + 1, dtype=np.int64)
-        backed_off[:, 0] = 0  # a gram of the top order is no history
+        backed_off = np.tri(self.order + 1, dtype=bool)
+        backed_off[:, 0] = False  # a gram of the top order is no history
         return np.arange(SHORT // self.order) * (self.order + 1), backed_off
 
     @reporting_damage()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +22,14 @@ def checksum(file: BinaryIO) -> int:
     while data := file.read(READ_BYTES):
         total = zlib.crc32(data, total)
     return total
+
+
+def checksum_of_map(file: BinaryIO) -> int:
+    """In one call, which needs no copy and leaves the GIL free throughout."""
+    if not os.fstat(file.fileno()).st_size:
+        return 0  # an empty file cannot be mapped
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as memory:
+        return zlib.crc32(memory)
 
 
 def listing(path: StrPath) -> tuple[Path, dict[str, object]] | None:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.tables import NO_COUNTS, Tables
-from tinyllm.files.checksums import CONFIG_FILE, checksum
+from tinyllm.files.checksums import CONFIG_FILE, checksum, checksum_of_map
 from tinyllm.files.errors import FileError, StrPath, blame, json_object
 from tinyllm.files.folders import settled
 from tinyllm.files.outputs import links, writing
 from tinyllm.formats.compiled import open_tables, write_tables
 from tinyllm.formats.model_file import ModelFile, Settings, write_model
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, NGramLM, checked_int
+from tinyllm.parallel import started
 
 FORMAT = 1
 COUNTS_FILE = "model.safetensors"
@@ -33,6 +35,7 @@ OWN_FILES = (
     SUBWORDS_FILE,
 )  # saving replaces these
 COURSE_TOKENIZER_FILE = "tokenizer.json"  # which the course's tools may add
+LARGE_BYTES = 1 << 24
 
 EOS, UNK = 0, 1  # the ids of </s> and <unk>, which come before those of any list of words
 
@@ -140,13 +143,23 @@ class Directory:
         self.place = Place(os.path.abspath(folder), zlib.crc32(text), verify)
         self.vocab_size: int = self.config["vocab_size"]
         self.verified = verify  # until a file is used that has no checksum
-        if verify:
-            for name, listed in self._checksums.items():
-                if checksum(self._file(name)) != listed:
-                    raise FileError(
-                        f"{folder / name} fails its checksum in {CONFIG_FILE}: it is damaged, was "
-                        f"changed, or is another model's. To use it anyway, pass `verify=False`"
-                    )
+        self._unchecked = {name: self._begin_check(name) for name in self._checksums if verify}
+
+    def _begin_check(self, name: str) -> Callable[[], int]:
+        """Large tables are checked on another core, while this one builds the vocabulary."""
+        file = self._opened(name)
+        if name == TABLES_FILE and os.fstat(file.fileno()).st_size > LARGE_BYTES:
+            return started(partial(checksum_of_map, file))
+        return partial(checksum, file)
+
+    def finish_checks(self, *names: str) -> None:
+        """Of these files, or of all."""
+        for name in names or list(self._unchecked):
+            if name in self._unchecked and self._unchecked.pop(name)() != self._checksums[name]:
+                raise FileError(
+                    f"{self.folder / name} fails its checksum in {CONFIG_FILE}: it is damaged, was "
+                    f"changed, or is another model's. To use it anyway, pass `verify=False`"
+                )
 
     def has(self, name: str) -> bool:
         return name in self._files
@@ -176,12 +189,16 @@ class Directory:
     def is_compiled(self) -> bool:
         return self.config.get("compiled") is True
 
-    def _file(self, name: str) -> BinaryIO:
+    def _opened(self, name: str) -> BinaryIO:
         if name not in self._files:
             raise FileError(f"{self.folder}: {name} is missing")
-        self.verified &= name in self._checksums
-        self._files[name].seek(0)
         return self._files[name]
+
+    def _file(self, name: str) -> BinaryIO:
+        self.finish_checks(name)
+        self.verified &= name in self._checksums
+        self._opened(name).seek(0)
+        return self._opened(name)
 
     def _check_described(self, name: str, n: int, vocab_size: int) -> None:
         if (n, vocab_size) != (self.config.get("n", n), self.vocab_size):
@@ -193,9 +210,11 @@ class Directory:
 
 @contextmanager
 def open_directory(folder: StrPath, verify: bool) -> Iterator[Directory]:
-    """With `verify`, every file that has a checksum is first read through and checked."""
+    """With `verify`, every file that has a checksum is checked: before its use, if it is used."""
     with ExitStack() as stack:
-        yield Directory(Path(folder), stack, verify)
+        directory = Directory(Path(folder), stack, verify)
+        yield directory
+        directory.finish_checks()
 
 
 @contextmanager

@@ -42,8 +42,9 @@ def compare(
     symbols = [part.symbols for part in stream(held_out, tokenizer)]  # it may come from a pipe
     rows = []
     for n in orders:
+        own = counts.up_to(n)
         for name, estimator in estimators.items():
-            total = scoring.totals(estimator(counts.up_to(n)).tables, None, symbols)
+            total = scoring.totals(estimator(own).tables, None, symbols)
             if not total.tokens:
                 raise ValueError("there is no held-out token to compare on")
             rows.append(
