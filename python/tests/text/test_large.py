@@ -170,6 +170,8 @@ def test_a_model_too_large_for_the_machine_is_refused_up_front(parts, tinyllm, m
     assert "to import" in tinyllm.fails("lm compile --model m.arpa --out c")
     with pytest.raises(ValueError, match="to prune"):
         model.pruned([1])
+    with pytest.raises(ValueError, match="to quantize"):
+        model.compile("c", quantize=8)
     monkeypatch.setattr(machine, "memory", lambda: report["memory_bytes"]["load"] - 1)
     assert "model.safetensors: its" in tinyllm.fails("eval --model m --data a")
     assert Budget.of(None, ".").total == 200 * MB

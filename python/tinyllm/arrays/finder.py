@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Protocol
@@ -15,6 +16,8 @@ from tinyllm.lm.kneser_ney import START, Ints, Mask
 
 SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
 DIRECT_SLOTS = 50_000_000  # 200 MB at most, which is enough for a byte 4-gram of English
+
+_ROOTS = np.broadcast_to(np.int64(ROOT), sys.maxsize // 8)  # takes no memory
 
 
 class Finder(Protocol):
@@ -133,7 +136,7 @@ class HashFinder:
 
     def _direct_rows(self, symbols: Ints) -> list[Ints]:
         """The rows of orders 0 and 1, and of those that have a direct table."""
-        found = [np.broadcast_to(np.int64(ROOT), len(symbols)), self._unigram_rows.take(symbols)]
+        found = [_ROOTS[: len(symbols)], self._unigram_rows.take(symbols)]
         for k, table in enumerate(self._direct_tables, 2):
             places = found[-1][:-1].astype(np.int64)
             places *= self._trie.vocab_size - BREAK

@@ -17,7 +17,7 @@ from tinyllm.parallel import BLOCK, pmap, spans, thread_count
 State = tuple[int, ...]  # all of a history that can still matter
 
 EMPTY: State = (ROOT,)
-MAX_RECENT = 256  # few enough to stay in the cache, and never to set off the garbage collector
+MAX_RECENT = 1024
 
 
 class Scorer(Protocol):
@@ -50,25 +50,35 @@ def state_after(scorer: Scorer, history: Sequence[int]) -> State:
 
 
 class RecentStates:
-    """The state after each of the latest contexts. A caller who walks a text asks for it next."""
+    """The state that a caller who walks a text needs next, and those of the latest jumps."""
 
     def __init__(self, scorer: Scorer, history: Callable[[Any], Sequence[int]]) -> None:
         """`history` gives the symbols of a context, which is in the caller's own terms."""
         self.scorer, self._history, self._length = scorer, history, scorer.order - 1
         self._states: dict[tuple[Hashable, ...], State] = {}
+        self._next: tuple[list[Hashable] | None, State] = None, EMPTY
 
     def prob(self, context: Sequence[Hashable], word: Hashable, token: int) -> float:
         """`word` is the caller's term for `token`."""
-        states, extra = self._states, len(context) - self._length
-        context = tuple(context[extra:] if extra > 0 else context)
-        state = states.get(context)
-        if state is None:
-            state = states[context] = state_after(self.scorer, self._history(context))
-        if len(states) > MAX_RECENT:
-            states.clear()
-        longer = context + (word,)  # noqa: RUF005 (unpacking is slower)
-        p, states[longer[1:] if extra >= 0 else longer] = self.scorer.advance(state, token)
+        extra = len(context) - self._length
+        recent = [*context[extra:]] if extra > 0 else [*context]
+        expected, state = self._next
+        if recent != expected:
+            state = self._state_after(tuple(recent))
+        p, state = self.scorer.advance(state, token)
+        recent.append(word)
+        if extra >= 0:
+            del recent[0]
+        self._next = recent, state  # in one step, since threads may share it
         return p
+
+    def _state_after(self, context: tuple[Hashable, ...]) -> State:
+        state = self._states.get(context)
+        if state is None:
+            if len(self._states) >= MAX_RECENT:
+                self._states.clear()
+            state = self._states[context] = state_after(self.scorer, self._history(context))
+        return state
 
 
 def log(p: Floats) -> Floats:

@@ -186,6 +186,8 @@ class Tables:
         unmatched = (rows[-1][1:] == ABSENT).nonzero()[0]
         weight: float | Floats = 1.0
         for k in range(self.order - 1, -1, -1):
+            if not len(unmatched):
+                break
             grams = rows[k][1:][unmatched]
             weights = self.gammas.take(rows[k][unmatched]) * weight
             p[unmatched] = weights * self.probs.take(grams)

@@ -25,7 +25,7 @@ from tinyllm.lm.kneser_ney import START, Floats
 from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings, is_integer
 from tinyllm.lm.pruning import prune
 from tinyllm.lm.sampling import Sampler, likeliest
-from tinyllm.memory import Budget
+from tinyllm.memory import Budget, require_memory
 from tinyllm.parallel import BLOCK, pmap
 from tinyllm.text import scoring
 from tinyllm.text.choosing import new_tokenizer
@@ -126,6 +126,7 @@ class TextLM:
         """
         if quantize is not None:
             quantize = checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
+            require_memory("quantize", self.lm.tables.sizes, "the model's")
         with replacing_model(folder, with_counts=False, sources=self.origin.paths) as staging:
             tables = quantized(self.lm.tables, quantize) if quantize else self.lm.tables
             directory.write_compiled(staging, self.tokenizer.stored(), tables)

@@ -112,7 +112,7 @@ def totals(scorer: Scorer, unk: int | None, symbols: Iterable[Ints]) -> Totals:
         impossible = np.isinf(nll).sum() + np.isinf(unknown_nlls).sum() if math.inf in sums else 0
         return Totals(len(own) - len(unpredicted), len(unknown), int(impossible), *sums)
 
-    parts = list(pmap(of_block, overlapping(symbols, BLOCK, lead)))
+    parts = list(pmap(of_block, overlapping(symbols, 2 * BLOCK, lead)))
     return Totals(
         tokens=sum(part.tokens for part in parts),
         oov=sum(part.oov for part in parts),
