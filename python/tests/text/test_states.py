@@ -86,7 +86,7 @@ def test_memory_does_not_grow_with_the_calls():
 
     tracemalloc.start()
     try:
-        assert call(1500) * 1.2 > call(6000)
+        assert call(5000) * 1.2 > call(10_000)  # the first fills what is bounded
     finally:
         tracemalloc.stop()
 
