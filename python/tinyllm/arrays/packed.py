@@ -165,7 +165,7 @@ class PackedTrie:
             rows = np.zeros(len(symbols), np.int64)
             rows[ends] = nodes + self.starts[k]
             found.append(rows[-size:])
-            goes_on = np.append(symbols, BREAK).take(ends + 1) != BREAK
+            goes_on = np.append(symbols != BREAK, False).take(ends + 1)
             ends, parents = ends[goes_on] + 1, nodes[goes_on]
         return found
 
