@@ -104,7 +104,7 @@ def with_no_history(scorer: Scorer, *blocks: Ints) -> Ints:
 
 
 def nll_of_stream(scorer: Scorer, blocks: list[Ints]) -> Floats:
-    """`nll` of every symbol of a stream, however long it is. The first has no history."""
+    """`nll_of` every symbol of a stream, however long it is. The first has no history."""
     length = sum(map(len, blocks))
     if length <= BLOCK // 2:
         return nll_of(scorer, with_no_history(scorer, *blocks))

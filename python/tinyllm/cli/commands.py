@@ -153,6 +153,8 @@ def predict(args: Namespace, progress: Progress) -> Result:
 
 def generate(args: Namespace, progress: Progress) -> Result:
     model = _load(args, progress, "generating")
+    if args.out:
+        check_outputs([args.out], model.origin.paths)  # before the work
     sampler = Sampler(0.0 if args.greedy else args.temperature, args.top_k, args.top_p)
     ids = model.generate_ids(args.prompt, args.max_tokens, sampler, args.seed)
     result = {
@@ -161,7 +163,6 @@ def generate(args: Namespace, progress: Progress) -> Result:
         **_settings(model),
     }
     if args.out:
-        check_outputs([args.out], model.origin.paths)
         with writing(args.out) as file:
             file.write(compressor(args.out)(json_line(result).encode()))
     return result

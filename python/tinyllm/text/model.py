@@ -242,8 +242,9 @@ class TextLM:
         """The likeliest next tokens other than <unk>, with their probabilities."""
         top = checked_int("top", top, 1, sys.maxsize)
         p = self.scorer.distribution(self._history(one_text(prompt)))
-        ids = [token for token in likeliest(p, top + 1).tolist() if token != self.tokenizer.unk]
-        return list(zip(self.tokenizer.labels(ids[:top]), p[ids].tolist()))
+        ranked = likeliest(p, top + 1).tolist()
+        ids = [token for token in ranked if token != self.tokenizer.unk][:top]
+        return list(zip(self.tokenizer.labels(ids), p[ids].tolist()))
 
     def generate(
         self,
