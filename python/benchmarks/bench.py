@@ -5,10 +5,13 @@ import compileall
 import os
 import platform
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import jobs
 import numpy as np
+import quality
 from measure import Table
 from models import Models
 from peers import CACHE, default_corpus, split_corpus
@@ -41,31 +44,41 @@ def draw(path: Path, tables: dict[str, Table]) -> None:
     figure.savefig(path, dpi=100)
 
 
+@contextmanager
+def in_a_scratch_folder() -> Iterator[None]:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        os.chdir(folder)
+        yield
+        os.chdir(CACHE)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--corpus", type=Path, help="UTF-8 text, a sentence on each line")
     parser.add_argument("--words", type=float, nargs="+", help="sizes in millions; 0 is all")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, help="these rows")
+    rows = [*ROWS, "quality"]
+    parser.add_argument("--only", nargs="+", choices=rows, default=rows, help="these rows")
     parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="a PNG to write")
     args = parser.parse_args()
     compileall.compile_dir(Path(version.__file__).parent, quiet=1)  # as pip does on installing
     corpus = (args.corpus or default_corpus()).resolve()
     print(f"Python {platform.python_version()}, numpy {np.__version__}, {os.cpu_count()} cores")
 
-    tables = {}
-    for millions in args.words or ([0] if args.corpus else [0.1, 1, 0]):
+    tables, timed = {}, [name for name in args.only if name in ROWS]
+    for millions in (args.words or ([0] if args.corpus else [0.1, 1, 0])) if timed else []:
         train, test = split_corpus(corpus, int(millions * 1e6))
         words = sum(len(line.split()) for line in train)
         title = f"{words / 1e6:.1f}M words"
         tables[title] = Table(title, args.repeats)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            os.chdir(folder)
+        with in_a_scratch_folder():
             models = Models(train, test)
-            for name in args.only:
+            for name in timed:
                 ROWS[name](tables[title], models)
-            os.chdir(CACHE)
+    if "quality" in args.only:
+        with in_a_scratch_folder():
+            quality.run(corpus)
     if args.chart:
         draw(args.chart, tables)
 

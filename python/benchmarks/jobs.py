@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 from pathlib import Path
 
 import kenlm
@@ -312,6 +313,36 @@ def pruning(table: Table, models: Models) -> None:
         )
         ours = tinyllm("eval --model p.arpa --data test.txt").answer
         _same_result("pruned", ours, query("kp.arpa", "test.txt").answer, _tolerance(models))
+
+
+def refining(table: Table, models: Models) -> None:
+    trained, compiled = models.path("ours"), models.path("compiled")
+    write_lines("dev.txt", models.test[::10])
+    tinyllm("lm train ngram --n 5 --tokenizer verbatim --train test.txt --out other")
+    size = sum(models.exact[0].lm.tables.sizes) // 5
+    for job, arguments in {
+        "`lm mix`, with a model a ninth as large": f"mix {trained} other --tune dev.txt",
+        "`lm compile --tune`": f"compile --model {trained} --tune dev.txt",
+        "`lm compile --max-grams`, to a fifth": f"compile --model {trained} --max-grams {size}",
+        "The same without counts": f"compile --model {compiled} --max-grams {size}",
+    }.items():
+        table.row(job, lambda arguments=arguments: tinyllm(f"lm {arguments} --out refined"))
+    limited = TRAIN.replace("--out ours", "--out limited --max-vocab 50000")
+    table.row("`lm train --max-vocab 50000`", lambda: tinyllm(limited))
+    table.row(
+        "`lm counts --n 5 --top 20`", lambda: tinyllm(f"lm counts --model {trained} --n 5 --top 20")
+    )
+    typed = [(" ".join(w[:4]), w[4][:2]) for w in map(str.split, models.test[:999]) if len(w) > 4]
+    table.row(
+        "`predict(starts_with=)`, a model's first",
+        lambda: call(partial(TextLM.load(compiled).predict, "", starts_with="a")),
+    )
+    model = models.exact[0]
+    model.predict(starts_with="a")
+    table.row(
+        "`predict(starts_with=)` after that",
+        lambda: call(lambda: [model.predict(p, starts_with=s) for p, s in typed], len(typed)),
+    )
 
 
 def nltk(table: Table, models: Models) -> None:

@@ -68,10 +68,10 @@ def _settled(side: Callable[[], Ran]) -> Ran:
 
 
 class Table:
-    def __init__(self, title: str, repeats: int) -> None:
+    def __init__(self, title: str, repeats: int, last: str = "Speed-up") -> None:
         self.repeats = repeats
         self.ratios: dict[str, float] = {}
-        print(f"\n### {title}\n\n| Job | Ours | Peer | Speed-up |\n|---|---|---|---|", flush=True)
+        print(f"\n### {title}\n\n| Job | Ours | Peer | {last} |\n|---|---|---|---|", flush=True)
 
     def row(self, job: str, *sides: Callable[[], Ran]) -> list[Ran]:
         """Run our side and the peer's, if any, in turn. Print and return their medians."""

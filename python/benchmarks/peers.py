@@ -1,4 +1,4 @@
-"""KenLM's programs and the corpus, kept in a cache outside the checkout."""
+"""The peers' programs and the corpus, kept in a cache outside the checkout."""
 
 import gzip
 import os
@@ -14,7 +14,7 @@ CACHE = Path(os.environ.get("TINYLLM_BENCH_DIR", Path.home() / ".cache/tinyllm-b
 KENLM = "kenlm-0.3.0"
 PROGRAMS = ["lmplz", "build_binary", "query"]
 BOOST = [f"libboost-{part}-dev" for part in ("program-options", "system", "thread", "test")]
-BUILD_PACKAGES = ["cmake", "g++", "zlib1g-dev", *BOOST]
+BUILD_PACKAGES = ["cmake", "g++", "irstlm", "zlib1g-dev", *BOOST]
 
 
 def _run(*command: str | Path, cwd: Path) -> None:
@@ -48,6 +48,16 @@ def kenlm_program(name: str) -> Path:
     return build / "bin" / name
 
 
+def opengrm_program(name: str) -> Path:
+    prefix = CACHE / "opengrm"
+    if not (prefix / "bin" / name).exists():
+        if not shutil.which("micromamba"):
+            sys.exit(f"install conda-forge's package ngram in {prefix}, or put micromamba on PATH")
+        print("installing OpenGrm", file=sys.stderr)
+        _run("micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "ngram", cwd=CACHE)
+    return prefix / "bin" / name
+
+
 def default_corpus() -> Path:
     """Debian's dict-gcide and linux-doc: a paragraph on each line, punctuation split from words."""
     path = CACHE / "corpus.txt"
@@ -74,11 +84,15 @@ def default_corpus() -> Path:
     return path
 
 
-def split_corpus(path: Path, words: int | None) -> tuple[list[str], list[str]]:
-    """Lines to train on, thinned evenly to about `words`, and the tenth that is held out."""
+def corpus_lines(path: Path) -> list[str]:
     lines = path.read_text(encoding="utf-8").splitlines()
     # lmplz refuses these words.
-    lines = [line for line in lines if not {"<s>", "</s>", "<unk>"} & set(line.split())]
+    return [line for line in lines if not {"<s>", "</s>", "<unk>"} & set(line.split())]
+
+
+def split_corpus(path: Path, words: int | None) -> tuple[list[str], list[str]]:
+    """Lines to train on, thinned evenly to about `words`, and the tenth that is held out."""
+    lines = corpus_lines(path)
     if words:
         lines = lines[:: max(1, round(0.9 * sum(len(line.split()) for line in lines) / words))]
     return [line for i, line in enumerate(lines) if i % 10 != 9], lines[9::10]

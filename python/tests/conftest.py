@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import json
+import random
 import re
 import struct
 import sys
@@ -80,6 +81,55 @@ def fitted():
         return lm
 
     return fit
+
+
+@pytest.fixture
+def babble():
+    """Seeded lines of words with Zipf's frequencies, in which each word favours a few others."""
+
+    def lines(seed, count, letters="abcdefghijkl"):
+        rng, found = random.Random(seed), []
+        for _ in range(count):
+            ranks = [0]
+            for _ in range(rng.randint(1, 9)):
+                step = rng.choices(
+                    range(len(letters)), [1 / r**2 for r in range(1, len(letters) + 1)]
+                )
+                ranks.append((3 * ranks[-1] + 1 + step[0]) % len(letters))
+            found.append(" ".join(letters[rank] for rank in ranks[1:]))
+        return found
+
+    return lines
+
+
+@pytest.fixture
+def sums_to_one():
+    """Check a TextLM after every history of up to n - 1 symbols that these lines hold."""
+
+    def check(model, lines):
+        for line in lines:
+            ids = [-1, *model.ids(line)]
+            for stop in range(len(ids) + 1):
+                for start in range(max(stop - model.lm.n + 1, 0), stop + 1):
+                    p = model.scorer.distribution(ids[start:stop])
+                    assert p.min() > 0
+                    assert p.sum() == pytest.approx(1, abs=1e-11)
+
+    return check
+
+
+@pytest.fixture
+def listed():
+    """The grams of a TextLM's ARPA file, once their number is known to be the header's."""
+
+    def grams(model, **how):
+        model.export("listed.arpa", **how)
+        text = Path("listed.arpa").read_text("utf-8")
+        found = {tuple(row.split("\t")[1].split(" ")) for row in text.split("\n") if "\t" in row}
+        assert len(found) == sum(map(int, re.findall(r"^ngram \d+=(\d+)$", text, re.MULTILINE)))
+        return found
+
+    return grams
 
 
 @pytest.fixture

@@ -12,7 +12,10 @@ LAYERS = [
     ["text"],
     ["infer"],
     ["formats"],
-    ["lm.baselines", "lm.pruning", "lm.sampling"],
+    [
+        f"lm.{name}"
+        for name in "baselines mixing pruning sampling shrinking smoothers tuning".split()
+    ],
     ["lm.ngram"],
     ["arrays"],
     ["lm.kneser_ney"],

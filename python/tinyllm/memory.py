@@ -17,7 +17,16 @@ PER_THREAD = 32 * MB  # the least that a thread needs to split text and sort a s
 MAX_SPOOL = 64 * MB
 
 # Peak memory, measured on word 5-grams.
-BYTES_PER_GRAM = {"load": 48, "compile": 48, "quantize": 93, "prune": 92, "import": 57}
+BYTES_PER_GRAM = {
+    "load": 48,
+    "compile": 48,
+    "quantize": 93,
+    "prune": 92,
+    "import": 57,
+    "tune": 80,
+    "mix": 110,
+    "shrink": 95,
+}
 BYTES_PER_WORD = 220
 
 

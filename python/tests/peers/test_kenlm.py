@@ -56,3 +56,40 @@ def test_a_file_pruned_by_irstlm(train, held_out):
     assert any(gram.split(" ", 1)[-1] not in grams for gram in grams), "no suffix was pruned"
     for path in "whole.arpa", "pruned.arpa":
         assert_scores_match(TextLM.load(path), kenlm.Model(path), held_out)
+
+
+@pytest.mark.parametrize("n", [3, 5])
+def test_kenlm_loads_mixed_tuned_and_hard_pruned_models(n, train, held_out):
+    model = TextLM.train(train, n, tokenizer="verbatim", min_count=2)
+    mixed = TextLM.mix(
+        [model, TextLM.train(held_out[::2], 2, tokenizer="verbatim")], tune=held_out[1::2]
+    )
+    unigrams = mixed.lm.vocab_size + 1
+    results = [mixed, model.tuned(held_out)]
+    results += [x.pruned(max_grams=unigrams + room) for x in results for room in (0, 30, 3000)]
+    for result in results:
+        result.export("m.arpa")
+        assert_scores_match(result, kenlm.Model("m.arpa"), held_out[::5])
+
+
+def test_irstlm_finds_our_linear_weights(train, held_out):
+    words = " ".join(train + held_out).split()  # one vocabulary, since it treats others its own way
+    halves = [
+        TextLM.train(lines, 3, tokenizer="verbatim", vocab=words)
+        for lines in (train[:1500], train[1500:])
+    ]
+    for name, model in zip("ab", halves):
+        model.export("unsorted.arpa")
+        subprocess.run(
+            ["irstlm", "sort-lm.pl", "-ilm", "unsorted.arpa", "-olm", f"{name}.arpa"],
+            check=True,
+            capture_output=True,
+        )
+    dev = [line for line in held_out if line.strip()]
+    Path("dev.txt").write_text("".join(f"<s> {line} </s>\n" for line in dev), "utf-8")
+    Path("list").write_text("LMINTERPOLATION 2\n0.5 a.arpa\n0.5 b.arpa\n")
+    for _ in range(20):  # it stops once a step moves no weight by 0.01, so start it again
+        learn = "interpolate-lm list list --learn=dev.txt"
+        subprocess.run(["irstlm", *learn.split()], check=True, capture_output=True)
+    theirs = [float(line.split()[0]) for line in Path("list").read_text().splitlines()[1:]]
+    assert TextLM.mix(halves, tune=dev).mixture.weights == approx(theirs, abs=1e-4)

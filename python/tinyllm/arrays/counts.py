@@ -31,14 +31,14 @@ class Counts:
         for grams in orders:
             self._link(grams)
 
-    def blocks(self) -> Iterator[Grams]:
-        """The grams of every order again, in ascending blocks."""
+    def blocks(self, only: int | None = None) -> Iterator[Grams]:
+        """The grams of every order again, or of only one, in ascending blocks."""
 
         def block(place: tuple[int, slice]) -> Grams:
             k, span = place
             return Grams(self.trie.columns(k, span), self.raw[k][span])
 
-        orders = range(1, self.trie.order + 1)
+        orders = [only] if only else range(1, self.trie.order + 1)
         return pmap(block, ((k, s) for k in orders for s in spans(first_gram(k), len(self.raw[k]))))
 
     def of_order(self, k: int) -> tuple[Ints, Ints]:

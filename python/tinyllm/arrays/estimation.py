@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.grams import changes
 from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, Trie
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Ints, Mask
+from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask
 from tinyllm.parallel import for_each, pmap
+
+Take = Callable[[Ints], Floats]  # from each gram's count, what it gives up to the lower order
 
 
 def estimate(counts: Counts, discount: float | Literal["modified"] = "modified") -> Tables:
@@ -22,8 +25,24 @@ def estimate(counts: Counts, discount: float | Literal["modified"] = "modified")
     probs[0][ROOT], found = 1 / counts.trie.vocab_size, []
     for k, adjusted in enumerate(pmap(counts.adjusted, range(1, counts.trie.order + 1)), 1):
         found.append(_modified(adjusted) if discount == "modified" else (discount,) * 3)
-        interpolate_order(counts, k, adjusted, found[-1] or FALLBACK_DISCOUNTS, probs, gammas)
+        take = discounting(found[-1] or FALLBACK_DISCOUNTS)
+        interpolate_order(counts, k, adjusted, take, probs, gammas)
     return Tables(counts.trie, probs, gammas, found, counts, discount)
+
+
+def discounting(discounts: Discounts) -> Take:
+    return partial(kn.discount_taken, discounts=discounts)
+
+
+def interpolated(
+    counts: Counts, adjusted: Iterable[Ints], takes: Iterable[Take]
+) -> tuple[Levels, Levels]:
+    """The probabilities and gammas of any interpolated smoother. Both lists begin at order 1."""
+    probs, gammas = blank_values(counts.trie)
+    probs[0][ROOT] = 1 / counts.trie.vocab_size
+    for k, (own, take) in enumerate(zip(adjusted, takes), 1):
+        interpolate_order(counts, k, own, take, probs, gammas)
+    return probs, gammas
 
 
 def blank_values(trie: Trie) -> tuple[Levels, Levels]:
@@ -44,7 +63,7 @@ def interpolate_order(
     counts: Counts,
     k: int,
     adjusted: Ints,
-    discounts: Discounts,
+    take: Take,
     probs: Levels,
     gammas: Levels,
     kept: Mask | None = None,
@@ -55,14 +74,12 @@ def interpolate_order(
     """
 
     def fill(grams: slice) -> None:
-        parents = counts.trie.parents(k, grams)
-        eldest = changes(parents)
-        taken = kn.discount_taken(adjusted[grams], discounts)
+        parents, history = counts.trie.histories(k, grams)
+        taken = take(adjusted[grams])
         if kept is not None:
             taken = np.where(kept[grams], taken, adjusted[grams])
-        history = eldest.astype(np.int64).cumsum() - 1
         p_lower = probs[k - 1].take(counts.suffix[k][grams])
         probs[k][grams], gamma = kn.interpolate(adjusted[grams], taken, history, p_lower)
-        gammas[k - 1][parents.take(eldest.nonzero()[0])] = gamma
+        gammas[k - 1][parents] = gamma
 
     for_each(fill, counts.trie.families(k))

@@ -75,7 +75,7 @@ class Explanation:
 
 
 def _step(tables: Tables, history: tuple[int, ...], token: int) -> Step:
-    counts, k = tables.required_counts(), len(history) + 1
+    counts, k = tables.known_counts(), len(history) + 1
     trie, gram = counts.trie, np.array([*history, token])[:, None]
     parent, node = int(trie.find(gram[:-1])[0]), trie.find(gram)[0]
     adjusted, ends = counts.adjusted(k), trie.ends[k - 1]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinyllm.lm.kneser_ney import START, Ints, Mask
+from tinyllm.parallel import for_each
 
 Packed = np.ndarray[Any, np.dtype[np.unsignedinteger[Any]]]
 
@@ -117,3 +119,18 @@ def _unpack(keys: Packed, order: int, bits: int) -> Ints:
     shifts = bits * np.arange(order, dtype=keys.dtype)[::-1, None]
     columns: Ints = ((keys >> shifts) & ((1 << bits) - 1)).astype(np.int32)
     return columns + START
+
+
+def sorted_values(places: Ints) -> tuple[Ints, Ints]:
+    """`argsort`, and the sorted values. In parts, by their top bits, they sort in the cache."""
+    tops = (places >> max(int(places.max(initial=0)).bit_length() - 8, 0)).astype(np.uint8)
+    ranking, result = tops.argsort(kind="stable"), np.empty_like(places)
+
+    def sort(part: slice) -> None:
+        values = places.take(ranking[part])
+        within = values.argsort()
+        ranking[part], result[part] = ranking[part].take(within), values.take(within)
+
+    cuts = [0, *np.bincount(tops).cumsum().tolist()]
+    for_each(sort, [slice(start, stop) for start, stop in pairwise(cuts) if start < stop])
+    return ranking, result

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.lm.kneser_ney import Ints, Mask
 
 Array = np.ndarray[Any, Any]
 
@@ -54,6 +54,10 @@ class Levels:
     def first(self, count: int) -> Levels:
         """The first levels, sharing their memory."""
         return Levels(self.flat[: self.starts[count]], self.sizes[:count])
+
+    def only(self, kept: Sequence[Mask]) -> Levels:
+        sizes = [int(np.count_nonzero(keep)) for keep in kept]
+        return Levels(self.used[np.concatenate(kept)], sizes)
 
     def take(self, rows: Ints) -> Array:
         return self.flat.take(rows, None, None, "clip")  # so that damaged rows cannot crash a query

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.grams import Grams, joined, tally
+from tinyllm.files.outputs import naming_full_disk
 from tinyllm.memory import Budget
 from tinyllm.parallel import pmap
 
@@ -52,11 +53,9 @@ class Runs:
         for grams in blocks:
             records = np.empty(grams.size, self.record)
             records["gram"], records["count"] = grams.columns.T, grams.counts
-            try:
+            with naming_full_disk(self.folder):
                 self.file.write(records.data)
                 self.file.flush()
-            except OSError as error:  # the file has no name, so say where the disk is full
-                raise OSError(error.errno, error.strerror, self.folder) from None
             self.rows += grams.size
         self.runs.append(range(first, self.rows))
 

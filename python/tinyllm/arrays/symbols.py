@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.lm.kneser_ney import START, Ints, Mask
 from tinyllm.parallel import BLOCK, spans
 
 Ids = tuple[int, ...] | Ints
@@ -63,6 +63,12 @@ def sequence_spans(blocks: Iterable[Ints]) -> list[slice]:
         starts += ((symbols == START).nonzero()[0] + length).tolist()
         length += len(symbols)
     return [slice(start + 1, stop) for start, stop in zip(starts, [*starts[1:], length])]
+
+
+def predicted(block: Ints, lead: int) -> Mask:
+    """Of the symbols after the lead, which are tokens to score, and not markers or only context."""
+    wanted: Mask = (block[lead:] >= 0) & (block[lead - 1 : -1] != BREAK)
+    return wanted
 
 
 def overlapping(stream: Iterable[Ints], size: int, overlap: int) -> Iterator[Ints]:

@@ -28,8 +28,8 @@ from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask, Successors
 
 NO_COUNTS = (
-    "this needs counts, which ARPA, compiled, pruned and baseline models lack: use the model as "
-    "trained, or write this one with compile or export"
+    "this needs counts, which ARPA, compiled, pruned, mixed and baseline models lack: use the "
+    "model as trained, or write this one with compile or export"
 )
 Values = Levels | Rounded
 
@@ -69,7 +69,7 @@ class Tables:
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
         made = self.estimated, self.counts, self.discount
-        return Tables, (self.trie, self.probs, self.gammas, *made)
+        return type(self), (self.trie, self.probs, self.gammas, *made)
 
     @property
     def sizes(self) -> list[int]:
@@ -90,10 +90,14 @@ class Tables:
             raise ValueError(NO_COUNTS)
         return self.estimated[order - 1] or FALLBACK_DISCOUNTS
 
-    def required_counts(self) -> Counts:
+    def known_counts(self) -> Counts:
         if self.counts is None:
             raise ValueError(NO_COUNTS)
         return self.counts
+
+    def required_counts(self) -> Counts:
+        """The counts, to stand for the model, as they do in its file."""
+        return self.known_counts()
 
     # One token. A state has the row of each ending of the history, from the empty one up.
 

@@ -22,6 +22,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from tinyllm.arrays.grams import changes
 from tinyllm.arrays.index import Hashes, build_index, look_up, remainder, slots_for
 from tinyllm.arrays.levels import Levels
 from tinyllm.lm.kneser_ney import Ints
@@ -201,6 +202,12 @@ class Trie:
         first, last = ends.searchsorted(np.array([start, stop - 1], ends.dtype), "right")
         children = np.diff(ends[first : last + 1].clip(start, stop), prepend=start)
         return np.repeat(np.arange(first, first + len(children)), children)
+
+    def histories(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
+        """The distinct parents of these nodes of order k, and which of them each node has."""
+        parents = self.parents(k, nodes)
+        eldest = changes(parents)
+        return parents.take(eldest.nonzero()[0]), eldest.astype(np.int64).cumsum() - 1
 
     @reporting_damage()
     def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:

@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
+from tinyllm.cli.flags import with_flags
 from tinyllm.cli.output import Progress, json_line
-from tinyllm.cli.parser import parse, with_flags
+from tinyllm.cli.parser import parse
 from tinyllm.files.outputs import is_stdout
 from tinyllm.parallel import max_threads
 
@@ -30,9 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Only now, so that --help need not wait for numpy. First, it checks whose ngram.py this is.
         import_module("tinyllm.text")
-        commands = import_module("tinyllm.cli.commands")
+        module, name = args.run.split(".")
+        command = getattr(import_module(f"tinyllm.cli.{module}"), name)
         with _stopping_like_ctrl_c(), max_threads(args.threads), Progress() as progress:
-            result = getattr(commands, args.run)(args, progress)
+            result = command(args, progress)
         outputs = filter(None, [vars(args).get("out"), vars(args).get("rejected")])
         summary = sys.stderr if any(map(is_stdout, outputs)) else sys.stdout
         summary.write(json_line(result))

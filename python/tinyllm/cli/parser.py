@@ -1,92 +1,21 @@
-"""The commands and their flags. Each names the function of `commands` that runs it."""
+"""The commands and their flags. Each names the function that runs it."""
 
 from __future__ import annotations
 
-import math
-import re
 from argparse import (
-    Action,
     ArgumentParser,
-    ArgumentTypeError,
-    BooleanOptionalAction,
     Namespace,
     RawDescriptionHelpFormatter,
 )
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from tinyllm.memory import parse_size
+from tinyllm.cli import flags
+from tinyllm.cli.flags import Once, discount, number, order, prompt, share
 from tinyllm.version import __version__
 
 TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
 EVAL = "tinyllm eval --model model --data held-out.txt"
-
-
-def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
-    def parse_number(text: str) -> Any:
-        try:
-            if low <= (value := kind(text)) <= high and value < math.inf:
-                return value
-        except ValueError:
-            pass
-        what = "an integer" if kind is int else "a number"
-        limits = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
-        raise ArgumentTypeError(f"{text!r} is not {what} {limits}")
-
-    return parse_number
-
-
-def share(text: str) -> float:
-    if (value := float(number(float, 0, 1)(text))) == 0:
-        raise ArgumentTypeError(f"{text!r} is not above 0")
-    return value
-
-
-def discount(text: str) -> str | float:
-    try:
-        return text if text == "modified" else share(text)
-    except ArgumentTypeError:
-        raise ArgumentTypeError(f"{text!r} is neither 'modified' nor in (0, 1]") from None
-
-
-def size(text: str) -> int:
-    try:
-        return parse_size(text)
-    except ValueError as error:
-        raise ArgumentTypeError(str(error)) from None
-
-
-def prompt(text: str) -> str:
-    """Under an ASCII locale, Python hands over the bytes of UTF-8 as surrogates."""
-    return text.encode(errors="surrogateescape").decode(errors="replace")
-
-
-order = number(int, 1, 64)
-
-
-class Once(Action):
-    """Store a value. By default argparse would let a second one replace it without a word."""
-
-    def __call__(
-        self, parser: ArgumentParser, args: Namespace, values: Any, flag: str | None = None
-    ) -> None:
-        given = vars(args).setdefault("given", set())
-        if self.dest in given:
-            parser.error(f"{flag} is given twice")
-        given.add(self.dest)
-        setattr(args, self.dest, values)
-
-
-def with_flags(message: str) -> str:
-    """The library's errors name Python's arguments, as in `verify=False`. Make flags of them."""
-
-    def flag(found: re.Match[str]) -> str:
-        name, value = found[1].replace("_", "-"), found[2].strip('"')
-        if value == "False":
-            return f"--no-{name}"
-        return f"--{name}" if value in ("", "True") else f"--{name} {value}"
-
-    return re.sub(r'`([a-z_]+)=(|True|False|"\w+")`', flag, message)
 
 
 def _described(summary: str, examples: Sequence[str]) -> dict[str, Any]:
@@ -113,141 +42,118 @@ def _command(parent: Any, name: str, run: str, summary: str, *examples: str) -> 
     return parser
 
 
-def _model(parser: ArgumentParser) -> None:
-    what = "a trained or compiled model directory, a .safetensors file, or ARPA"
-    parser.add_argument("--model", required=True, metavar="M", help=what)
-    what = "for a file that cannot hold its tokenizer: a tokenizer.json, or a model directory"
-    parser.add_argument("--tokenizer", metavar="T", help=what)
-    _verify(parser)
-
-
-def _verify(parser: ArgumentParser) -> None:
-    what = "check the model's files against their checksums first (the default)"
-    parser.add_argument("--verify", action=BooleanOptionalAction, default=True, help=what)
-
-
-def _files(parser: ArgumentParser, *flags: str) -> None:
-    what = "text, JSON Lines or token files (.bin), perhaps .gz, .bz2 or .xz; - is stdin"
-    for flag in flags:
-        parser.add_argument(flag, required=True, nargs="+", action="extend", metavar="F", help=what)
-    parser.add_argument("--field", help="read JSON Lines, with the text in this field")
-    parser.add_argument("--encoding", help="the files' encoding (default: UTF-8)")
-
-
-def _tokenizer(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--tokenizer",
-        default="bytes",
-        metavar="T",
-        help="bytes (default), words, verbatim (as KenLM), chars, or a tokenizer.json",
-    )
-    add("--lines", action="store_true", help="bytes, tokenizer.json: each line is a sequence")
-    add("--whole-files", action="store_true", help="tokenizer.json: each plain file is a sequence")
-    add("--eos", metavar="NAME", help="tokenizer.json: the end token (default: guessed)")
-    add("--lowercase", action="store_true", help="lower-case the text, now and when scoring")
-    add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
-    add(
-        "--vocab-size",
-        type=number(int, 1, 1 << 26),
-        metavar="V",
-        help="if token files state none; or to pad a tokenizer.json",
-    )
-
-
-def _budget(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--memory", type=size, metavar="SIZE", help="such as 1G (default: half of the machine)")
-    add("--temp-dir", metavar="D", help="for sorted runs (default: beside the model)")
-
-
-def _scheduler(parser: ArgumentParser) -> None:
-    what = "share the files among the workers of this Dask scheduler"
-    parser.add_argument("--scheduler", metavar="ADDRESS", help=what)
-
-
-def _prune(parser: ArgumentParser) -> None:
-    what = "drop k-grams seen at most as often as the k-th number; the last repeats"
-    parser.add_argument("--prune", nargs="+", type=number(int, 0), metavar="COUNT", help=what)
-
-
 def _add_train(lm: Any) -> None:
     words = "tinyllm lm train ngram --n 5 --tokenizer words --train a.txt b.jsonl.gz --out model"
     train = _group(lm, "train", "train a model", TRAIN)
-    parser = _command(train, "ngram", "train", "count a Kneser-Ney n-gram model", TRAIN, words)
+    parser = _command(
+        train, "ngram", "making.train", "count a Kneser-Ney n-gram model", TRAIN, words
+    )
     add = parser.add_argument
     add("--n", required=True, type=order, help="the order, from 1 to 64")
-    _files(parser, "--train")
+    flags.add_files(parser, "--train")
     add("--out", required=True, metavar="DIR", help="the model directory to write")
     add("--discount", type=discount, default="modified", metavar="D", help="modified, or in (0, 1]")
-    _tokenizer(parser)
-    _budget(parser)
-    _scheduler(parser)
+    flags.add_tokenizer(parser)
+    flags.add_limits(parser)
+    flags.add_budget(parser)
+    flags.add_scheduler(parser)
 
 
 def _add_eval(top: Any) -> None:
-    parser = _command(top, "eval", "evaluate", "the perplexity of a whole corpus", EVAL)
-    _model(parser)
-    _files(parser, "--data")
+    parser = _command(top, "eval", "using.evaluate", "the perplexity of a whole corpus", EVAL)
+    flags.add_model(parser)
+    flags.add_files(parser, "--data")
 
 
 def _add_score(lm: Any) -> None:
     example = "tinyllm lm score --model model --data sentences.txt --per-token"
-    parser = _command(lm, "score", "score", "score each line or record", example)
-    _model(parser)
-    _files(parser, "--data")
+    parser = _command(lm, "score", "using.score", "score each line or record", example)
+    flags.add_model(parser)
+    flags.add_files(parser, "--data")
     parser.add_argument("--per-token", action="store_true", help="add each token's NLL and order")
 
 
 def _add_info(lm: Any) -> None:
-    parser = _command(lm, "info", "info", "describe a model", "tinyllm lm info --model model")
-    _model(parser)
+    parser = _command(
+        lm, "info", "looking.info", "describe a model", "tinyllm lm info --model model"
+    )
+    flags.add_model(parser)
 
 
 def _add_compile(lm: Any) -> None:
     example = "tinyllm lm compile --model model --out compiled"
     parser = _command(
-        lm, "compile", "compile_model", "precompute tables that open quickly", example
+        lm, "compile", "making.compile_model", "precompute tables that open quickly", example
     )
-    _model(parser)
+    flags.add_model(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the directory to write")
     what = "round values to 2 to 16 bits and pack the grams; 8 makes it about an eighth the size"
     parser.add_argument("--quantize", type=number(int, 2, 16), metavar="BITS", help=what)
-    _prune(parser)
+    flags.add_refining(parser)
 
 
 def _add_export(lm: Any) -> None:
     example = "tinyllm lm export --model model --out model.arpa.gz"
-    parser = _command(lm, "export", "export", "write a model as ARPA", example)
-    _model(parser)
+    parser = _command(lm, "export", "making.export", "write a model as ARPA", example)
+    flags.add_model(parser)
     parser.add_argument(
         "--out", required=True, metavar="F", help="F.arpa or F.arpa.gz; - is stdout"
     )
     parser.add_argument("--ids", action="store_true", help="name the tokens by their numbers")
-    _prune(parser)
+    flags.add_refining(parser)
 
 
 def _add_merge(lm: Any) -> None:
     example = "tinyllm lm merge old-model new-text-model --out model"
-    parser = _command(lm, "merge", "merge_models", "add up the counts of trained models", example)
+    parser = _command(
+        lm, "merge", "making.merge_models", "add up the counts of trained models", example
+    )
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--out", required=True, metavar="DIR", help="the model directory to write")
-    _budget(parser)
-    _verify(parser)
+    flags.add_budget(parser)
+    flags.add_verify(parser)
+
+
+def _add_mix(lm: Any) -> None:
+    example = "tinyllm lm mix general.arpa domain --tune dev.txt --out mixed"
+    parser = _command(lm, "mix", "making.mix", "blend models into one", example)
+    add, how = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    add("models", nargs="+", metavar="MODEL")
+    flags.add_tune(how, "learn the weights from this held-out text")
+    how.add_argument(
+        "--weights", nargs="+", type=number(float, 1e-100), metavar="W", help="one for each model"
+    )
+    what = "bayes (default) also weighs each model by the history; linear is SRILM's"
+    add("--method", choices=["bayes", "linear"], default="bayes", help=what)
+    add("--out", required=True, metavar="DIR|F.arpa", help="a compiled model, or ARPA")
+    add("--ids", action="store_true", help="in ARPA, name the tokens by their numbers")
+    flags.add_files(parser)
+    flags.add_opening(parser)
+
+
+def _add_counts(lm: Any) -> None:
+    example = "tinyllm lm counts --model model --n 2 --top 20"
+    parser = _command(lm, "counts", "looking.counts", "grams and their counts", example)
+    flags.add_model(parser)
+    parser.add_argument("--n", required=True, type=order, metavar="K", help="the grams' order")
+    what = "only the N most frequent (default: all)"
+    parser.add_argument("--top", type=number(int, 1), metavar="N", help=what)
 
 
 def _add_predict(lm: Any) -> None:
     example = 'tinyllm lm predict --model model --prompt "one of the" --top 5'
-    parser = _command(lm, "predict", "predict", "the likeliest next tokens", example)
-    _model(parser)
+    parser = _command(lm, "predict", "using.predict", "the likeliest next tokens", example)
+    flags.add_model(parser)
     parser.add_argument("--prompt", type=prompt, default="", metavar="T", help="the text so far")
     parser.add_argument("--top", type=number(int, 1), default=10, metavar="K", help="default: 10")
+    what = "complete a word that begins like this"
+    parser.add_argument("--starts-with", type=prompt, default="", metavar="T", help=what)
 
 
 def _add_generate(top: Any) -> None:
     example = 'tinyllm generate --model model --prompt "Once" --max-tokens 200 --top-p 0.9'
-    parser = _command(top, "generate", "generate", "continue a prompt", example)
-    _model(parser)
+    parser = _command(top, "generate", "using.generate", "continue a prompt", example)
+    flags.add_model(parser)
     add, how = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--prompt", type=prompt, default="", metavar="T", help="the text so far")
     add("--max-tokens", type=number(int, 0), default=16, metavar="N", help="default: 16")
@@ -262,9 +168,11 @@ def _add_generate(top: Any) -> None:
 def _add_filter(lm: Any) -> None:
     start = "tinyllm lm filter --model model --data web.jsonl.gz --out"
     examples = f"{start} kept.jsonl --max-ppl 500", f"{start} labelled/ --buckets"
-    parser = _command(lm, "filter", "filter_documents", "keep or label by perplexity", *examples)
-    _model(parser)
-    _files(parser, "--data")
+    parser = _command(
+        lm, "filter", "using.filter_documents", "keep or label by perplexity", *examples
+    )
+    flags.add_model(parser)
+    flags.add_files(parser, "--data")
     add, ppl = parser.add_argument, number(float, 0)
     add("--out", required=True, metavar="F", help="a file, - for stdout, or DIR/ for a file each")
     add("--rejected", metavar="F", help="likewise, for the rest; it also takes malformed records")
@@ -274,20 +182,22 @@ def _add_filter(lm: Any) -> None:
     add("--cutoffs", nargs=2, type=ppl, metavar=("A", "B"), help="label by earlier cut-offs")
     add("--max-oov", type=number(float, 0, 1), metavar="S", help="unknown words (default: 0.5)")
     add("--prefix", help="put this before the names of the fields ppl, oov and bucket")
-    _scheduler(parser)
+    flags.add_scheduler(parser)
 
 
 def _add_compare(lm: Any) -> None:
     example = "tinyllm lm compare --train train.txt --data held-out.txt --n 1 2 3 4"
-    parser = _command(lm, "compare", "compare_estimators", "four estimators, by order", example)
-    _files(parser, "--train", "--data")
+    parser = _command(lm, "compare", "looking.compare_estimators", "estimators, by order", example)
+    flags.add_files(parser, "--train", "--data")
     add = parser.add_argument
     add("--n", nargs="+", type=order, default=[1, 2, 3, 4], help="the orders (default: 1 2 3 4)")
     add(
         "--delta", type=number(float, 1e-100, 1e100), default=1.0, help="for add-delta (default: 1)"
     )
+    flags.add_tune(parser, "add four more estimators, two of which learn from this text")
     add("--discount", type=share, default=0.75, metavar="D", help="the fixed one (default: 0.75)")
-    _tokenizer(parser)
+    flags.add_tokenizer(parser)
+    flags.add_limits(parser)
 
 
 def parse(argv: Sequence[str] | None) -> Namespace:
@@ -298,12 +208,12 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     lm = _group(top, "lm", "train, inspect and use n-gram models", TRAIN)
     for add in _add_train, _add_score, _add_predict, _add_filter, _add_compare:
         add(lm)
-    for add in _add_info, _add_compile, _add_export, _add_merge:
+    for add in _add_info, _add_counts, _add_compile, _add_export, _add_merge, _add_mix:
         add(lm)
     _add_eval(top)
     _add_generate(top)
     args = parser.parse_args(argv)
-    if args.run == "filter_documents" and not (
+    if args.run == "using.filter_documents" and not (
         args.buckets or args.cutoffs or (args.max_ppl, args.min_ppl) != (None, None)
     ):
         args.parser.error("say what to do: --max-ppl, --min-ppl, --buckets or --cutoffs")

@@ -73,6 +73,15 @@ def scratch_folder(parent: StrPath, serving: StrPath) -> Iterator[Path]:
 
 
 @contextmanager
+def naming_full_disk(folder: str | None) -> Iterator[None]:
+    """A temporary file has no name, so its errors are given that of its folder."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, folder) from None
+
+
+@contextmanager
 def created_folder(folder: Path) -> Iterator[None]:
     """Make the folder if it is missing, and then remove it again if it stays empty."""
     missing = not folder.exists()

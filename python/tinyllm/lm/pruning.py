@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tinyllm.arrays.estimation import blank_values, interpolate_order
-from tinyllm.arrays.levels import Levels
+from tinyllm.arrays.estimation import blank_values, discounting, interpolate_order
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, START_NODE, Trie, first_gram
 from tinyllm.lm.kneser_ney import START, Ints, Mask
@@ -35,7 +34,8 @@ def prune(
     V stays, unless ids below `reserved` are said to be the only ones that must: then pruned
     unigrams leave the vocabulary. Also returns the old id of each token that remains.
     """
-    counts, trie = lm.counts, lm.counts.trie
+    counts = lm.tables.known_counts()
+    trie = counts.trie
     limits = checked_thresholds(thresholds, lm.n)
     require_memory("prune", lm.tables.sizes, "the model's")
     kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
@@ -51,20 +51,17 @@ def prune(
     probs, gammas = blank_values(trie)
     probs[0][ROOT] = 1 / len(tokens)
     for k in range(1, lm.n + 1):
-        interpolate_order(counts, k, counts.adjusted(k), lm.discounts(k), probs, gammas, kept[k])
+        take = discounting(lm.discounts(k))
+        interpolate_order(counts, k, counts.adjusted(k), take, probs, gammas, kept[k])
     for k, keep in enumerate(kept):
         keep[: first_gram(k)] = True  # ABSENT, ROOT and <s>
-    probs = _only(probs, kept)
-    gammas = _only(gammas, kept[:-1])
-    tables = Tables(_smaller_trie(trie, kept, tokens), probs, gammas, lm.tables.estimated)
+    probs = probs.only(kept)
+    gammas = gammas.only(kept[:-1])
+    tables = Tables(smaller_trie(trie, kept, tokens), probs, gammas, lm.tables.estimated)
     return NGramLM.from_tables(tables), tokens
 
 
-def _only(values: Levels, kept: list[Mask]) -> Levels:
-    return Levels(values.flat[np.concatenate(kept)], [int(np.count_nonzero(keep)) for keep in kept])
-
-
-def _smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:
+def smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:
     """The kept nodes and tokens, numbered afresh."""
     new = Trie.rooted(len(tokens), [int(np.count_nonzero(keep)) for keep in kept[1:]])
     new_id = np.full(old.vocab_size + 1, START, np.int32)  # the last entry is what START indexes

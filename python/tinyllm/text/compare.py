@@ -1,18 +1,58 @@
-"""Held-out perplexity of four estimators at several orders, from one pass of counting."""
+"""Held-out perplexity of several estimators at several orders, from one pass of counting."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import estimate
+from tinyllm.lm import smoothers, tuning
 from tinyllm.lm.baselines import add_delta, check_counts, maximum_likelihood
+from tinyllm.lm.kneser_ney import Ints
 from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
 from tinyllm.text import scoring
-from tinyllm.text.corpus import Texts, stream
+from tinyllm.text.corpus import Texts, paths_of, stream
+from tinyllm.text.held_out import held_out_symbols, refuse_reuse
 from tinyllm.text.tokenizer import Tokenizer
+
+
+class Estimator(NamedTuple):
+    name: str  # in the rows
+    heading: str  # in the table of `lm compare`
+    make: Callable[[Counts], NGramLM]
+
+
+def estimators(
+    delta: float, discount: float, dev: list[Ints] | None = None, unk: int | None = None
+) -> list[Estimator]:
+    """From the plainest up. Given the symbols of a `dev` text to learn from, there are more."""
+    unsmoothed = [
+        Estimator("mle", "max. likelihood", maximum_likelihood),
+        Estimator("add_delta", f"add-{delta:g}", partial(add_delta, delta=delta)),
+    ]
+    fixed = Estimator("kn", f"KN {discount:g}", partial(_kneser_ney, discount=discount))
+    modified = Estimator("modified_kn", "modified KN", _kneser_ney)
+    if dev is None:
+        return [*unsmoothed, fixed, modified]
+
+    def interpolation(counts: Counts) -> NGramLM:
+        return smoothers.linear_interpolation(counts, smoothers.learned_weights(counts, dev, unk))
+
+    def tuned(counts: Counts) -> NGramLM:
+        return tuning.tune(_kneser_ney(counts), dev, unk)
+
+    absolute = partial(smoothers.absolute_discounting, discount=discount)
+    return [
+        *unsmoothed,
+        Estimator("interpolation", "interpolation", interpolation),
+        Estimator("absolute", f"absolute {discount:g}", absolute),
+        fixed,
+        Estimator("original_kn", "original KN", smoothers.original_kneser_ney),
+        modified,
+        Estimator("tuned_kn", "tuned KN", tuned),
+    ]
 
 
 def compare(
@@ -23,28 +63,27 @@ def compare(
     *,
     delta: float = 1.0,
     discount: float = 0.75,
+    tune: Texts | None = None,
 ) -> list[dict[str, Any]]:
     """A row for each order and estimator. `zero_prob` counts the tokens that make `ppl` infinite.
 
     For a trained `model`, pass `model.lm.counts` and `model.tokenizer`. By default every order up
-    to the model's is compared.
+    to the model's is compared. Estimators learn only from `tune`, never from `held_out`.
     """
     check_counts(counts)
-    top, discount_used, _ = checked_settings(counts.trie.order, discount, None)
-    estimators: dict[str, Callable[[Counts], NGramLM]] = {
-        "mle": maximum_likelihood,
-        "add_delta": partial(add_delta, delta=delta),
-        "kn": partial(_kneser_ney, discount=discount_used),
-        "modified_kn": partial(_kneser_ney, discount="modified"),
-    }
+    top, _, _ = checked_settings(counts.trie.order, discount, None)
     orders = range(1, top + 1) if orders is None else orders
     orders = sorted({checked_int("an order to compare", n, 1, top) for n in orders})
+    dev = None
+    if tune is not None:
+        refuse_reuse(tune, paths_of(held_out), "judged")
+        dev = held_out_symbols(tune, tokenizer)
     symbols = [part.symbols for part in stream(held_out, tokenizer)]  # it may come from a pipe
     rows = []
     for n in orders:
         own = counts.up_to(n)
-        for name, estimator in estimators.items():
-            total = scoring.totals(estimator(own).tables, None, symbols)
+        for name, _, make in estimators(delta, discount, dev, tokenizer.unk):
+            total = scoring.totals(make(own).tables, None, symbols)
             if not total.tokens:
                 raise ValueError("there is no held-out token to compare on")
             rows.append(
@@ -59,5 +98,5 @@ def compare(
     return rows
 
 
-def _kneser_ney(counts: Counts, discount: Discount) -> NGramLM:
+def _kneser_ney(counts: Counts, discount: Discount = "modified") -> NGramLM:
     return NGramLM.from_tables(estimate(counts, discount))

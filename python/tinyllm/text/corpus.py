@@ -57,6 +57,10 @@ class Corpus:
 Texts = Corpus | Iterable[Text]
 
 
+def paths_of(texts: Texts | None) -> list[str]:
+    return texts.paths if isinstance(texts, Corpus) else []
+
+
 def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) -> Iterator[Encoded]:
     """All the symbols, for training or one perplexity. With `learn`, the vocabulary grows."""
     for source in _sources(texts):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
 from typing import IO
 
@@ -35,6 +36,22 @@ def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) 
     as_read_anyway = vocabulary.Verbatim().stored().description
     needless = description == as_read_anyway and names == tokenizer.names()
     write_arpa(path, tables, names, None if needless else note)
+
+
+def room_for_grams(max_grams: object, tokenizer: Tokenizer, ids: bool = False) -> int:
+    """How many may be longer than one token, if the header is to count at most `max_grams`."""
+    limit, named = (
+        checked_int("`max_grams=`", max_grams, 1, sys.maxsize),
+        tokenizer.has_names and not ids,
+    )
+    lacking = [token for token in (tokenizer.eos, tokenizer.unk) if token is None or not named]
+    unigrams = tokenizer.vocab_size + len(["<s>", *lacking])
+    if limit < unigrams:
+        raise ValueError(
+            f"`max_grams=` is {limit:,}, but the unigrams alone are {unigrams:,}: allow more, or "
+            f"train with fewer words, as with `max_vocab=`"
+        )
+    return limit - unigrams
 
 
 def import_arpa(stream: IO[bytes], given: Tokenizer | None) -> tuple[Tables, Tokenizer]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinyllm.arrays.scorer import has_counted
 from tinyllm.files.records import Records, Text
 from tinyllm.layout import json_numbers
 from tinyllm.lm.kneser_ney import Floats
@@ -76,13 +77,7 @@ def unknown_word_cost(model: TextLM) -> float:
     gets 1 / V of that. Otherwise it has only the uniform share, which is one word's already.
     """
     scorer, unk = model.scorer, model.tokenizer.unk
-    if unk is None:
-        return 0.0
-    unigrams = scorer.distribution(())
-    was_seen = unigrams[unk] > unigrams.min()
-    if scorer.order > 1:  # even the rarest word was followed by something
-        was_seen = was_seen or (scorer.distribution((unk,)) != unigrams).any()
-    return math.log(scorer.vocab_size) if was_seen else 0.0
+    return math.log(scorer.vocab_size) if unk is not None and has_counted(scorer, unk) else 0.0
 
 
 def judge(model: TextLM, rules: Rules, oov_cost: float, as_json: bool, records: Records) -> Judged:

@@ -22,19 +22,34 @@ from tinyllm.text.tokenizer import Options, Tokenizer
 from tinyllm.text.vocabulary import BY_NAME
 
 
+class Mixture(NamedTuple):
+    """How a model was mixed. The rest is about the text that the weights were learned from."""
+
+    method: str
+    weights: list[float]
+    part_ppl: list[float] | None = None
+    ppl: float | None = None
+    tokens: int | None = None  # that all the parts know. The perplexities are over these.
+
+
 class Origin(NamedTuple):
     """Where a model came from."""
 
     files: tuple[str, ...] = ()  # of the model and its tokenizer
-    texts: tuple[str, ...] = ()  # that it was trained on
+    texts: tuple[str, ...] = ()  # that it was trained or tuned on
     verified: bool = False  # whether every file of it was checked against a checksum
     compiled: Place | None = None
     n_bytes: int | None = None  # on disk
+    mixture: Mixture | None = None
 
     @property
     def paths(self) -> tuple[str, ...]:
         """What nothing that is made from the model may replace."""
         return self.files + self.texts
+
+    def derived(self, *texts: str) -> Origin:
+        """That of a model which is made from this one, and perhaps from more texts."""
+        return Origin(self.files, self.texts + texts)
 
 
 Loaded = tuple[NGramLM, Tokenizer, Origin]

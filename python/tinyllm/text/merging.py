@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +19,9 @@ from tinyllm.formats.model_file import ModelFile, Settings
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import Budget
 from tinyllm.parallel import max_threads, pmap
+from tinyllm.text.limits import Limits
 from tinyllm.text.loading import open_model
-from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.tokenizer import Tokenizer, refuse_differences
 
 
 class _Part(NamedTuple):
@@ -43,21 +45,26 @@ def merge(
 
 
 def merge_into(
-    staging: Path, models: Sequence[StrPath], budget: Budget, verify: bool = True
+    staging: Path,
+    models: Sequence[StrPath],
+    budget: Budget,
+    verify: bool = True,
+    limited: tuple[Limits, Tokenizer] | None = None,
 ) -> Written:
+    """If the vocabulary is to be `limited`, the models were counted with that learner."""
     first, joint = _open_counts(models[0], verify)
-    parts, expected = [_Part(first, None)], _identity(first.settings, joint)
-    for model in models[1:]:
+    parts, expected = [_Part(first, None)], (models[0], _identity(first.settings, joint))
+    if limited:
+        parts, joint = [], deepcopy(limited[1])
+    for model in models[len(parts) :]:
         file, tokenizer = _open_counts(model, verify)
-        for what, value in _identity(file.settings, tokenizer).items():
-            if value != expected[what]:
-                raise ValueError(
-                    f"cannot merge: the {what} is {expected[what]} in {models[0]}, "
-                    f"but {value} in {model}"
-                )
+        refuse_differences("merge", expected, (model, _identity(file.settings, tokenizer)))
         new_ids = joint.absorb(tokenizer)
         parts.append(_Part(file, None if new_ids is None else np.append(new_ids, np.int32(START))))
         budget.check_vocabulary(joint.nbytes + tokenizer.nbytes)
+    if limited:
+        joint, final_ids = limited[0].applied(joint, _word_counts(parts, joint.vocab_size, budget))
+        parts = [_Part(file, final_ids[new_ids]) for file, new_ids in parts]
     settings = first.settings._replace(vocab_size=joint.vocab_size)
     blocks = (grams for k in range(1, settings.n + 1) for grams in _merged(parts, k, budget))
     with max_threads(budget.threads):
@@ -72,6 +79,13 @@ def _open_counts(model: StrPath, verify: bool) -> tuple[ModelFile, Tokenizer]:
 def _identity(settings: Settings, tokenizer: Tokenizer) -> dict[str, object]:
     """What models must share."""
     return {"order": settings.n, "discount": settings.discount, **tokenizer.identity()}
+
+
+def _word_counts(parts: list[_Part], vocab_size: int, budget: Budget) -> Ints:
+    counts = np.zeros(vocab_size, np.int64)
+    for unigrams in _merged(parts, 1, budget):
+        counts[unigrams.columns[0]] = unigrams.counts
+    return counts
 
 
 def _merged(parts: list[_Part], k: int, budget: Budget) -> Iterator[Grams]:

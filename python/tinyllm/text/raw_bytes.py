@@ -23,6 +23,7 @@ class Bytes(Tokenizer):
     """A file or a document is one sequence. With `lines`, each line and its newline is."""
 
     name = "bytes"
+    gap = ""
 
     def __init__(self, options: Options | None = None) -> None:
         super().__init__(256, options)

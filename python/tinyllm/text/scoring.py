@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinyllm.arrays.scorer import Scorer, nll_of, nll_of_stream
-from tinyllm.arrays.symbols import BREAK, overlapping
+from tinyllm.arrays.symbols import overlapping, predicted
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import BLOCK, pmap
 from tinyllm.sums import exact_sum
@@ -103,7 +103,7 @@ def totals(scorer: Scorer, unk: int | None, symbols: Iterable[Ints]) -> Totals:
 
     def of_block(block: Ints) -> Totals:
         own, nll = block[lead:], nll_of(scorer, block)
-        unpredicted = ((own < 0) | (block[lead - 1 : -1] == BREAK)).nonzero()[0]
+        unpredicted = (~predicted(block, lead)).nonzero()[0]
         nll[unpredicted] = 0
         unknown = _places(own, unk)
         unknown_nlls = nll[unknown]

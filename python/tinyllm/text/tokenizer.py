@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from tinyllm.files.errors import StrPath
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
 from tinyllm.formats.directory import Preprocessing
 from tinyllm.lm.kneser_ney import START, Ints, Mask
+
+NEWLINES = "\n", b"\n"
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Tokenizer:
     eos: int | None = None
     unk: int | None = None
     separator = ""  # what stands between two tokens in text
+    gap = " "  # and between their names, in a list of grams
     newline_ends_sequence = False
     opening: tuple[int, ...] = (START,)  # the history at the start of a document
     reading = Reading()
@@ -113,7 +117,7 @@ class Tokenizer:
 
     def token(self, word: Text) -> int:
         """The id of a text that is one token, or of "</s>"."""
-        ends = word == "</s>" or (self.newline_ends_sequence and word in ("\n", b"\n"))
+        ends = word == "</s>" or (self.newline_ends_sequence and word in NEWLINES)
         if ends and self.eos is not None:
             return self.eos
         if word == "<unk>" and self.unk is not None:
@@ -210,6 +214,18 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         return f"<{self.options.described(self.name)}>"
+
+
+def refuse_differences(
+    job: str, first: tuple[StrPath, dict[str, object]], other: tuple[StrPath, dict[str, object]]
+) -> None:
+    """Each is a model's name, and its `identity` or more."""
+    for what, value in other[1].items():
+        if value != first[1][what]:
+            raise ValueError(
+                f"cannot {job}: the {what} is {first[1][what]} in {first[0]}, "
+                f"but {value} in {other[0]}"
+            )
 
 
 def one_text(text: Text) -> Text:

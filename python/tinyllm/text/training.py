@@ -24,6 +24,7 @@ from tinyllm.memory import Budget
 from tinyllm.parallel import max_threads, thread_count
 from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.corpus import Corpus, Texts, stream
+from tinyllm.text.limits import NO_LIMITS, Limits
 from tinyllm.text.merging import merge_into
 from tinyllm.text.tokenizer import Tokenizer
 
@@ -34,11 +35,15 @@ __all__ = ["count_texts", "new_tokenizer", "train_to_directory"]
 
 
 def count_texts(
-    texts: Texts, n: int, tokenizer: Tokenizer, budget: Budget | None = None
+    texts: Texts,
+    n: int,
+    tokenizer: Tokenizer,
+    budget: Budget | None = None,
+    limits: Limits = NO_LIMITS,
 ) -> tuple[Counts, Tokenizer]:
     """The counts in memory, and a copy of the tokenizer that has learned the vocabulary."""
     with max_threads(budget.threads if budget else thread_count()):
-        blocks, learned = _count(texts, n, tokenizer, budget)
+        blocks, learned = _count(texts, n, limits.learner(tokenizer), budget, limits)
         return collect(blocks, n, learned.vocab_size), learned
 
 
@@ -52,6 +57,7 @@ def train_to_directory(
     memory: int | str | None = None,
     temp_dir: StrPath | None = None,
     executor: Executor | None = None,
+    limits: Limits = NO_LIMITS,
 ) -> Written:
     """Count a corpus into a model directory, within `memory`. Loading it does the estimating.
 
@@ -63,15 +69,16 @@ def train_to_directory(
             "expected a Corpus and a tokenizer, as in "
             'train_to_directory(Corpus(path), out, n, new_tokenizer("words", Options()))'
         )
-    with replacing_model(out, with_counts=True, sources=corpus.paths) as staging:
+    with replacing_model(out, with_counts=True, sources=corpus.paths + limits.paths) as staging:
+        tokenizer = limits.learner(tokenizer)
         budget = Budget.of(memory, temp_dir or staging)
         if executor is None:
-            return _count_into(staging, corpus, n, discount, tokenizer, budget)
+            return _count_into(staging, corpus, n, discount, tokenizer, budget, limits)
         task = partial(_count_file, staging, n, discount, tokenizer, budget)
         counted = [folder for folder in executor.map(task, corpus.portable_files()) if folder]
         if not counted:
             raise NoTokenError(NO_TOKEN)
-        return merge_into(staging, counted, budget)
+        return merge_into(staging, counted, budget, limited=(limits, tokenizer) if limits else None)
 
 
 def _count_file(
@@ -81,7 +88,7 @@ def _count_file(
     folder = staging / os.urandom(8).hex()
     folder.mkdir()
     with suppress(NoTokenError):
-        _count_into(folder, file, n, discount, tokenizer, budget)
+        _count_into(folder, file, n, discount, tokenizer, budget, NO_LIMITS)
         return folder
     return None
 
@@ -93,15 +100,16 @@ def _count_into(
     discount: Discount,
     tokenizer: Tokenizer,
     budget: Budget,
+    limits: Limits,
 ) -> Written:
     with max_threads(budget.threads):
-        blocks, learned = _count(texts, n, tokenizer, budget)
+        blocks, learned = _count(texts, n, tokenizer, budget, limits)
         settings = Settings(n, discount, learned.vocab_size)
         return write_counts(folder, learned.stored(), settings, blocks)
 
 
 def _count(
-    texts: Texts | File, n: int, tokenizer: Tokenizer, budget: Budget | None
+    texts: Texts | File, n: int, tokenizer: Tokenizer, budget: Budget | None, limits: Limits
 ) -> tuple[Iterator[Grams], Tokenizer]:
     """All the text is read before this returns, so the vocabulary is complete."""
     learner = deepcopy(tokenizer)
@@ -112,4 +120,7 @@ def _count(
                 budget.check_vocabulary(learner.nbytes)
             yield part.symbols
 
-    return count_in_arrays(symbols(), n, budget), learner
+    final, learned = (
+        limits.rewritten(symbols(), learner, budget) if limits else (symbols(), learner)
+    )
+    return count_in_arrays(final, n, budget), learned

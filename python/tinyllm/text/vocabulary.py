@@ -48,9 +48,16 @@ class VocabularyTokenizer(LineTokenizer):
     eos, unk = EOS, UNK
     reserved = UNK + 1
 
-    def __init__(self, options: Options | None = None, words: Sequence[bytes] = ()) -> None:
-        """`words` is the vocabulary so far, after </s> and <unk>."""
+    def __init__(
+        self,
+        options: Options | None = None,
+        words: Sequence[bytes] = (),
+        allowed: Iterable[bytes] = (),
+    ) -> None:
+        """`words` is the vocabulary so far, after </s> and <unk>. If any are `allowed`, it will
+        learn no others."""
         super().__init__(UNK + 1 + len(words), options)
+        self.allowed = dict.fromkeys(allowed)
         self._id_of = defaultdict(None, RESERVED)
         self._id_of.update(zip(words, count(UNK + 1)))
         if len(self._id_of) != len(RESERVED) + len(words):
@@ -58,11 +65,12 @@ class VocabularyTokenizer(LineTokenizer):
         self._listed: list[bytes] = []
         self._lexicon: Lexicon | None = None
         self._learning, self._misses = False, 0
-        self._measured, self._nbytes = 0, 0
+        self._measured, self._nbytes = 0, bytes_for(self.allowed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
-        return _from_stored, (type(self), self.options, joined(self.words(), b"\n"))
+        words = joined(self.words(), b"\n")
+        return _from_stored, (type(self), self.options, words, list(self.allowed))
 
     def stored(self) -> Preprocessing:
         return super().stored()._replace(files={WORDS_FILE: joined(self.words(), b"\n")})
@@ -115,10 +123,12 @@ class VocabularyTokenizer(LineTokenizer):
 
     def learn(self, split: Split) -> Ints:
         """The ids of a text, whose new words join the vocabulary."""
-        new_ids = count(self.vocab_size)
+        new_ids, words = count(self.vocab_size), split.words
+        if self.allowed:
+            words = [w if w in self.allowed or w in RESERVED else b"<unk>" for w in words]
         self._id_of.default_factory = new_ids.__next__
         try:
-            ids = split.ids(map(self._id_of.__getitem__, split.words))
+            ids = split.ids(map(self._id_of.__getitem__, words))
         finally:
             self._id_of.default_factory = None
             self.vocab_size = next(new_ids)
@@ -148,9 +158,9 @@ class VocabularyTokenizer(LineTokenizer):
 
 
 def _from_stored(
-    kind: type[VocabularyTokenizer], options: Options, data: bytes
+    kind: type[VocabularyTokenizer], options: Options, data: bytes, allowed: Iterable[bytes] = ()
 ) -> VocabularyTokenizer:
-    return kind(options, data.split(b"\n")[:-1])
+    return kind(options, data.split(b"\n")[:-1], allowed)
 
 
 class Verbatim(VocabularyTokenizer):
@@ -223,6 +233,7 @@ class Chars(VocabularyTokenizer):
     """NFC characters."""
 
     name = "chars"
+    gap = ""
     # ASCII and Chinese characters never combine with what precedes them. Sigma's case looks ahead.
     before_cut = re.compile(".*[^Σ](?=[ -~\u4e00-\u9fff])")
 

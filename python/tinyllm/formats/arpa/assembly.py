@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.grams import tally
+from tinyllm.arrays.grams import sorted_values, tally
 from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.scorer import nll_of_stream
 from tinyllm.arrays.tables import Tables
@@ -90,7 +89,7 @@ class Assembly:
         places, orphans = joined("places"), joined("orphans")
         if orphans.size:
             self._adopt(places, orphans)
-        ranking, places = _sorted(places)
+        ranking, places = sorted_values(places)
         if (repeated := places[1:] == places[:-1]).any():
             first = repeated.argmax()
             self._refuse_repeat(int(places[first]), joined("lines")[ranking[first:][:2]])
@@ -123,21 +122,6 @@ class Assembly:
         parents = np.append(ABSENT, trie.find(known.columns)).take(places >> 32)
         parents[parents == ABSENT] = trie.find(orphans[:-1])
         places[:] = parents << 32 | places & 0xFFFFFFFF
-
-
-def _sorted(places: Ints) -> tuple[Ints, Ints]:
-    """`argsort`, and the sorted values. In parts, by their top bits, they sort in the cache."""
-    tops = (places >> max(int(places.max(initial=0)).bit_length() - 8, 0)).astype(np.uint8)
-    ranking, result = tops.argsort(kind="stable"), np.empty_like(places)
-
-    def sort(part: slice) -> None:
-        values = places.take(ranking[part])
-        within = values.argsort()
-        ranking[part], result[part] = ranking[part].take(within), values.take(within)
-
-    cuts = [0, *np.bincount(tops).cumsum().tolist()]
-    for_each(sort, [slice(start, stop) for start, stop in pairwise(cuts) if start < stop])
-    return ranking, result
 
 
 def _ranked(values: Floats, ranking: Ints, out: Floats) -> None:

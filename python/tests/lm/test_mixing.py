@@ -1,0 +1,207 @@
+import math
+from fractions import Fraction as F
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from tinyllm.lm.baselines import maximum_likelihood
+from tinyllm.lm.mixing import likeliest_weights
+from tinyllm.text import Corpus, TextLM
+
+TEXTS = [["a b c", "a b a b", "c a b c"], ["a d", "d b a", "b a d d"], ["e"]]
+GAPS = """\\data\\
+ngram 1=5
+ngram 2=1
+ngram 3=1
+ngram 4=1
+\\1-grams:
+-0.3 <s> -0.2
+-0.4 </s>
+-0.5 a 0.1
+-0.6 b -0.3
+-0.7 c
+\\2-grams:
+-0.1 <s> a -0.5
+\\3-grams:
+-0.2 <s> a b -0.1
+\\4-grams:
+-0.1 <s> a b c
+\\end\\
+"""
+
+
+class ExactPart:
+    def __init__(self, exact, lines, n):
+        self.words = ["</s>", "<unk>", *dict.fromkeys(" ".join(lines).split())]
+        ids = [[*map(self.words.index, line.split()), 0] for line in lines]
+        self.model, self.n = exact(ids, n, 0.5, len(self.words)), n
+        self.grams = {tuple([*self.words, "<s>"][i] for i in gram) for gram in self.model.raw}
+
+    def p(self, history, word):
+        if word not in self.words:
+            return 0
+        ids = [-1 if w == "<s>" else [*self.words, w].index(w) for w in history]
+        ending = tuple(ids[max(len(ids) - self.n + 1, 0) :])
+        return self.model.interpolated(ending, self.words.index(word))
+
+
+@pytest.mark.parametrize("method", ["linear", "bayes"])
+@pytest.mark.parametrize("orders", [(1, 1), (2, 2), (3, 1), (2, 4, 3)])
+def test_against_exact_fractions(method, orders, exact, storage, listed):
+    parts = [ExactPart(exact, lines, n) for lines, n in zip(TEXTS, orders)]
+    weights = [3, 1, 2][: len(parts)]
+    words = {word for part in parts for word in part.words}
+    stored = {gram for part in parts for gram in part.grams} | {(word,) for word in words}
+
+    @cache
+    def p(h, word):
+        if (*h, word) in stored:
+            trust = list(map(F, weights))
+            for t, w in enumerate(h):
+                if method == "bayes" and w != "<s>":
+                    trust = [x * part.p(h[:t], w) for x, part in zip(trust, parts)]
+            return sum(x * part.p(h, word) for x, part in zip(trust, parts)) / sum(trust)
+        after = [w for w in words if (*h, w) in stored]
+        n, d = 1 - sum(p(h, w) for w in after), 1 - sum(p(h[1:], w) for w in after)
+        return F(n) / d * p(h[1:], word)
+
+    models = [TextLM.train(lines, n, discount=0.5) for lines, n in zip(TEXTS, orders)]
+    mixed = TextLM.mix(models, weights=weights, method=method)
+    assert listed(mixed) == stored | {("<s>",)}
+    assert mixed.mixture == (
+        method,
+        approx([w / sum(weights) for w in weights], abs=1e-15),
+        None,
+        None,
+        None,
+    )
+    for h in {gram[:-1] for gram in stored} | {("c", "d")[: max(orders) - 1]}:
+        for word in words:
+            assert mixed.prob(list(h), word, bos=False) == approx(p(h, word), rel=1e-13, abs=0)
+    assert [model.words for model in models] == [tuple(part.words) for part in parts]
+
+
+def test_weights_by_hand():
+    # 2 ln(1/4 + w/2) + ln(3/4 - w/2) is largest at w = 5/6.
+    p = np.array([[3, 3, 1], [1, 1, 3]]) / 4
+    assert likeliest_weights(p) == approx([5 / 6, 1 / 6], abs=1e-5)
+
+
+def test_the_report_by_hand():
+    # Each model gives 3/8 to its word and to </s>, and 1/4 to <unk>.
+    a, b = (TextLM.train([word], 1, discount=0.75) for word in "ab")
+    assert a.prob("", "a") == (1 - 0.75 + 1.5 / 3) / 2 == 3 / 8
+    # The likelihood is that of w^3 (1 - w), since z is unknown to both and </s> is alike in both.
+    report = TextLM.mix([a, b], tune=["a a z", "a b"]).mixture
+    assert report.weights == approx([3 / 4, 1 / 4], abs=1e-5)
+    assert (report.method, report.tokens) == ("bayes", 2)
+    assert [*report.part_ppl, report.ppl] == approx([8 / 3] * 3, rel=1e-15, abs=0)
+
+
+def test_an_unk_that_was_counted_is_known():
+    a, b = (TextLM.train([f"{word} {word} <unk>"], 2) for word in "ab")
+    assert TextLM.mix([a, b], tune=["z z"]).mixture.tokens == 3
+    assert TextLM.mix([a, TextLM.train(["b"], 2)], tune=["z z"]).mixture.tokens == 1
+
+
+def test_the_reported_perplexities_are_the_models_own(babble):
+    models = [TextLM.train(babble(1, 50, letters), 3) for letters in ("abcdef", "fedcba")]
+    dev = babble(2, 30, "abcdef") + babble(3, 10, "fedcba")
+    mixed = TextLM.mix(models, tune=iter(dev))
+    found = [model.evaluate(dev)["ppl"] for model in (*models, mixed)]
+    assert [*mixed.mixture.part_ppl, mixed.mixture.ppl] == approx(found, rel=1e-12, abs=0)
+    assert found[2] < found[0] < found[1]
+
+
+@pytest.mark.parametrize("method", ["linear", "bayes"])
+def test_any_kind_of_part_gives_a_model_that_sums_to_one(
+    method, babble, write, sums_to_one, listed
+):
+    model = TextLM.train(babble(1, 80), 5, tokenizer="verbatim")
+    model.compile("rough", quantize=2)
+    model.pruned([1, 1, 2]).export("pruned.arpa")
+    mixed = TextLM.mix(
+        ["rough", Path("pruned.arpa"), write("gaps.arpa", GAPS)], weights=[1, 2, 9], method=method
+    )
+    sums_to_one(mixed, [*babble(1, 9), *babble(2, 9), "a b c a"])
+    grams = listed(mixed)
+    assert all(gram[1:] in grams and gram[:-1] in grams for gram in grams if len(gram) > 1)
+
+
+def test_a_file_that_lacks_suffixes_and_is_not_normalised(write):
+    part = TextLM.load(write("gaps.arpa", GAPS))
+    mixed = TextLM.mix([part, part], weights=[1, 1])
+    assert mixed.lm.tables.sizes == [5, 3, 2, 1]
+    for context in [], ["a"], ["a", "b"], ["b", "a", "b"]:
+        p = np.exp(part.lm.logprobs(part.ids(" ".join(context))))
+        assert [mixed.prob(context, w) for w in ("a", "b", "c")] == approx(
+            p[2:] / p.sum(), rel=1e-12, abs=0
+        )
+
+
+def test_histories_that_every_token_follows(sums_to_one):
+    texts = ["a a", "a <unk> a", "<unk> <unk>", "a"] * 9
+    models = [TextLM.train(texts[:stop], 3) for stop in (4, 36)]
+    sums_to_one(TextLM.mix(models, weights=[1, 1]), texts[:4])
+
+
+def test_bytes_and_long_repeats(sums_to_one):
+    models = [TextLM.train([text * 3000], 8, tokenizer="bytes") for text in ("abc", "abd")]
+    sums_to_one(TextLM.mix(models, tune=["abcabd"]), ["abc" * 4, "abdabdabx"])
+
+
+def test_the_command(tinyllm, write, babble):
+    for name, letters in ("a", "abcdef"), ("b", "gfedcb"):
+        tinyllm.train(write("t.txt", babble(1, 50, letters)) + " --tokenizer words", out=name)
+    expected = TextLM.mix(["a", "b"], tune=Corpus(write("dev.txt", babble(2, 20))), method="linear")
+    expected.compile("expected")
+    expected.export("expected.arpa")
+    for out in "mixed", "mixed.arpa":
+        result = tinyllm(f"lm mix a b --tune dev.txt --method linear --out {out}")
+        assert result.items() >= expected.mixture._asdict().items()
+    assert tinyllm.files("mixed") == tinyllm.files("expected")
+    assert Path("mixed.arpa").read_text() == Path("expected.arpa").read_text()
+    assert tinyllm("lm mix mixed.arpa a --weights 1 3 --out again")["weights"] == [0.25, 0.75]
+
+    plain = write("gaps.arpa", GAPS)
+    reason = tinyllm.fails(f"lm mix a {plain} --weights 1 1 --out never")
+    assert "the tokenizer is words in a, but verbatim in gaps.arpa" in reason
+    tinyllm(f"lm mix a {plain} --weights 1 1 --out both --tokenizer words")
+    assert "counts would be lost" in tinyllm.fails("lm mix a b --weights 1 1 --out a")
+    assert "also an input" in tinyllm.fails("lm mix a mixed --weights 1 1 --out mixed")
+    assert "2 numbers" in tinyllm.fails("lm mix a b --weights 1 --out never")
+    tinyllm.fails("lm mix a b --out never", status=2)
+    assert not Path("never").exists()
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"),
+    [
+        ({}, "either"),
+        ({"weights": [1, 1], "tune": ["a"]}, "either"),
+        ({"weights": [1, 0]}, "above 0"),
+        ({"weights": [1, math.nan]}, "above 0"),
+        ({"weights": 0.5}, "2 numbers"),
+        ({"weights": [1, 1], "method": "log"}, "bayes or linear"),
+        ({"tune": [""]}, "no token"),
+    ],
+)
+def test_bad_choices(how, reason):
+    with pytest.raises(ValueError, match=reason):
+        TextLM.mix([TextLM.train(["a"], 2)] * 2, **how)
+
+
+def test_models_that_cannot_be_mixed():
+    model = TextLM.train(["a"], 2)
+    for models, reason in (
+        ([model], "two or more"),
+        ("ab", "a list"),
+        ([model, model.lm], "a list"),
+        ([model, TextLM.train(["a"], 2, lowercase=True)], "but words, lowercase in model 2"),
+        ([model, TextLM(maximum_likelihood(model.lm.counts), model.tokenizer)], "probability of 0"),
+    ):
+        with pytest.raises(ValueError, match=reason):
+            TextLM.mix(models, weights=[1, 1])

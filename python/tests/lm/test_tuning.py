@@ -1,0 +1,195 @@
+import math
+import pickle
+from fractions import Fraction as F
+from itertools import product
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from tinyllm.lm import smoothers
+from tinyllm.lm.tuning import LEAST, tune
+from tinyllm.text import Corpus, TextLM
+
+A, B, C = 0, 1, 2
+HAND = [[A, B, C], [A, B, A, B], [C, A, B, C]]
+
+
+def stream(*sequences):
+    return [np.array([symbol for ids in sequences for symbol in (-1, *ids)])]
+
+
+def test_absolute_discounting_by_hand(fitted):
+    lm = smoothers.absolute_discounting(fitted(HAND, 2, "modified", 4).counts, 0.5)
+    p_b, p_c = (F(7, 2) + F(3, 2) / 4) / 11, (F(5, 2) + F(3, 2) / 4) / 11  # a 4, b 4, c 3 times
+    assert lm.prob([B], C) == approx(F(3, 2) / 3 + F(1, 3) * p_c, rel=1e-15, abs=0)
+    assert lm.prob([B], B) == approx(F(1, 3) * p_b, rel=1e-15, abs=0)
+    assert lm.prob([3], B) == approx(p_b, rel=1e-15, abs=0)
+
+
+def test_the_original_kneser_ney_by_hand(fitted):
+    lm = smoothers.original_kneser_ney(fitted(HAND, 2).counts)
+    y1, y2 = F(1, 1 + 2 * 1), F(3, 3 + 2 * 2)  # adjusted counts 3 1 2, and 2 1 4 1 2 1
+    assert [lm.discounts(1), lm.discounts(2)] == [(float(y1),) * 3, (float(y2),) * 3]
+    p_c = (2 - y1 + 3 * y1 / 3) / 6
+    assert lm.prob([B], C) == approx((2 - y2 + 2 * y2 * p_c) / 3, rel=1e-15, abs=0)
+
+
+def test_without_singletons_the_original_takes_a_half(fitted):
+    assert smoothers.original_kneser_ney(fitted([[A, A]], 1).counts).discounts(1) == (0.5,) * 3
+
+
+def test_linear_interpolation_by_hand(fitted):
+    lm = smoothers.linear_interpolation(fitted(HAND, 2, "modified", 4).counts, [0.5, 0.75])
+    p_c = F(1, 2) * F(3, 11) + F(1, 2) / 4
+    assert lm.prob([B], C) == approx(F(3, 4) * F(2, 3) + p_c / 4, rel=1e-15, abs=0)
+    assert lm.prob([A], C) == approx(p_c / 4, rel=1e-15, abs=0)
+    assert lm.prob([3], C) == approx(p_c, rel=1e-15, abs=0)
+
+
+def test_a_learned_weight_by_hand(fitted):
+    # p(a) = w + (1 - w) / 2 is likeliest at the held-out share of a, which is 4/5.
+    counts = fitted([[A, A]], 1, "modified", 2).counts
+    assert smoothers.learned_weights(counts, stream([A, A, B, A, A])) == approx([3 / 5], abs=1e-3)
+
+
+def test_a_tuned_discount_by_hand(fitted):
+    # p(b) = (D2 / 2) / 2 is likeliest at 1/5. No gram pays D1 or D3, so they stay.
+    lm = tune(fitted([[A, A]], 1, 0.5, 2), stream([A, A, B, A, A]))
+    assert lm.discounts(1) == approx((0.5, 4 / 5, 0.5), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda counts: smoothers.absolute_discounting(counts, "modified"),
+        lambda counts: smoothers.absolute_discounting(counts, 1.5),
+        lambda counts: smoothers.linear_interpolation(counts, [0.5]),
+        lambda counts: smoothers.linear_interpolation(counts, [0.5, 1.5]),
+        lambda counts: smoothers.original_kneser_ney(HAND),
+    ],
+)
+def test_bad_settings_are_refused(fitted, make):
+    with pytest.raises(ValueError, match=r"discount|weights|counts"):
+        make(fitted(HAND, 2).counts)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_tuned_discounts_give_the_oracles_model_and_none_nearby_is_better(
+    n, storage, fitted, exact, babble
+):
+    train, dev = ([[ord(w) - 97 for w in line.split()] for line in babble(s, 40)] for s in (1, 2))
+    lm, oracle = tune(fitted(train, n, "modified", 13), stream(*dev)), exact(train, n, 0.5, 13)
+    oracle.discounts = {k: list(map(F, lm.discounts(k))) for k in range(1, n + 1)}
+    asked = [(ids[:t], token) for ids in dev for t, token in enumerate(ids)]
+    for context, token in asked:
+        assert lm.prob(context, token) == approx(oracle.prob(context, token), rel=1e-13, abs=0)
+
+    def likelihood():
+        return sum(math.log(oracle.prob(*query)) for query in asked)
+
+    best = likelihood()
+    for discounts, j, step in product(oracle.discounts.values(), range(3), [F(-1, 40), F(1, 40)]):
+        assert LEAST <= discounts[j] <= j + 1
+        if LEAST <= discounts[j] + step <= j + 1:
+            discounts[j] += step
+            assert likelihood() <= best + 1e-9
+            discounts[j] -= step
+
+
+def test_learned_weights_have_no_better_neighbour(fitted, babble):
+    train, dev = ([[ord(w) - 97 for w in line.split()] for line in babble(s, 60)] for s in (1, 2))
+    counts = fitted(train, 3).counts
+    weights = np.array(smoothers.learned_weights(counts, stream(*dev)))
+
+    def nll(chosen):
+        return sum(map(sum, smoothers.linear_interpolation(counts, chosen).nll_batch(dev)))
+
+    for step in *np.eye(3) / 50, *np.eye(3) / -50:
+        assert nll((weights + step).clip(0, 1 - LEAST)) >= nll(weights) - 1e-9
+
+
+def test_unknown_words_move_no_unigram_discount_unless_unk_was_counted(babble):
+    train, dev = babble(1, 30, "abcdefghijklmnopqrstuvw"), babble(2, 30, "abcdefghijklmnopqrstuvw")
+    strange = [f"{line} x y z" for line in dev]
+
+    def discounts(lines, held_out, n=1):
+        return TextLM.train(lines, n).tuned(held_out).lm.discounts(n)
+
+    assert discounts(train, strange) == discounts(train, dev)
+    assert (
+        discounts([*train, "<unk>", "<unk>"], strange)[1]
+        < discounts([*train, "<unk>", "<unk>"], dev)[1]
+    )
+    assert sum(discounts(train, strange, 2)) > sum(discounts(train, dev, 2))
+
+
+def test_a_tuned_model_is_written_as_tables_only(babble):
+    model = TextLM.train(babble(1, 60), 3)
+    tuned, test = pickle.loads(pickle.dumps(model.tuned(babble(2, 60)))), babble(3, 9)
+    for save in tuned.save, tuned.lm.save:
+        with pytest.raises(ValueError, match="cannot hold tuned discounts"):
+            save("counts")
+    assert tuned.lm.discounts(2) != model.lm.discounts(2)
+    assert tuned.count("b e") == model.count("b e") > 0
+    tuned.compile("compiled")
+    tuned.export("tuned.arpa")
+    assert TextLM.load("compiled").info()["orders"] == tuned.info()["orders"]
+    assert TextLM.load("compiled").evaluate(test) == tuned.evaluate(test)
+    assert TextLM.load("tuned.arpa").perplexities(test) == approx(
+        tuned.perplexities(test), rel=1e-6, abs=0
+    )
+    for pruned in tuned.pruned([0, 1]), tuned.pruned(max_grams=60):
+        assert pruned.info()["orders"][1]["discounts"] == list(tuned.lm.discounts(2))
+
+
+@pytest.mark.parametrize("how", ["", "--prune 0 1", "--max-grams 70"])
+def test_the_commands_tune_as_python_does(how, tinyllm, write, babble):
+    tinyllm.train(write("train.txt", babble(1, 60)) + " --tokenizer words")
+    model = TextLM.load("m").tuned(Corpus(write("dev.txt", babble(2, 60))))
+    {"": lambda: model, "--prune 0 1": lambda: model.pruned([0, 1])}.get(
+        how, lambda: model.pruned(max_grams=70)
+    )().compile("expected")
+    tinyllm(f"lm compile --model m --tune dev.txt --out c {how}")
+    assert tinyllm.files("c") == tinyllm.files("expected")
+    assert "also an input" in tinyllm.fails("lm export --model m --tune dev.txt --out dev.txt")
+    assert "needs counts" in tinyllm.fails("lm export --model c --tune dev.txt --out x.arpa")
+
+
+def test_texts_that_cannot_be_tuned_on(write, monkeypatch):
+    model = TextLM.train(Corpus(write("train.txt", ["a b"])), 2)
+    with pytest.raises(ValueError, match="no token"):
+        model.tuned([""])
+    with pytest.raises(ValueError, match=r"is trained on .*train.txt"):
+        model.tuned(Corpus("./train.txt"))
+    monkeypatch.setattr("tinyllm.text.held_out.MAX_SYMBOLS", 5)
+    with pytest.raises(ValueError, match="give a sample"):
+        model.tuned(["a b", "a b"])
+
+
+def test_compare_learns_from_the_tuning_text_alone(tinyllm, write, babble):
+    for seed, name in enumerate(["train.txt", "dev.txt", "test.txt"]):
+        write(name, babble(seed, 60))
+    command = "lm compare --train train.txt --data test.txt --tokenizer words --n 2"
+    plain = tinyllm(command)["results"]
+    rows = tinyllm(f"{command} --tune dev.txt")["results"]
+    assert [row for row in rows if row in plain] == plain
+    assert (
+        "interpolation  absolute 0.75  KN 0.75  original KN  modified KN  tuned KN" in tinyllm.out
+    )
+    model, dev = TextLM.train(Corpus("train.txt"), 2), Corpus("dev.txt")
+    counts, ids = model.lm.counts, [[*model.ids(line), 0] for line in babble(1, 60)]
+    expected = {
+        "interpolation": smoothers.linear_interpolation(
+            counts, smoothers.learned_weights(counts, stream(*ids))
+        ),
+        "absolute": smoothers.absolute_discounting(counts),
+        "original_kn": smoothers.original_kneser_ney(counts),
+        "tuned_kn": model.tuned(dev).lm,
+    }
+    assert {row["estimator"]: row["ppl"] for row in rows if row not in plain} == {
+        name: TextLM(lm, model.tokenizer).evaluate(Corpus("test.txt"))["ppl"]
+        for name, lm in expected.items()
+    }
+    assert "is judged on" in tinyllm.fails(f"{command} --tune test.txt")
+    assert "is trained on" in tinyllm.fails(f"{command} --tune train.txt")

@@ -1,0 +1,162 @@
+"""The kinds of value that flags take, and the flags that several commands share."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import (
+    Action,
+    ArgumentParser,
+    ArgumentTypeError,
+    BooleanOptionalAction,
+    Namespace,
+)
+from collections.abc import Callable
+from typing import Any
+
+from tinyllm.memory import parse_size
+
+
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def parse_number(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) <= high and value < math.inf:
+                return value
+        except ValueError:
+            pass
+        what = "an integer" if kind is int else "a number"
+        limits = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
+        raise ArgumentTypeError(f"{text!r} is not {what} {limits}")
+
+    return parse_number
+
+
+def share(text: str) -> float:
+    if (value := float(number(float, 0, 1)(text))) == 0:
+        raise ArgumentTypeError(f"{text!r} is not above 0")
+    return value
+
+
+def discount(text: str) -> str | float:
+    try:
+        return text if text == "modified" else share(text)
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"{text!r} is neither 'modified' nor in (0, 1]") from None
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def prompt(text: str) -> str:
+    """Under an ASCII locale, Python hands over the bytes of UTF-8 as surrogates."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+order = number(int, 1, 64)
+
+
+class Once(Action):
+    """Store a value. By default argparse would let a second one replace it without a word."""
+
+    def __call__(
+        self, parser: ArgumentParser, args: Namespace, values: Any, flag: str | None = None
+    ) -> None:
+        given = vars(args).setdefault("given", set())
+        if self.dest in given:
+            parser.error(f"{flag} is given twice")
+        given.add(self.dest)
+        setattr(args, self.dest, values)
+
+
+def with_flags(message: str) -> str:
+    """The library's errors name Python's arguments, as in `verify=False`. Make flags of them."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found[1].replace("_", "-"), found[2].strip('"')
+        if value == "False":
+            return f"--no-{name}"
+        return f"--{name}" if value in ("", "True") else f"--{name} {value}"
+
+    return re.sub(r'`([a-z_]+)=(|True|False|"\w+")`', flag, message)
+
+
+def add_model(parser: ArgumentParser) -> None:
+    what = "a trained or compiled model directory, a .safetensors file, or ARPA"
+    parser.add_argument("--model", required=True, metavar="M", help=what)
+    add_opening(parser)
+
+
+def add_opening(parser: ArgumentParser) -> None:
+    what = "for a file that cannot hold its tokenizer: a tokenizer.json, or a model directory"
+    parser.add_argument("--tokenizer", metavar="T", help=what)
+    add_verify(parser)
+
+
+def add_verify(parser: ArgumentParser) -> None:
+    what = "check the model's files against their checksums first (the default)"
+    parser.add_argument("--verify", action=BooleanOptionalAction, default=True, help=what)
+
+
+def add_files(parser: ArgumentParser, *flags: str) -> None:
+    what = "text, JSON Lines or token files (.bin), perhaps .gz, .bz2 or .xz; - is stdin"
+    for flag in flags:
+        parser.add_argument(flag, required=True, nargs="+", action="extend", metavar="F", help=what)
+    parser.add_argument("--field", help="read JSON Lines, with the text in this field")
+    parser.add_argument("--encoding", help="the files' encoding (default: UTF-8)")
+
+
+def add_tokenizer(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--tokenizer",
+        default="bytes",
+        metavar="T",
+        help="bytes (default), words, verbatim (as KenLM), chars, or a tokenizer.json",
+    )
+    add("--lines", action="store_true", help="bytes, tokenizer.json: each line is a sequence")
+    add("--whole-files", action="store_true", help="tokenizer.json: each plain file is a sequence")
+    add("--eos", metavar="NAME", help="tokenizer.json: the end token (default: guessed)")
+    add("--lowercase", action="store_true", help="lower-case the text, now and when scoring")
+    add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
+    add(
+        "--vocab-size",
+        type=number(int, 1, 1 << 26),
+        metavar="V",
+        help="if token files state none; or to pad a tokenizer.json",
+    )
+
+
+def add_budget(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--memory", type=size, metavar="SIZE", help="such as 1G (default: half of the machine)")
+    add("--temp-dir", metavar="D", help="for sorted runs (default: beside the model)")
+
+
+def add_scheduler(parser: ArgumentParser) -> None:
+    what = "share the files among the workers of this Dask scheduler"
+    parser.add_argument("--scheduler", metavar="ADDRESS", help=what)
+
+
+def add_limits(parser: ArgumentParser) -> None:
+    add, count = parser.add_argument, number(int, 1)
+    add("--vocab", metavar="F", help="know only the first word of each line; others are <unk>")
+    add("--max-vocab", type=count, metavar="N", help="know only the N most frequent words")
+    add("--min-count", type=count, metavar="N", help="know only words seen at least N times")
+
+
+def add_tune(parser: Any, what: str) -> None:
+    parser.add_argument("--tune", nargs="+", action="extend", metavar="DEV", help=what)
+
+
+def add_refining(parser: ArgumentParser) -> None:
+    add_tune(parser, "choose the discounts that suit this held-out text best")
+    add_files(parser)
+    add = parser.add_mutually_exclusive_group().add_argument
+    what = "drop k-grams seen at most as often as the k-th number; the last repeats"
+    add("--prune", nargs="+", type=number(int, 0), metavar="COUNT", help=what)
+    what = "keep the N grams that matter most, as an ARPA header counts them"
+    add("--max-grams", type=number(int, 1), metavar="N", help=what)

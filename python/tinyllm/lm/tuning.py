@@ -1,0 +1,163 @@
+"""Choose a smoother's parameters so that held-out text becomes as likely as it can.
+
+At each order, a parameter x_j takes some count from each gram of its class, and hands it down:
+
+    p = a / T - sum_j x_j own_j + gamma p_lower            gamma = sum_j x_j share_j
+
+For Kneser-Ney x_j is the discount D_j, share_j is N_j / T, and own_j is 1 / T for a gram of class
+j. None of those depend on x, so they are gathered once for each held-out token.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tinyllm.arrays.counts import Counts
+from tinyllm.arrays.estimation import discounting, interpolated
+from tinyllm.arrays.symbols import overlapping, predicted
+from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import ABSENT
+from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.memory import require_memory
+from tinyllm.parallel import BLOCK, pmap
+
+LEAST = 0.01  # of a parameter. At 0, whatever the held-out text lacks would become impossible.
+FIRST_STEP, LAST_STEP, MAX_STEPS = 0.05, 1e-4, 100
+NO_HELD_OUT = "the text to tune on has no token that the model knows"
+
+Classes = Callable[[Ints], Sequence[Ints]]  # for each parameter, how much of it each gram pays
+
+
+class Evidence(NamedTuple):
+    """What one order knows of those held-out tokens whose history it has seen."""
+
+    places: Ints
+    frequency: Floats  # a / T
+    own: Floats  # a row for each parameter
+    share: Floats  # likewise
+
+
+class HeldOut(NamedTuple):
+    """A block of held-out tokens."""
+
+    uniform: Floats  # 1 / V for each
+    orders: list[Evidence]
+
+
+class TunedTables(Tables):
+    def required_counts(self) -> Counts:
+        raise ValueError(
+            "a file of counts cannot hold tuned discounts: write this model with compile or "
+            "export, and take counts from the model as trained"
+        )
+
+
+def tune(lm: NGramLM, symbols: Iterable[Ints], unk: int | None = None) -> NGramLM:
+    """The same counts, with the discounts under which the stream `symbols` is likeliest."""
+    counts, orders = lm.tables.known_counts(), range(1, lm.n + 1)
+    require_memory("tune", lm.tables.sizes, "the model's")
+    adjusted = list(pmap(counts.adjusted, orders))
+    held_out = gathered(counts, adjusted, discount_classes, symbols, unk)
+    start = np.array([lm.discounts(k) for k in orders])
+    best = likeliest_parameters(held_out, start, most=np.array([1.0, 2.0, 3.0]))
+    discounts = [(d1, d2, d3) for d1, d2, d3 in best.tolist()]
+    probs, gammas = interpolated(counts, adjusted, map(discounting, discounts))
+    return NGramLM.from_tables(TunedTables(counts.trie, probs, gammas, discounts, counts))
+
+
+def discount_classes(adjusted: Ints) -> list[Ints]:
+    return [chosen.view(np.int8) for chosen in (adjusted == 1, adjusted == 2, adjusted >= 3)]
+
+
+def gathered(
+    counts: Counts,
+    adjusted: Sequence[Ints],
+    classes: Classes,
+    symbols: Iterable[Ints],
+    unk: int | None,
+) -> list[HeldOut]:
+    """An `unk` that was never counted has no say in order 1, which would go all out to feed it.
+
+    It does count at the higher orders, which must go on leaving room for unknown words.
+    """
+    trie, n = counts.trie, counts.trie.order
+    blocks = [  # for each token a column, which ends with it
+        sliding_window_view(block[1:], n).T[:, predicted(block, n)]
+        for block in overlapping(symbols, BLOCK, n)
+    ]
+    held_out = [HeldOut(np.full(block.shape[1], 1 / trie.vocab_size), []) for block in blocks]
+    for k, own in enumerate(adjusted, 1):
+        # With these, a sum over the grams after any history is the difference of two entries.
+        running = [np.append(0, values.cumsum(dtype=np.int64)) for values in (own, *classes(own))]
+        evidence = partial(_evidence, counts, own, classes, running, unk)
+        for block, found in zip(held_out, pmap(evidence, (block[n - k :] for block in blocks))):
+            block.orders.append(found)
+    if not any(len(block.orders[0].places) for block in held_out):
+        raise ValueError(NO_HELD_OUT)
+    return held_out
+
+
+def _evidence(
+    counts: Counts,
+    adjusted: Ints,
+    classes: Classes,
+    running: list[Ints],
+    unk: int | None,
+    grams: Ints,
+) -> Evidence:
+    parents, ends = counts.trie.find(grams[:-1]), counts.trie.ends[len(grams) - 1]
+    own = adjusted[counts.trie.find(grams)]
+    has_say = (parents != ABSENT) & (ends[parents] > ends[parents - 1])
+    if len(grams) == 1 and unk is not None:
+        has_say &= (grams[0] != unk) | (own > 0)
+    places = has_say.nonzero()[0]
+    first, stop, own = ends[parents[places] - 1], ends[parents[places]], own[places]
+    total, *sizes = (sums[stop] - sums[first] for sums in running)
+    return Evidence(places, own / total, np.array(classes(own)) / total, np.array(sizes) / total)
+
+
+def likeliest_parameters(held_out: list[HeldOut], start: Floats, most: Floats) -> Floats:
+    """A row for each order. It is never worse than `start`.
+
+    Each parameter follows only the sign of its slope, in steps that halve when the sign flips and
+    otherwise grow (Rprop). So no step size has to suit both the common classes and the rare.
+    """
+    x, best, best_likelihood = start, start, -np.inf
+    steps, direction = np.full(x.shape, FIRST_STEP), np.zeros(x.shape)
+    for _ in range(MAX_STEPS):
+        likelihoods, slopes = zip(*pmap(partial(log_likelihood, x), held_out))
+        if sum(likelihoods) > best_likelihood:
+            best, best_likelihood = x, sum(likelihoods)
+        signs = np.sign(sum(slopes))
+        steps[signs * direction < 0] /= 2
+        steps[signs * direction > 0] *= 1.2
+        moved = np.clip(x + signs * np.minimum(steps, FIRST_STEP, out=steps), LEAST, most)
+        if np.abs(moved - x).max() < LAST_STEP:
+            break
+        x, direction = moved, signs
+    return best
+
+
+def log_likelihood(x: Floats, block: HeldOut) -> tuple[float, Floats]:
+    """The sum of ln p, and its slope in each parameter."""
+    p, passed = block.uniform.copy(), []
+    for own_x, (places, frequency, own, share) in zip(x[:, :, None], block.orders):
+        gamma, p_lower = (own_x * share).sum(0), p.take(places)
+        p[places] = frequency - (own_x * own).sum(0) + gamma * p_lower
+        passed.append((gamma, p_lower))
+    slopes, effect = (
+        np.empty(x.shape),
+        1 / p,
+    )  # of an order's p on ln p: the gammas above it, over p
+    for k in reversed(range(len(x))):
+        (places, _, own, share), (gamma, p_lower) = block.orders[k], passed[k]
+        here = effect.take(places)
+        slopes[k] = ((share * p_lower - own) * here).sum(1)
+        effect[places] = here * gamma
+    return float(np.log(p).sum()), slopes
