@@ -41,6 +41,10 @@ def _grams(arpa: str) -> int:
         return sum(map(int, re.findall(r"ngram \d+=(\d+)", file.read(1000))))
 
 
+def _irstlm(arguments: str) -> None:
+    subprocess.run(["irstlm", *arguments.split()], check=True, capture_output=True)
+
+
 def pruning(table: Table) -> None:
     tinyllm(f"{TRAIN} --n 3 --train train.txt --out three")
     tinyllm("lm export --model three --out three.arpa")
@@ -111,14 +115,14 @@ def irstlm_weights(table: Table, dev: list[str]) -> None:
     write_lines("known.txt", lines)
     write_lines("marked.txt", [f"<s> {line} </s>" for line in lines])
     write_lines("list", ["LMINTERPOLATION 2", "0.5 general.arpa", "0.5 domain.arpa"])
-    steps = [f"sort-lm.pl -ilm {name}.raw -olm {name}.arpa" for name in ("general", "domain")]
-    steps += ["interpolate-lm list list --learn=marked.txt"] * 4  # each run stops at steps of 0.01
     for name in "general", "domain":
         tinyllm(f"lm export --model {name} --out {name}.raw")
-    for step in steps:
-        subprocess.run(["irstlm", *step.split()], check=True, capture_output=True)
+        _irstlm(f"sort-lm.pl -ilm {name}.raw -olm {name}.arpa")
+    before, theirs = 0.0, 0.5
+    while abs(theirs - before) > 1e-4:  # it stops at a step below 0.01, so start it again
+        _irstlm("interpolate-lm list list --learn=marked.txt")
+        before, theirs = theirs, float(Path("list").read_text().split()[-2])
     ours = tinyllm("lm mix general domain --tune known.txt --out mixed").answer["weights"][1]
-    theirs = float(Path("list").read_text().split()[-2])
     table.figures("The domain's weight, against IRSTLM", f"{ours:.4f}", f"{theirs:.4f}")
 
 

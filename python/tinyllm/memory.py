@@ -25,7 +25,7 @@ BYTES_PER_GRAM = {
     "import": 57,
     "tune": 80,
     "mix": 110,
-    "shrink": 95,
+    "shrink": 98,
 }
 BYTES_PER_WORD = 220
 

@@ -1,12 +1,16 @@
 import math
+from collections import Counter
 from fractions import Fraction as F
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
 from pytest import approx
 
+from tinyllm.arrays.levels import Levels
+from tinyllm.arrays.union import Part, Union
+from tinyllm.arrays.visits import visits
 from tinyllm.lm.shrinking import loss_per_visit
 from tinyllm.text import TextLM
 
@@ -61,6 +65,24 @@ def test_probabilities_against_exact_fractions(size, from_counts, exact, storage
         assert pruned.scorer.distribution(h) == approx(expected, rel=1e-13, abs=0)
 
 
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_visits_approach_the_stationary_distribution(n, exact, monkeypatch):
+    oracle = exact([[*map(NAMES.index, line.split()), 0] for line in HAND], n, 0.5, 5)
+    chances, p = {(-1,): 1.0}, cache(oracle.interpolated)
+    for _ in range(60):
+        before, chances = chances, Counter()
+        for (h, chance), w in product(before.items(), range(5)):
+            chances[(*h, w)[1 - n :] if w else (-1,)] += chance * p(h, w)
+    monkeypatch.setattr("tinyllm.arrays.visits.STEPS", 60)
+    tables = TextLM.train(HAND, n, discount=0.5).lm.tables
+    union = Union([Part(tables, np.arange(5))], 5)
+    found = visits(union.trie, union.suffix, Levels.of([np.zeros(2), *union.probabilities(0)]), 0)
+    for k in range(1, n):
+        grams = map(tuple, union.trie.columns(k, slice(1, None)).T.tolist())
+        expected = [sum(x for h, x in chances.items() if h[-k:] == gram) for gram in grams]
+        assert found[k][1:] == approx(expected, abs=1e-6)
+
+
 def test_the_loss_is_the_divergence_of_the_whole_distribution():
     # Only a is stored, with 1/2; the lower order gives 1/4, 1/4 and 1/2. So b = (1/2) / (3/4).
     before, after = [1 / 2, 1 / 6, 1 / 3], [1 / 4, 1 / 4, 1 / 2]
@@ -73,13 +95,18 @@ def test_from_tables_it_finds_the_bigrams_that_a_full_search_does(exact, listed)
     oracle = exact([[*map(NAMES.index, line.split()), 0] for line in HAND], 2, 0.5, 5)
     bigrams = [gram for gram in oracle.raw if len(gram) == 2]
 
+    steps = np.array(
+        [[float(oracle.interpolated((h or -1,), w)) for w in range(5)] for h in range(5)]
+    )
+    often = dict(zip([-1, 1, 2, 3, 4], np.linalg.matrix_power(steps, 99)[0]))  # </s> leads to <s>
+
     def divergence(kept):
         p, full = (
             backing_off(lambda h, w, _: oracle.interpolated(h, w), set(kept)),
             oracle.interpolated,
         )
         return sum(
-            full((), max(h, 0)) * full((h,), w) * math.log(full((h,), w) / p((h,), w))
+            often[h] * full((h,), w) * math.log(full((h,), w) / p((h,), w))
             for h in (-1, 2, 3, 4)
             for w in range(5)
         )

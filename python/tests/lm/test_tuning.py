@@ -109,19 +109,13 @@ def test_learned_weights_have_no_better_neighbour(fitted, babble):
         assert nll((weights + step).clip(0, 1 - LEAST)) >= nll(weights) - 1e-9
 
 
-def test_unknown_words_move_no_unigram_discount_unless_unk_was_counted(babble):
-    train, dev = babble(1, 30, "abcdefghijklmnopqrstuvw"), babble(2, 30, "abcdefghijklmnopqrstuvw")
-    strange = [f"{line} x y z" for line in dev]
-
-    def discounts(lines, held_out, n=1):
-        return TextLM.train(lines, n).tuned(held_out).lm.discounts(n)
-
-    assert discounts(train, strange) == discounts(train, dev)
-    assert (
-        discounts([*train, "<unk>", "<unk>"], strange)[1]
-        < discounts([*train, "<unk>", "<unk>"], dev)[1]
-    )
-    assert sum(discounts(train, strange, 2)) > sum(discounts(train, dev, 2))
+def test_an_unknown_word_counts_a_quarter_unless_unk_was_counted(fitted):
+    # As above, p(b) = D2 / 4. Four of b now weigh 1, so it is likeliest at 1/5 again.
+    lm = tune(fitted([[A, A]], 1, 0.5, 2), stream([A, B] * 4), unk=B)
+    assert lm.discounts(1)[1] == approx(4 / 5, abs=1e-3)
+    # Counted once, b has (1 - D1 / 2 + D2 / 2) / 3, and is tuned to its full share of 1/2.
+    lm = tune(fitted([[A, A, B]], 1, 0.5, 2), stream([A, B] * 4), unk=B)
+    assert lm.prob([], B) == approx(1 / 2, abs=1e-3)
 
 
 def test_a_tuned_model_is_written_as_tables_only(babble):

@@ -88,7 +88,7 @@ def test_irstlm_finds_our_linear_weights(train, held_out):
     dev = [line for line in held_out if line.strip()]
     Path("dev.txt").write_text("".join(f"<s> {line} </s>\n" for line in dev), "utf-8")
     Path("list").write_text("LMINTERPOLATION 2\n0.5 a.arpa\n0.5 b.arpa\n")
-    for _ in range(20):  # it stops once a step moves no weight by 0.01, so start it again
+    for _ in range(100):  # it stops once a step moves no weight by 0.01, so start it again
         learn = "interpolate-lm list list --learn=dev.txt"
         subprocess.run(["irstlm", *learn.split()], check=True, capture_output=True)
     theirs = [float(line.split()[0]) for line in Path("list").read_text().splitlines()[1:]]

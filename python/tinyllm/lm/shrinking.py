@@ -19,8 +19,9 @@ import numpy as np
 from tinyllm.arrays.backoff import NOTHING, backoff_weights, remainders
 from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import START_NODE, Trie, first_gram
+from tinyllm.arrays.trie import Trie
 from tinyllm.arrays.union import Part, Union
+from tinyllm.arrays.visits import visits
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.lm.ngram import NGramLM
@@ -61,21 +62,14 @@ class FromCounts:
 
 
 class FromTables:
-    """Kept grams keep their p, and visits(h) is the model's own p(h).
-
-    That suits Kneser-Ney badly, since its lower orders are not frequencies (Chelba, 2010).
-    """
+    """Kept grams keep their p, and the model's own text stands in for a new one."""
 
     def __init__(self, tables: Tables, eos: int | None) -> None:
         union = Union([Part(tables, np.arange(tables.vocab_size))], tables.vocab_size)
         self.trie, self.suffix = union.trie, union.suffix
-        self._p = dict(enumerate(union.probabilities(0), 1))
-        self._visits = [np.ones(2), self._p[1].copy()]
-        if eos is not None:  # sequences begin as often as they end
-            self._visits[1][START_NODE] = self._p[1][first_gram(1) + eos]
-        for k in range(2, self.trie.order):
-            before = self._visits[k - 1].take(self.trie.parents(k, slice(None)))
-            self._visits.append(before * self._p[k])
+        self._p = Levels.of([np.zeros(2), *union.probabilities(0)])
+        del union
+        self._visits = visits(self.trie, self.suffix, self._p, eos)
 
     def begin_round(self, kept: Levels) -> None:
         """Nothing here depends on what is kept."""
@@ -130,14 +124,14 @@ def _judge(source: FromCounts | FromTables, kept: Levels, losses: Levels, say: f
     def judge(k: int, grams: slice) -> None:
         parents, history = trie.histories(k, grams)
         p_lower, stays = probs[k - 1].take(source.suffix[k][grams]), kept[k][grams]
-        p, visits = source.candidates(k, grams, parents, history, p_lower)
+        p, visited = source.candidates(k, grams, parents, history, p_lower)
         stored, stored_lower = p * stays, p_lower * stays
         n, d = remainders(stored, stored_lower, history)
         n_without = n.take(history) + stored
         p_without = n_without / (d.take(history) + stored_lower) * p_lower
         probs[k][grams] = np.where(stays, p, p_without)
         if say:
-            loss = visits.take(history) * loss_per_visit(p, p_without, n_without)
+            loss = visited.take(history) * loss_per_visit(p, p_without, n_without)
             losses[k][grams] += say * (loss - losses[k][grams])
 
     for k in range(1, trie.order + 1):

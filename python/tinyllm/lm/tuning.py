@@ -28,6 +28,9 @@ from tinyllm.memory import require_memory
 from tinyllm.parallel import BLOCK, pmap
 
 LEAST = 0.01  # of a parameter. At 0, whatever the held-out text lacks would become impossible.
+# An unknown word gains from every discount, and a known one mostly loses. Left out, unknown words
+# make `ppl` worse; counted in full, they make `ppl_known` worse. This weight improves both.
+UNKNOWN_WEIGHT = 0.25
 FIRST_STEP, LAST_STEP, MAX_STEPS = 0.05, 1e-4, 100
 NO_HELD_OUT = "the text to tune on has no token that the model knows"
 
@@ -46,7 +49,8 @@ class Evidence(NamedTuple):
 class HeldOut(NamedTuple):
     """A block of held-out tokens."""
 
-    uniform: Floats  # 1 / V for each
+    uniform: float  # 1 / V
+    weights: Floats  # of each token
     orders: list[Evidence]
 
 
@@ -82,42 +86,34 @@ def gathered(
     symbols: Iterable[Ints],
     unk: int | None,
 ) -> list[HeldOut]:
-    """An `unk` that was never counted has no say in order 1, which would go all out to feed it.
-
-    It does count at the higher orders, which must go on leaving room for unknown words.
-    """
+    """If `unk` was counted in training, it is a word like any other."""
     trie, n = counts.trie, counts.trie.order
+    weight_of = np.ones(trie.vocab_size)
+    if unk is not None and trie.find(np.array([[unk]]))[0] == ABSENT:
+        weight_of[unk] = UNKNOWN_WEIGHT
     blocks = [  # for each token a column, which ends with it
         sliding_window_view(block[1:], n).T[:, predicted(block, n)]
         for block in overlapping(symbols, BLOCK, n)
     ]
-    held_out = [HeldOut(np.full(block.shape[1], 1 / trie.vocab_size), []) for block in blocks]
+    held_out = [HeldOut(1 / trie.vocab_size, weight_of[block[-1]], []) for block in blocks]
+    if not any((block.weights == 1).any() for block in held_out):
+        raise ValueError(NO_HELD_OUT)
     for k, own in enumerate(adjusted, 1):
         # With these, a sum over the grams after any history is the difference of two entries.
         running = [np.append(0, values.cumsum(dtype=np.int64)) for values in (own, *classes(own))]
-        evidence = partial(_evidence, counts, own, classes, running, unk)
+        evidence = partial(_evidence, counts, own, classes, running)
         for block, found in zip(held_out, pmap(evidence, (block[n - k :] for block in blocks))):
             block.orders.append(found)
-    if not any(len(block.orders[0].places) for block in held_out):
-        raise ValueError(NO_HELD_OUT)
     return held_out
 
 
 def _evidence(
-    counts: Counts,
-    adjusted: Ints,
-    classes: Classes,
-    running: list[Ints],
-    unk: int | None,
-    grams: Ints,
+    counts: Counts, adjusted: Ints, classes: Classes, running: list[Ints], grams: Ints
 ) -> Evidence:
     parents, ends = counts.trie.find(grams[:-1]), counts.trie.ends[len(grams) - 1]
-    own = adjusted[counts.trie.find(grams)]
-    has_say = (parents != ABSENT) & (ends[parents] > ends[parents - 1])
-    if len(grams) == 1 and unk is not None:
-        has_say &= (grams[0] != unk) | (own > 0)
-    places = has_say.nonzero()[0]
-    first, stop, own = ends[parents[places] - 1], ends[parents[places]], own[places]
+    places = ((parents != ABSENT) & (ends[parents] > ends[parents - 1])).nonzero()[0]
+    first, stop = ends[parents[places] - 1], ends[parents[places]]
+    own = adjusted[counts.trie.find(grams[:, places])]
     total, *sizes = (sums[stop] - sums[first] for sums in running)
     return Evidence(places, own / total, np.array(classes(own)) / total, np.array(sizes) / total)
 
@@ -146,18 +142,16 @@ def likeliest_parameters(held_out: list[HeldOut], start: Floats, most: Floats) -
 
 def log_likelihood(x: Floats, block: HeldOut) -> tuple[float, Floats]:
     """The sum of ln p, and its slope in each parameter."""
-    p, passed = block.uniform.copy(), []
+    p, passed = np.full(len(block.weights), block.uniform), []
     for own_x, (places, frequency, own, share) in zip(x[:, :, None], block.orders):
         gamma, p_lower = (own_x * share).sum(0), p.take(places)
         p[places] = frequency - (own_x * own).sum(0) + gamma * p_lower
         passed.append((gamma, p_lower))
-    slopes, effect = (
-        np.empty(x.shape),
-        1 / p,
-    )  # of an order's p on ln p: the gammas above it, over p
+    slopes = np.empty(x.shape)
+    effect = block.weights / p  # of an order's p on the sum. Each gamma above it shrinks it.
     for k in reversed(range(len(x))):
         (places, _, own, share), (gamma, p_lower) = block.orders[k], passed[k]
         here = effect.take(places)
         slopes[k] = ((share * p_lower - own) * here).sum(1)
         effect[places] = here * gamma
-    return float(np.log(p).sum()), slopes
+    return float((block.weights * np.log(p)).sum()), slopes
