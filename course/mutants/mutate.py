@@ -30,7 +30,12 @@ BEHIND_NGRAM = [
     *("layout.py", "machine.py", "memory.py", "parallel.py", "sums.py"),
 ]
 OTHERS = [
-    *("lm/baselines.py", "lm/pruning.py", "lm/sampling.py", "extras.py"),
+    *(
+        f"lm/{name}.py"
+        for name in "baselines mixing pruning sampling shrinking smoothers tuning".split()
+    ),
+    *(f"arrays/{name}.py" for name in "backoff union visits".split()),
+    "extras.py",
     *(f"arrays/{name}.py" for name in "bits packed quantized rounded words".split()),
     *(f"files/{name}.py" for name in "compression folders inputs records sniff".split()),
     *("text/*", "formats/*", "infer/*"),
@@ -46,7 +51,14 @@ JOBS = {
     "graded": Job(["l2-1-ngram"], ["lm/ngram.py", "lm/kneser_ney.py"], 0.70),
     "core": Job(CORE_TESTS, BEHIND_NGRAM, 0.90),
     "others": Job(
-        ["lm/test_uses.py", "neighbours/test_spec.py", "files", "formats", "text", "cli"],
+        [
+            *(f"lm/test_{name}.py" for name in "uses mixing shrinking tuning".split()),
+            "neighbours/test_spec.py",
+            "files",
+            "formats",
+            "text",
+            "cli",
+        ],
         OTHERS,
         0.85,
     ),

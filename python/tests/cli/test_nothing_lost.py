@@ -24,6 +24,8 @@ COMMANDS = {
     "train": "lm train ngram --n 2 --tokenizer words --train {0}.txt --out out/model",
     "compile": "lm compile --model {0} --out out/model",
     "merge": "lm merge {0} {0} --out out/model",
+    "mix": "lm mix old {0} --weights 1 2 --out out/model",
+    "limit": "lm train ngram --n 2 --tokenizer words --max-vocab 2 --train {0}.txt --out out/model",
     "export": "lm export --model {0} --out out/file",
     "filter": "lm filter --model old --data {0}.txt --buckets --out out/file",
 }
