@@ -13,8 +13,8 @@ demo: $(VENV)/with-test
 test: $(VENV)/with-test
 	$(RUN) -m pytest -q
 
-# Against other toolkits and the optional extras. Compiles KenLM, and needs IRSTLM.
-test-peers: $(VENV)/with-peers
+# Against other toolkits and the optional extras. Compiles KenLM, and needs Boost and IRSTLM.
+test-peers: $(VENV)/with-peers $(VENV)/decoder
 	$(RUN) -m pytest -q python/tests/peers
 
 lint: $(VENV)/with-dev
@@ -33,7 +33,8 @@ examples: $(VENV)/with-test
 
 # 100,000 inputs for each parser, under a cap on memory and time.
 fuzz: $(VENV)/with-fuzz
-	for parser in safetensors model_file token_file arpa directory compiled quantized version_1; do \
+	for parser in safetensors model_file token_file arpa directory compiled quantized version_1 \
+			probing trie small_trie; do \
 		$(RUN) python/tests/formats/test_fuzz.py $$parser || exit 1; \
 	done
 
@@ -48,7 +49,7 @@ mutate-all: $(VENV)/with-dev
 	$(RUN) course/mutants/mutate.py core others
 
 # Side by side with KenLM. For chosen rows: make bench ARGS="--words 1 --only word sentence"
-bench: $(VENV)/with-bench
+bench: $(VENV)/with-bench $(VENV)/decoder
 	$(RUN) python/benchmarks/bench.py $(ARGS)
 
 # Corpora larger than the memory budget. Needs 25 GB of disk.
@@ -57,6 +58,11 @@ bench-large: $(VENV)/with-bench
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+# It asks for numpy 1, but also runs on numpy 2.
+$(VENV)/decoder: $(VENV)/ready
+	$(RUN) -m pip install -q --no-deps pyctcdecode==0.5.0 pygtrie
 	touch $@
 
 $(VENV)/with-%: pyproject.toml $(VENV)/ready

@@ -2,14 +2,18 @@
 
 import json
 import math
+import sys
 from functools import partial
 from pathlib import Path
 
 import kenlm
 import numpy as np
+import speech
 from measure import Table, agree, call, tinyllm, write_lines
 from models import TRAIN, TRAIN_BYTES, Models, build_binary, lmplz, query
 
+from tinyllm import kenlm as our_kenlm
+from tinyllm.files.compression import compressor
 from tinyllm.infer.spec import NGramDraft, PromptLookupDraft
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
@@ -343,6 +347,65 @@ def refining(table: Table, models: Models) -> None:
         "`predict(starts_with=)` after that",
         lambda: call(lambda: [model.predict(p, starts_with=s) for p, s in typed], len(typed)),
     )
+
+
+def kenlm_files(table: Table, models: Models) -> None:
+    warm_up = models.train[:: len(models.train) // 40_000 + 1]
+    model, peer = TextLM.load(models.path("k.bin")), models.exact[1]
+    model.perplexities(warm_up)
+    totals = _batch(table, "`perplexities`, KenLM's probing file", (model, peer), models.test)
+    agree("probing", *totals, SAME)
+    for job, path in ("probing", "k.bin"), ("8-bit trie", models.path("k.trie")):
+        ours, theirs = table.row(
+            f"`eval` of KenLM's {job} file",
+            lambda path=path: tinyllm(f"eval --model {path} --data test.txt"),
+            lambda path=path: query(path, "test.txt"),
+        )
+        _same_result(job, ours.answer, theirs.answer, SAME)
+
+
+def stand_in(table: Table, models: Models) -> None:
+    write_lines("spoken.txt", speech.spoken(models.train))
+    lmplz(4, "spoken.txt", "s.arpa")
+    build_binary("s.arpa", "s.bin")
+    tinyllm("lm compile --model s.arpa --out s")
+    said = speech.spoken(models.test)
+    heard, words = speech.acoustic_scores(said[:: len(said) // 60 + 1]), TextLM.load("s").words[2:]
+    for job, path in ("compiled", "s"), ("probing", "s.bin"):
+        sides = speech.decoder(our_kenlm, path, words), speech.decoder(kenlm, "s.bin", words)
+        ours, theirs = table.row(
+            f"pyctcdecode, a sentence; {job}",
+            *(partial(call, lambda x=x: list(map(x.decode, heard)), len(heard)) for x in sides),
+        )
+        if ours.answer != theirs.answer:
+            sys.exit("the transcripts differ")
+    for job, path in ("compiled", "compiled"), ("probing", "k.bin"):
+        sides = our_kenlm.Model(models.path(path)), models.exact[1]
+        lines = models.test[:: len(models.test) // 10_000 + 1]
+        ours, theirs = table.row(
+            f"`kenlm.Model.score`; {job}",
+            *(partial(call, lambda x=x, y=lines: sum(map(x.score, y)), len(lines)) for x in sides),
+        )
+        agree("score", ours.answer, theirs.answer, SAME)
+
+
+def corpus_formats(table: Table, models: Models) -> None:
+    from pyarrow import Table as Arrow
+    from pyarrow import parquet
+
+    command = f"lm filter --model {models.path('compiled')} --max-ppl 500"
+    for copies in 5, 20:  # two sizes, to show that memory does not grow
+        records = [{"id": i, "text": text} for i, text in enumerate(models.test * copies)]
+        write_lines("d.jsonl", list(map(json.dumps, records)))
+        Path("d.jsonl.zst").write_bytes(compressor("d.zst")(Path("d.jsonl").read_bytes()))
+        parquet.write_table(Arrow.from_pylist(records), "d.parquet")
+        for suffix in "parquet", "jsonl.zst":
+            ours, plain = table.row(
+                f"`lm filter`, {len(records):,} in `.{suffix}`, against our `.jsonl`",
+                lambda x=suffix: tinyllm(f"{command} --data d.{x} --out kept.{x}"),
+                lambda: tinyllm(f"{command} --data d.jsonl --out kept.jsonl"),
+            )
+            agree(suffix, ours.answer["kept"], plain.answer["kept"], 0)
 
 
 def nltk(table: Table, models: Models) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 # A module imports only from its own layer and from those after it. The first match counts.
 LAYERS = [
-    ["__main__", "cli"],
+    ["__main__", "cli", "kenlm"],
     ["text"],
     ["infer"],
     ["formats"],
@@ -84,7 +84,7 @@ def test_of_the_neighbours_only_the_contracts_names_are_used(imports):
 
 def test_the_folders_shared_with_the_course_are_namespaces(source):
     packages = {path.parent.name for path in source.rglob("__init__.py")}
-    assert packages == {"arpa", "arrays", "cli", "files", "formats", "text"}
+    assert packages == {"arpa", "arrays", "cli", "files", "formats", "kenlm", "text"}
 
 
 def test_no_approx_has_a_hidden_absolute_tolerance():

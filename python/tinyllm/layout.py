@@ -1,9 +1,14 @@
 """Numbers and tables as text."""
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+import json
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # the command line prints its help without numpy
+    import numpy as np
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:
@@ -20,6 +25,25 @@ def visible(text: str) -> str:
 def json_numbers(values: np.ndarray[Any, Any]) -> list[str]:
     """Each value as JSON, which has null in place of infinity."""
     texts = list(map(repr, values.tolist()))
-    for place in (~np.isfinite(values)).nonzero()[0]:
+    for place in (~(abs(values) < math.inf)).nonzero()[0]:
         texts[place] = "null"
     return texts
+
+
+def strict_json(value: Any, ensure_ascii: bool = True) -> str:
+    """With null in place of infinity, and with dates, decimals and the like as strings."""
+    return json.dumps(_finite(value), ensure_ascii=ensure_ascii, default=_as_string)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return [_finite(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _as_string(value: Any) -> str:
+    if isinstance(value, bytes):
+        raise ValueError(f"JSON cannot hold the bytes {value!r:.40}, as Parquet can")
+    return str(value.isoformat() if hasattr(value, "isoformat") else value)

@@ -138,7 +138,7 @@ def test_faults_have_line_numbers(old, new, fault, write, chunking):
 
 def test_other_models_are_named_for_what_they_are(tinyllm, write):
     write("k.bin", b"mmap lm http://kheafield.com/code format version 5\n\0")
-    assert "k.bin: this is a KenLM binary model" in tinyllm.fails("lm info --model k.bin")
+    assert "k.bin: this KenLM binary is damaged" in tinyllm.fails("lm info --model k.bin")
     assert "unzip" in tinyllm.fails(f"lm info --model {write('m.zip', 'PK')}")
     assert "not a safetensors" in tinyllm.fails(f"lm info --model {write('m.safetensors', '')}")
     assert tinyllm(f"lm info --model {write('m', ARPA)}")["orders"][0]["discounts"] is None
@@ -206,8 +206,8 @@ def test_a_word_that_kenlm_would_take_for_unk_is_escaped():
     assert TextLM.load("m.arpa").tokenizer.names()[1:4] == ["<unk>", "a", "<UNK>"]
     with pytest.raises(ValueError, match="would share a name"):
         TextLM.train(["<UNK> <U+003C>UNK>"], 2).export("m.arpa")
-    with pytest.raises(ValueError, match=r"\.zst cannot be written"):
-        model.export("m.zst")
+    with pytest.raises(ValueError, match=r"\.zip cannot be written"):
+        model.export("m.zip")
 
 
 def test_arpa_is_not_text_but_text_may_quote_it(tinyllm, write):

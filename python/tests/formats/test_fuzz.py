@@ -21,7 +21,6 @@ if __name__ == "__main__":
     import atheris
 
 with atheris.instrument_imports(["tinyllm"]) if __name__ == "__main__" else nullcontext():
-    import tinyllm.formats.arpa.reader  # noqa: F401
     from tinyllm.formats.compiled import open_tables
     from tinyllm.io.safetensors import load_safetensors, save_safetensors
     from tinyllm.io.tokens import open_tokens
@@ -30,6 +29,7 @@ with atheris.instrument_imports(["tinyllm"]) if __name__ == "__main__" else null
     from tinyllm.text.tokenizer import Tokenizer
 
 MODELS = next(filter(Path.exists, (p / "course/fixtures/models" for p in Path(__file__).parents)))
+KENLM = MODELS.parent / "kenlm"
 TEXTS = ["a b c", "a b é b", "c a b"]
 
 
@@ -52,6 +52,9 @@ def seeds():
         directory: json.dumps(config).encode() + b"\0a\nb\nc\n\xc3\xa9\n",
         compiled: tables,
         quantized: Path("seed.quantized/model.tables").read_bytes(),
+        probing: (KENLM / "probing.bin").read_bytes(),
+        trie: (KENLM / "trie.bin").read_bytes(),
+        small_trie: (KENLM / "small-trie.bin").read_bytes(),
         version_1: (MODELS / "compiled-words/model.tables").read_bytes(),
     }
 
@@ -78,6 +81,18 @@ def token_file(data):
 
 def arpa(data):
     return TextLM.load(written("input", data))
+
+
+def probing(data):
+    return arpa(data)
+
+
+def trie(data):
+    return arpa(data)
+
+
+def small_trie(data):
+    return arpa(data)
 
 
 def directory(data):
@@ -142,8 +157,9 @@ def mutated(data, rng):
     return bytes(data[: rng.choice([len(data)] * 9 + [at])])
 
 
-TABLES = compiled, quantized, version_1
+TABLES = compiled, quantized, version_1, probing  # mapped, so damage can reach the scores
 PARSERS = [safetensors, model_file, token_file, arpa, directory, compiled, quantized, version_1]
+PARSERS += [probing, trie, small_trie]
 
 
 @pytest.mark.parametrize("parser", PARSERS)

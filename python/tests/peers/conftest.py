@@ -1,3 +1,5 @@
+import runpy
+import subprocess
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -10,6 +12,19 @@ def train(in_a_scratch_folder):
     lines = "\n".join(topics.values()).split("\n")[:3000]
     Path("train.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
     return lines
+
+
+@pytest.fixture
+def kenlm_program(course):
+    """Run one of KenLM's programs, which the benchmark's recipe builds, and return its output."""
+    built = runpy.run_path(course.parent / "python/benchmarks/peers.py")["kenlm_program"]
+
+    def run(command, stdin=""):
+        name, *arguments = command.split()
+        how = {"input": stdin, "check": True, "capture_output": True, "encoding": "utf-8"}
+        return subprocess.run([built(name), *arguments], **how).stdout
+
+    return run
 
 
 @pytest.fixture

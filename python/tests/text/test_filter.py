@@ -114,7 +114,8 @@ def test_every_tokenizer_rejects_blank_lines(tokenizer, tinyllm, write):
         ("--out x --rejected in.txt", "also an input"),
         ("--out m/model.safetensors", "part of a model"),
         ("--out x --rejected ./x", "cannot hold both"),
-        ("--out x.zst", "cannot be written"),
+        ("--out x.zip", "cannot be written"),
+        ("--out x.parquet.gz", "compressed already"),
         ("--out - --rejected /dev/stdout", "cannot hold both"),
         ("in.txt --out d/", "a name of its own"),
         ("--out x --min-ppl 9 --max-ppl 8", "no perplexity is from 9.0 to 8.0"),
@@ -128,7 +129,7 @@ def test_refusals(flags, reason, model, documents, tinyllm):
 
 
 def test_mistakes_in_the_call(model, documents, tinyllm):
-    assert "say what to do" in tinyllm.fails(f"{FILTER} in.txt --out x", status=2)
+    assert "such as 10%" in tinyllm.fails(f"{FILTER} in.txt --out x --keep 10", status=2)
     with pytest.raises(ValueError, match="expected Corpus"):
         filter_corpus(model, documents, "x", Rules())
     with pytest.raises(ValueError, match="share from 0 to 1"):

@@ -13,25 +13,28 @@ from tinyllm.lm.kneser_ney import Ints
 
 @reporting_damage()
 def quantized(tables: Tables, bits: int) -> Tables:
-    starts, levels = tables.trie.starts, []
+    trie = tables.listed_trie()
+    starts, levels = trie.starts, []
     old_nodes = [np.array([ABSENT, ROOT], np.int32)]  # for each order, of each new node
     for k in range(1, tables.order + 1):
         new_parent = np.empty(len(old_nodes[-1]), np.int32)
         new_parent[old_nodes[-1]] = np.arange(len(new_parent))
-        parents, tokens = tables.trie.links(k, slice(1, starts[k + 1] - starts[k]))
+        parents, tokens = trie.links(k, slice(1, starts[k + 1] - starts[k]))
         level, ranking = PackedLevel.of(
             new_parent.take(parents), tokens, len(new_parent), tables.vocab_size
         )
         levels.append(level)
         old_nodes.append(np.append(ABSENT, ranking + 1).astype(np.int32))
-    probs = _moved_and_rounded(tables.probs, old_nodes, bits)
-    gammas = _moved_and_rounded(tables.gammas, old_nodes[:-1], bits)
+    probs = _moved_and_rounded(tables.probs, old_nodes, starts, bits)
+    gammas = _moved_and_rounded(tables.gammas, old_nodes[:-1], starts[:-1], bits)
     return Tables(PackedTrie(tables.vocab_size, levels), probs, gammas, tables.estimated)
 
 
-def _moved_and_rounded(values: Values, old_nodes: list[Ints], bits: int) -> Rounded:
-    orders = (values.take(nodes + start) for nodes, start in zip(old_nodes, values.starts))
-    result = rounded(orders, values.starts, bits)
+def _moved_and_rounded(
+    values: Values, old_nodes: list[Ints], starts: list[int], bits: int
+) -> Rounded:
+    orders = (values.take(nodes + start) for nodes, start in zip(old_nodes, starts))
+    result = rounded(orders, starts, bits)
     if isinstance(values, Rounded):  # rounded twice
         result.errors = [new + old for new, old in zip(result.errors, values.errors)]
     return result

@@ -20,6 +20,7 @@ from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.finder import SHORT, Finder, HashFinder
 from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.packed import PackedTrie
+from tinyllm.arrays.probing import Logarithms, ProbingTable
 from tinyllm.arrays.rounded import Rounded
 from tinyllm.arrays.scorer import RecentStates, State, log, nll_of_stream, state_after
 from tinyllm.arrays.symbols import Ids, sequence_spans, symbol_stream
@@ -28,10 +29,14 @@ from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask, Successors
 
 NO_COUNTS = (
-    "this needs counts, which ARPA, compiled, pruned, mixed and baseline models lack: use the "
-    "model as trained, or write this one with compile or export"
+    "this needs counts, which ARPA, KenLM, compiled, pruned, mixed and baseline models lack: use "
+    "the model as trained, or write this one with compile or export"
 )
-Values = Levels | Rounded
+UNLISTED = (
+    "a KenLM probing file holds only hashes of its grams, so it can be scored, but not converted, "
+    "mixed or pruned: use the ARPA file that it was built from, or a trie"
+)
+Values = Levels | Rounded | Logarithms
 
 
 class Tables:
@@ -46,7 +51,7 @@ class Tables:
 
     def __init__(
         self,
-        trie: Trie | PackedTrie,
+        trie: Trie | PackedTrie | ProbingTable,
         probs: Values | Sequence[Floats],
         gammas: Values | Sequence[Floats],
         estimated: Sequence[Discounts | None] = (),
@@ -90,6 +95,11 @@ class Tables:
             raise ValueError(NO_COUNTS)
         return self.estimated[order - 1] or FALLBACK_DISCOUNTS
 
+    def listed_trie(self) -> Trie | PackedTrie:
+        if isinstance(self.trie, ProbingTable):
+            raise ValueError(UNLISTED)
+        return self.trie
+
     def known_counts(self) -> Counts:
         if self.counts is None:
             raise ValueError(NO_COUNTS)
@@ -126,6 +136,9 @@ class Tables:
     def _is_continued(self, row: int) -> bool:
         return row != ABSENT and self.trie.is_continued(row)
 
+    def matched_order(self, state: State, token: int) -> int:
+        return max(k for k, row in enumerate(self._finder.children(state, token)) if row)
+
     def prob(self, history: tuple[int, ...], token: int) -> float:
         return self._recent.prob(history, token, token)
 
@@ -133,7 +146,7 @@ class Tables:
 
     def successors(self, k: int, row: int) -> Successors:
         """What follows one row of order k."""
-        rows, tokens = self.trie.successors(k, row)
+        rows, tokens = self.listed_trie().successors(k, row)
         return Successors(tokens, self.probs.at(rows), self._gamma_of[row])
 
     @cached_property

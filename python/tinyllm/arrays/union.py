@@ -63,7 +63,7 @@ class Union:
         places = np.empty(size, np.int64)
 
         def fill(span: slice) -> None:
-            parents, tokens = tables.trie.links(k, span)
+            parents, tokens = tables.listed_trie().links(k, span)
             places[span] = self.nodes[i][k - 1][parents].astype(np.int64) << 32
             places[span] |= ids[tokens] - START
 

@@ -20,7 +20,7 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
         return
     from concurrent.futures import CancelledError
 
-    distributed = require("distributed", "cluster")
+    distributed = require("distributed")
     with distributed.Client(address, set_as_default=False) as client:
         try:
             yield client.get_executor(pure=False)

@@ -8,6 +8,7 @@ from typing import Any
 from tinyllm.cli.output import Progress
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.limits import Limits
+from tinyllm.text.loading import Preparing
 from tinyllm.text.tokenizer import Options, Tokenizer
 from tinyllm.text.training import new_tokenizer
 
@@ -29,9 +30,13 @@ def tokenizer_of(args: Namespace, corpus: Corpus) -> Tokenizer:
     return new_tokenizer(args.tokenizer, options, corpus, args.vocab_size, args.eos)
 
 
+def preparing(args: Namespace) -> Preparing:
+    return Preparing(args.tokenizer, args.lowercase, args.strip_punctuation)
+
+
 def loaded(args: Namespace, progress: Progress, then: str) -> TextLM:
     progress.stage("loading the model")
-    model = TextLM.load(args.model, verify=args.verify, tokenizer=args.tokenizer)
+    model = TextLM.load(args.model, verify=args.verify, **preparing(args)._asdict())
     progress.stage(then)
     return model
 

@@ -37,6 +37,13 @@ def share(text: str) -> float:
     return value
 
 
+def percentage(text: str) -> float:
+    try:
+        return share(str(float(text[:-1]) / 100) if text.endswith("%") else text)
+    except (ArgumentTypeError, ValueError):
+        raise ArgumentTypeError(f"{text!r} is no share such as 10% or 0.1") from None
+
+
 def discount(text: str) -> str | float:
     try:
         return text if text == "modified" else share(text)
@@ -85,14 +92,16 @@ def with_flags(message: str) -> str:
 
 
 def add_model(parser: ArgumentParser) -> None:
-    what = "a trained or compiled model directory, a .safetensors file, or ARPA"
+    what = "a model directory, a .safetensors file, ARPA, or a KenLM binary"
     parser.add_argument("--model", required=True, metavar="M", help=what)
     add_opening(parser)
 
 
 def add_opening(parser: ArgumentParser) -> None:
-    what = "for a file that cannot hold its tokenizer: a tokenizer.json, or a model directory"
+    what = "for a file that lacks one: a name, a tokenizer.json or .model, or a model directory"
     parser.add_argument("--tokenizer", metavar="T", help=what)
+    parser.add_argument("--lowercase", action="store_true", help="for such a file, likewise")
+    parser.add_argument("--strip-punctuation", action="store_true", help="likewise")
     add_verify(parser)
 
 
@@ -102,10 +111,12 @@ def add_verify(parser: ArgumentParser) -> None:
 
 
 def add_files(parser: ArgumentParser, *flags: str) -> None:
-    what = "text, JSON Lines or token files (.bin), perhaps .gz, .bz2 or .xz; - is stdin"
+    what = "text, JSON Lines, Parquet or token files (.bin), perhaps compressed; - is stdin"
     for flag in flags:
         parser.add_argument(flag, required=True, nargs="+", action="extend", metavar="F", help=what)
-    parser.add_argument("--field", help="read JSON Lines, with the text in this field")
+    parser.add_argument(
+        "--field", help="read records, with the text in this field, such as meta.text"
+    )
     parser.add_argument("--encoding", help="the files' encoding (default: UTF-8)")
 
 
@@ -115,18 +126,18 @@ def add_tokenizer(parser: ArgumentParser) -> None:
         "--tokenizer",
         default="bytes",
         metavar="T",
-        help="bytes (default), words, verbatim (as KenLM), chars, or a tokenizer.json",
+        help="bytes (default), words, verbatim (as KenLM), chars, a tokenizer.json, or a .model",
     )
-    add("--lines", action="store_true", help="bytes, tokenizer.json: each line is a sequence")
-    add("--whole-files", action="store_true", help="tokenizer.json: each plain file is a sequence")
-    add("--eos", metavar="NAME", help="tokenizer.json: the end token (default: guessed)")
+    add("--lines", action="store_true", help="bytes, subwords: each line is a sequence")
+    add("--whole-files", action="store_true", help="subwords: each plain file is a sequence")
+    add("--eos", metavar="NAME", help="subwords: the end token (default: guessed)")
     add("--lowercase", action="store_true", help="lower-case the text, now and when scoring")
     add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
     add(
         "--vocab-size",
         type=number(int, 1, 1 << 26),
         metavar="V",
-        help="if token files state none; or to pad a tokenizer.json",
+        help="if token files state none; or to pad that of subwords",
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from tinyllm.cli.common import Result, corpus_of, limits_of, loaded, tokenizer_of
+from tinyllm.cli.common import Result, corpus_of, limits_of, loaded, preparing, tokenizer_of
 from tinyllm.cli.output import Progress
 from tinyllm.files.outputs import refuse_overwriting
 from tinyllm.formats.directory import model_files
@@ -42,7 +42,7 @@ def info(args: Namespace, progress: Progress) -> Result:
 def counts(args: Namespace, progress: Progress) -> Result:
     refuse_overwriting(["-"], model_files(args.model))  # as with >> FILE
     progress.stage("reading the counts")
-    with open_model(args.model, args.verify, args.tokenizer) as opened:
+    with open_model(args.model, args.verify, preparing(args)) as opened:
         file, tokenizer = opened.counts()
     k = checked_int("`n=`", args.n, 1, file.settings.n)
     grams = commonest(file.blocks(k, 16 * BLOCK), k, args.top)

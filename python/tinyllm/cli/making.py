@@ -6,7 +6,7 @@ import os
 from argparse import Namespace
 
 from tinyllm.cli.cluster import dask_executor
-from tinyllm.cli.common import Result, corpus_of, limits_of, settings_of, tokenizer_of
+from tinyllm.cli.common import Result, corpus_of, limits_of, preparing, settings_of, tokenizer_of
 from tinyllm.cli.output import Progress
 from tinyllm.files.compression import suffixes
 from tinyllm.files.outputs import is_stream
@@ -15,7 +15,7 @@ from tinyllm.formats.guards import check_model_output, check_outputs
 from tinyllm.lm.pruning import checked_thresholds
 from tinyllm.memory import BYTES_PER_GRAM, needed, require_memory
 from tinyllm.text import TextLM
-from tinyllm.text.loading import open_model, tokenizer_paths
+from tinyllm.text.loading import AS_STORED, open_model, tokenizer_paths
 from tinyllm.text.merging import merge
 from tinyllm.text.mixing import checked_choices, mixed
 from tinyllm.text.training import train_to_directory
@@ -72,8 +72,8 @@ def mix(args: Namespace, progress: Progress) -> Result:
     progress.stage("loading the models")
     parts = []
     for path in args.models:
-        tokenizer = None if model_directory(path) else args.tokenizer
-        with open_model(path, args.verify, tokenizer) as opened:
+        how = AS_STORED if model_directory(path) else preparing(args)
+        with open_model(path, args.verify, how) as opened:
             parts.append(opened.load())
     progress.stage("mixing")
     model = TextLM(*mixed(parts, args.models, dev, weights, args.method))
@@ -94,7 +94,7 @@ def _sources(args: Namespace, *models: str) -> list[str]:
 
 def _refined(args: Namespace, progress: Progress, ids: bool = False) -> TextLM:
     dev = corpus_of(args.tune, args, progress) if args.tune else None
-    with open_model(args.model, args.verify, args.tokenizer) as opened:
+    with open_model(args.model, args.verify, preparing(args)) as opened:
         if args.prune or dev:  # refused before the slow part, if it must be
             counts, _ = opened.counts()
             require_memory("prune" if args.prune else "tune", counts.sizes)

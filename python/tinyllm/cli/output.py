@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import json
-import math
 import sys
 import threading
 import time
 from typing import Any
 
+from tinyllm.layout import strict_json
+
 TICK_SECONDS = 0.5
 
 
-def finite(value: Any) -> Any:
-    """JSON has no infinity, so it becomes null."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: finite(item) for key, item in value.items()}
-    return [finite(item) for item in value] if isinstance(value, list | tuple) else value
-
-
 def json_line(result: dict[str, Any]) -> str:
-    return json.dumps(finite(result)) + "\n"
+    return strict_json(result) + "\n"
 
 
 class Progress:

@@ -71,6 +71,7 @@ def _add_score(lm: Any) -> None:
     flags.add_model(parser)
     flags.add_files(parser, "--data")
     parser.add_argument("--per-token", action="store_true", help="add each token's NLL and order")
+    parser.add_argument("--id-field", metavar="NAME", help='copy this field of a record, as "id"')
 
 
 def _add_info(lm: Any) -> None:
@@ -167,21 +168,23 @@ def _add_generate(top: Any) -> None:
 
 def _add_filter(lm: Any) -> None:
     start = "tinyllm lm filter --model model --data web.jsonl.gz --out"
-    examples = f"{start} kept.jsonl --max-ppl 500", f"{start} labelled/ --buckets"
+    examples = f"{start} kept.jsonl --max-ppl 500", f"{start} best/ --keep 10%%"
     parser = _command(
-        lm, "filter", "using.filter_documents", "keep or label by perplexity", *examples
+        lm, "filter", "using.filter_documents", "keep, label or annotate by perplexity", *examples
     )
     flags.add_model(parser)
     flags.add_files(parser, "--data")
-    add, ppl = parser.add_argument, number(float, 0)
+    add, ppl, rank = parser.add_argument, number(float, 0), number(float, -1e300)
     add("--out", required=True, metavar="F", help="a file, - for stdout, or DIR/ for a file each")
     add("--rejected", metavar="F", help="likewise, for the rest; it also takes malformed records")
     add("--max-ppl", type=ppl, metavar="P", help="reject above this perplexity")
     add("--min-ppl", type=ppl, metavar="P", help="reject below this perplexity")
+    add("--keep", type=flags.percentage, metavar="SHARE", help="keep the best share, such as 10%%")
+    add("--minus", metavar="GENERAL", help="rank by cross-entropy less that of this model")
     add("--buckets", action="store_true", help="label as head, middle or tail, by thirds")
-    add("--cutoffs", nargs=2, type=ppl, metavar=("A", "B"), help="label by earlier cut-offs")
+    add("--cutoffs", nargs=2, type=rank, metavar=("A", "B"), help="label by earlier cut-offs")
     add("--max-oov", type=number(float, 0, 1), metavar="S", help="unknown words (default: 0.5)")
-    add("--prefix", help="put this before the names of the fields ppl, oov and bucket")
+    add("--prefix", help="put this before the names of the fields that records gain")
     flags.add_scheduler(parser)
 
 
@@ -212,9 +215,4 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         add(lm)
     _add_eval(top)
     _add_generate(top)
-    args = parser.parse_args(argv)
-    if args.run == "using.filter_documents" and not (
-        args.buckets or args.cutoffs or (args.max_ppl, args.min_ppl) != (None, None)
-    ):
-        args.parser.error("say what to do: --max-ppl, --min-ppl, --buckets or --cutoffs")
-    return args
+    return parser.parse_args(argv)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.scorer import with_no_history
+from tinyllm.files.errors import blame
 from tinyllm.files.records import Records
-from tinyllm.layout import json_numbers
+from tinyllm.layout import json_numbers, strict_json
 from tinyllm.lm.kneser_ney import Floats
 from tinyllm.parallel import pmap
 from tinyllm.sums import exact_sum
@@ -23,7 +24,8 @@ from tinyllm.text.tokenizer import Batch
 
 
 class ScoreReport:
-    def __init__(self, model: TextLM, per_token: bool) -> None:
+    def __init__(self, model: TextLM, per_token: bool, id_field: str | None) -> None:
+        self._id_field = id_field
         self._scorer, self._tokenizer, self._with_tokens = model.scorer, model.tokenizer, per_token
         self._ppl: list[Floats] = []
         self._nll: list[float] = []
@@ -31,10 +33,14 @@ class ScoreReport:
 
     def lines(self, corpus: Corpus) -> Iterator[str]:
         """The lines of JSON, many in each string."""
+        others = [] if self._id_field is None else [self._id_field]
+        for file in corpus.files:
+            if others and file.field is None:
+                raise ValueError(f"{file.path}: plain lines have no `id_field=`; records do")
         for file in corpus.files:
             opening = f'{{"file": {json.dumps(file.path)}, ' if len(corpus.files) > 1 else "{"
-            records = documents(file, self._tokenizer)
-            for text, scores, ppl in pmap(partial(self._score, opening), records):
+            records = documents(file, self._tokenizer, others=others)
+            for text, scores, ppl in pmap(partial(self._score, file.path, opening), records):
                 self._ppl.append(ppl)
                 self._nll.append(exact_sum(scores.nll))
                 self._tokens += int(scores.tokens.sum())
@@ -51,13 +57,20 @@ class ScoreReport:
             "deciles": scoring.quantiles(ppl[np.isfinite(ppl)], 10),
         }
 
-    def _score(self, opening: str, records: Records) -> tuple[str, scoring.Scores, Floats]:
+    def _score(
+        self, path: str, opening: str, records: Records
+    ) -> tuple[str, scoring.Scores, Floats]:
         batch = self._tokenizer.encode(records.texts)
         nll = scoring.symbol_nll(self._scorer, batch)
         scores = scoring.score_documents(self._scorer, self._tokenizer, batch, nll)
         ppl = scores.ppl
+        places: Iterable[object] = records.numbers
+        if self._id_field is not None:
+            with blame(path):
+                ids = map(strict_json, records.values(self._id_field))
+                places = [f'{line}, "id": {value}' for line, value in zip(records.numbers, ids)]
         rows = zip(
-            records.numbers,
+            places,
             json_numbers(scores.nll),
             json_numbers(scores.logprob / math.log(10)),
             scores.tokens.tolist(),

@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 
 from tinyllm.cli.cluster import dask_executor
-from tinyllm.cli.common import Result, corpus_of, loaded, settings_of
+from tinyllm.cli.common import Result, corpus_of, loaded, preparing, settings_of
 from tinyllm.cli.output import Progress, json_line
 from tinyllm.cli.report import ScoreReport
 from tinyllm.files.compression import compressor
@@ -30,7 +30,7 @@ def score(args: Namespace, progress: Progress) -> Result:
     model = loaded(args, progress, "scoring")
     if sys.stdout.isatty():
         progress.stop()
-    report = ScoreReport(model, args.per_token)
+    report = ScoreReport(model, args.per_token, args.id_field)
     sys.stdout.writelines(report.lines(corpus))
     return {"model": "ngram", **report.summary(), **settings_of(model)}
 
@@ -66,6 +66,6 @@ def filter_documents(args: Namespace, progress: Progress) -> Result:
     corpus = corpus_of(args.data, args, progress)
     progress.stage("filtering")
     with dask_executor(args.scheduler) as executor:
-        how = {"rejected": args.rejected, "verify": args.verify, "tokenizer": args.tokenizer}
+        how = {"rejected": args.rejected, "verify": args.verify, **preparing(args)._asdict()}
         counts = filter_corpus(args.model, corpus, args.out, rules, executor=executor, **how)
     return {"out": args.out, **counts}

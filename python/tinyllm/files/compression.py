@@ -1,4 +1,4 @@
-"""gzip, bzip2 and xz, in both directions."""
+"""gzip, bzip2, xz and Zstandard, in both directions."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib import import_module
 from typing import IO, Any
 
+from tinyllm.extras import require
+
 HEAD_BYTES = 1 << 16
+ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 # suffix: (the module that handles it, how its files begin)
 COMPRESSED = {
     ".gz": ("gzip", rb"\x1f\x8b\x08"),
     ".bz2": ("bz2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),  # a block, or the end of an empty stream
     ".xz": ("lzma", rb"\xfd7zXZ\x00"),
+    ".zst": (ZSTD, rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18\x04\x00{3}"),  # a frame, or pzstd's index
 }
 
 
@@ -33,8 +36,12 @@ def compressor(path: str) -> Callable[[bytes], bytes]:
     suffix = suffixes(path)[1]
     if not suffix:
         return bytes
-    compress = import_module(COMPRESSED[suffix][0]).compress
-    return partial(compress, compresslevel=4, mtime=0) if suffix == ".gz" else partial(compress)
+    module = require(COMPRESSED[suffix][0])
+    if suffix == ".gz":
+        return partial(module.compress, compresslevel=4, mtime=0)
+    if suffix == ".zst":
+        return partial(module.compress, options={module.CompressionParameter.checksum_flag: 1})
+    return partial(module.compress)
 
 
 @contextmanager
@@ -47,7 +54,7 @@ def open_bytes(path: str) -> Iterator[io.BufferedReader[Any]]:
         stream = io.BufferedReader(source, HEAD_BYTES)
         for suffix, (module, magic) in COMPRESSED.items():
             if suffix == suffixes(path)[1] or re.match(magic, stream.peek()):
-                stream = io.BufferedReader(_decompressed(import_module(module), stream), HEAD_BYTES)
+                stream = io.BufferedReader(_decompressed(require(module), stream), HEAD_BYTES)
                 break
         yield stack.enter_context(stream)
 
@@ -58,6 +65,10 @@ def _decompressed(module: Any, source: IO[bytes]) -> Any:
     if module.__name__ == "lzma":
         new = partial(module.LZMADecompressor, module.FORMAT_XZ)
         return _Streams(source, new, module.LZMAError)
+    if module.__name__ == ZSTD:
+        window = module.DecompressionParameter.window_log_max  # corpora are made with --long=31
+        new = partial(module.ZstdDecompressor, options={window: window.bounds()[1]})
+        return _Streams(source, new, module.ZstdError)
     return module.open(source)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
 
-from tinyllm.files import sniff, tokens
+from tinyllm.files import parquet, sniff, tokens
 from tinyllm.files.compression import open_bytes, suffixes
-from tinyllm.files.records import Records, Text, parse_records
+from tinyllm.files.records import Records, Text, from_rows, parse_records
 
 CHUNK = 1 << 20  # characters or bytes
 MAX_DOCUMENTS = 1 << 15  # in a batch
@@ -28,12 +28,13 @@ class Reading(NamedTuple):
 
 
 class File:
-    """A token file (it has a `header`), JSON Lines (a `field`), or plain text."""
+    """A token file (it has a `header`), JSON Lines or Parquet (a `field`), or plain text."""
 
     def __init__(self, path: str, field: str | None, encoding: str | None) -> None:
         self.path, self.encoding = path, encoding
         self.header: dict[str, int] | None = None
         self.field: str | None = None
+        self.schema: parquet.Schema | None = None  # of Parquet
         self.on_read: Callable[[int], object] | None = None
         self._pipe: tuple[ExitStack, IO[bytes]] | None = None
         with sniff.reading(path), ExitStack() as stack:
@@ -49,6 +50,14 @@ class File:
             raise ValueError(f"this is {kind}, not text")
         if suffix == ".bin" or tokens.has_magic(head):
             self.header = tokens.parse_header(io.BytesIO(head))
+        elif suffix == parquet.SUFFIX or head.startswith(parquet.MAGIC):
+            if self.path == "-" or not os.path.isfile(self.path) or suffixes(self.path)[1]:
+                raise ValueError("Parquet is read from its end, so it must be an uncompressed file")
+            self.field, self.schema = (
+                "text" if field is None else field,
+                parquet.schema_of(self.path),
+            )
+            parquet.route_to(self.field, self.schema)
         elif field is not None or suffix in RECORD_SUFFIXES:
             self.field = "text" if field is None else field
         elif sniff.begins_with_record(head.decode(self.encoding or "utf-8", "replace")):
@@ -103,8 +112,16 @@ class File:
                 self._report(len(chunk))
                 yield chunk
 
-    def records(self, reading: Reading, *, lenient: bool = False) -> Iterator[Records]:
-        """Each line or record as a document, in batches."""
+    def records(
+        self, reading: Reading, *, lenient: bool = False, others: Sequence[str] | None = ()
+    ) -> Iterator[Records]:
+        """Each line or record as a document, in batches.
+
+        Of Parquet's columns, it reads the text's and these `others`, or all if that is None.
+        """
+        if self.schema is not None:
+            yield from self._rows(lenient, others)
+            return
         if self.field is not None:
             reading = Reading(cr_ends_line=False)
         first = 1
@@ -118,6 +135,15 @@ class File:
                     records = parse_records(numbers, lines, self.field, lenient)
                 if records.lines:
                     yield records
+
+    def _rows(self, lenient: bool, others: Sequence[str] | None) -> Iterator[Records]:
+        assert self.field is not None
+        first, fields = 1, None if others is None else [self.field, *others]
+        with sniff.reading(self.path):
+            for rows in parquet.batches(self.path, fields, CHUNK):
+                self._report(rows.nbytes)
+                yield from_rows(first, rows, self.field, lenient)
+                first += len(rows)
 
     def _report(self, size: int) -> None:
         if self.on_read:

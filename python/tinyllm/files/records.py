@@ -1,11 +1,14 @@
-"""Documents as a file holds them: plain lines, or the records of JSON Lines."""
+"""Documents as a file holds them: plain lines, the records of JSON Lines, or rows of Parquet."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+
+from tinyllm.files import parquet
+from tinyllm.files.fields import reach
 
 Text = Any  # a str; a model of bytes also takes bytes
 
@@ -19,19 +22,36 @@ class Records(NamedTuple):
     numbers: Iterable[int]  # of the lines, from 1
     lines: list[Text]
     texts: list[Text]
-    objects: list[Any]  # empty for plain lines; None for a malformed record
+    objects: list[Any]  # of JSON Lines; None for a malformed record
+    malformed: Sequence[int] = ()  # their places
+    rows: parquet.Rows | None = None
+
+    def values(self, field: str) -> list[Any]:
+        """Of another field than the text."""
+        if self.rows is not None:
+            return parquet.values(self.rows, field)
+        found = []
+        for number, line, record in zip(self.numbers, self.lines, self.objects):
+            try:
+                value = reach(record, field)
+            except KeyError:
+                raise ValueError(f"line {number} has no field {field!r}") from None
+            # Its integers were read as floats, which would round a long id.
+            found.append(value if isinstance(value, str) else reach(json.loads(line), field))
+        return found
 
 
 def parse_records(numbers: Iterable[int], lines: list[str], field: str, lenient: bool) -> Records:
     """A malformed record is an error, unless `lenient`, which gives it an empty text."""
-    kept, records = [], Records([], [], [], [])
+    kept, malformed, records, is_nested = list[int](), [], Records([], [], [], []), "." in field
     for number, line in zip(numbers, lines):
         line = line.strip(" \t\r\ufeff")
         if not line:
             continue
         try:
             record, end = _raw_decode(line)
-            text = record[field] if end == len(line) else None
+            text = reach(record, field) if is_nested else record[field]
+            text = text if end == len(line) else None
             if not line.isascii():
                 line.encode()  # which fails if the file had bytes that are not text
         except (ValueError, LookupError, TypeError, RecursionError):
@@ -40,11 +60,26 @@ def parse_records(numbers: Iterable[int], lines: list[str], field: str, lenient:
             if not lenient:
                 raise ValueError(f"line {number} {_fault(line, field)}")
             record, text = None, ""
+            malformed.append(len(kept))
         kept.append(number)
         records.lines.append(line)
         records.texts.append(text)
         records.objects.append(record)
-    return records._replace(numbers=kept)
+    return records._replace(numbers=kept, malformed=malformed)
+
+
+def from_rows(first: int, rows: parquet.Rows, field: str, lenient: bool) -> Records:
+    """A row without text is malformed."""
+    texts = parquet.values(rows, field)
+    malformed = [place for place, text in enumerate(texts) if type(text) is not str]
+    for place in malformed:
+        if not lenient:
+            raise ValueError(
+                f"row {first + place} has {texts[place]!r:.40} in {field!r}, and not a string. "
+                f"`field=` names the column of the text"
+            )
+        texts[place] = ""
+    return Records(range(first, first + len(texts)), texts, texts, [], malformed, rows)
 
 
 def _fault(line: str, field: str) -> str:

@@ -13,19 +13,18 @@ from tinyllm.files.errors import blame
 
 # suffix: (how its files begin, the way out)
 PACKED = {
-    ".zst": (rb"\x28\xb5\x2f\xfd", "pipe it in: zstd -dc FILE | tinyllm ... -"),
     ".lz4": (rb"\x04\x22\x4d\x18", "pipe it in: lz4 -dc FILE | tinyllm ... -"),
     ".lzma": (rb"\x5d\x00\x00.{2}\xff{8}", "pipe it in: xz -dc FILE | tinyllm ... -"),
     ".7z": (rb"7z\xbc\xaf\x27\x1c", "pipe it in: 7z e -so FILE | tinyllm ... -"),
     ".zip": (rb"PK\x03\x04", "pipe it in: unzip -p FILE | tinyllm ... -"),
     ".tar": (rb"(?s).{257}ustar[\x00 ]", "pipe it in: tar -xOf FILE | tinyllm ... -"),
-    ".parquet": (rb"PAR1\x15", "export its text column as JSON Lines"),
 }
 SAFETENSORS = "a safetensors model file"
 TABLES = "the tables of a compiled model"
+KENLM = "a KenLM binary model"
 ARPA = "an ARPA model"
 MODELS = {
-    "a KenLM binary model": rb"\Ammap lm http",
+    KENLM: rb"\Ammap lm http",
     SAFETENSORS: rb'(?s)\A.{4}\x00{4}\{\s*"',
     TABLES: rb"\Atinyllm tables\x00",
     # Prose may quote ARPA, so the head must also end in entries or in the closing line.

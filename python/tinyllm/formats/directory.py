@@ -27,12 +27,14 @@ COUNTS_FILE = "model.safetensors"
 TABLES_FILE = "model.tables"
 WORDS_FILE = "model.words.txt"
 SUBWORDS_FILE = "model.tokenizer.json"
+SENTENCEPIECE_FILE = "model.sentencepiece"
 OWN_FILES = (
     CONFIG_FILE,
     COUNTS_FILE,
     TABLES_FILE,
     WORDS_FILE,
     SUBWORDS_FILE,
+    SENTENCEPIECE_FILE,
 )  # saving replaces these
 COURSE_TOKENIZER_FILE = "tokenizer.json"  # which the course's tools may add
 LARGE_BYTES = 1 << 24

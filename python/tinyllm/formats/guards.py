@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tinyllm.files import sniff
+from tinyllm.files import parquet, sniff
 from tinyllm.files.checksums import CONFIG_FILE
+from tinyllm.files.compression import compressor, suffixes
 from tinyllm.files.errors import StrPath
 from tinyllm.files.folders import settled, swap
 from tinyllm.files.outputs import (
@@ -53,11 +54,18 @@ def _check_folder(folder: Path, with_counts: bool, sources: Sequence[StrPath]) -
     refuse_overwriting([folder / name for name in OWN_FILES], sources)
 
 
-def check_outputs(outputs: Iterable[StrPath], sources: Iterable[StrPath]) -> None:
+def check_outputs(
+    outputs: Iterable[StrPath], sources: Iterable[StrPath], *, documents: bool = False
+) -> None:
     """For outputs that are no model directory: ARPA, documents or JSON."""
     names = [os.fspath(output) for output in outputs]
     for output in names:
         sniff.refuse_packing(output)
+        if parquet.is_named(output):
+            if not documents or suffixes(output)[1]:
+                raise ValueError(f"{output}: Parquet is for documents, and is compressed already")
+            parquet.arrow()
+        compressor(output)  # so that a missing package shows before the work
         if output.endswith(("/", os.sep)):
             raise ValueError(f"{output} names a directory, but this output is one file")
         if output != "-" and os.path.isfile(output) and _is_part_of_model(output):

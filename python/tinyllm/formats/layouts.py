@@ -31,7 +31,7 @@ UNDESCRIBED = "its header does not describe a model"
 
 def laid_out(tables: Tables) -> tuple[dict[str, Any], list[Array]]:
     """The header's fields, and the arrays in the order in which they are read back."""
-    match tables.trie, tables.probs, tables.gammas:
+    match tables.listed_trie(), tables.probs, tables.gammas:
         case Trie() as trie, Levels() as probs, Levels() as gammas:
             fields = {
                 "levels": trie.keys.sizes[1:],

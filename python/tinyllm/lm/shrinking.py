@@ -83,6 +83,7 @@ class FromTables:
 def shrink(lm: NGramLM, room: int, eos: int | None = None) -> NGramLM:
     """With every unigram and `room` longer grams, if it has more. Counts are used if it has any."""
     tables = lm.tables
+    tables.listed_trie()
     if sum(tables.sizes[1:]) <= room:
         return lm
     require_memory("shrink", tables.sizes, "the model's")

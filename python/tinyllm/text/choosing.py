@@ -12,8 +12,10 @@ from tinyllm.files.errors import blame
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
 from tinyllm.text import vocabulary
 from tinyllm.text.corpus import Corpus
+from tinyllm.text.pieces import Pieces
 from tinyllm.text.raw_bytes import Bytes
-from tinyllm.text.subwords import Subwords
+from tinyllm.text.segmenters import SentencePiece, TokenizerJson, segmenter_of
+from tinyllm.text.subwords import SentencePieces, Subwords
 from tinyllm.text.tokenizer import Options, Tokenizer
 
 
@@ -24,10 +26,10 @@ def new_tokenizer(
     vocab_size: int | None = None,
     eos: str | None = None,
 ) -> Tokenizer:
-    """`name` is bytes, words, verbatim, chars, the path of a tokenizer.json, or a tokenizer.
+    """`name` is bytes, words, verbatim, chars, the path of a subword model, or a tokenizer.
 
     Under `bytes`, token files bring their own vocabulary. `vocab_size` stands in for it, or pads
-    that of a tokenizer.json, whose end token `eos` names.
+    that of subwords, whose end token `eos` names.
     """
     if isinstance(name, Tokenizer):
         if (options, vocab_size, eos) != (Options(), None, None):
@@ -45,12 +47,12 @@ def new_tokenizer(
     if not learned and name != "bytes":
         return _subwords(name, options, eos, vocab_size)
     if eos is not None:
-        raise ValueError(f"`eos=` is for a tokenizer.json, not for {name}")
+        raise ValueError(f"`eos=` is for subwords, not for {name}")
     if vocab_size and not (name == "bytes" and (token_files or vocab_size == 256)):
         raise ValueError("`vocab_size=` is for token files, or pads a tokenizer.json")
     if learned:
         if options.whole_files:
-            raise ValueError(f"`whole_files=True` is for bytes or a tokenizer.json, not for {name}")
+            raise ValueError(f"`whole_files=True` is for bytes or subwords, not for {name}")
         return vocabulary.BY_NAME[name](replace(options, lines=False))
     if token_files and (size := _stated_size(token_files, vocab_size)) != 256:
         return Tokenizer(size)
@@ -64,20 +66,24 @@ def _subwords(source: Any, options: Options, eos: str | None, vocab_size: int | 
     if hasattr(source, "backend_tokenizer"):  # from `transformers`, which knows its end token
         source, eos = source.backend_tokenizer, eos or source.eos_token
     if hasattr(source, "to_str"):  # from `tokenizers`
-        return Subwords.new(source.to_str().encode(), options, eos, vocab_size)
+        return Subwords.new(TokenizerJson(source.to_str().encode()), options, eos, vocab_size)
+    if hasattr(source, "serialized_model_proto"):  # from `sentencepiece`
+        return Subwords.new(
+            SentencePiece(source.serialized_model_proto()), options, eos, vocab_size
+        )
     if not isinstance(source, str | os.PathLike):
         raise ValueError(
-            f'`tokenizer=` takes a name such as "words", the path of a tokenizer.json, or a fast '
-            f"tokenizer of Hugging Face, not {source!r:.60}. To split text in your own way, join "
-            f'its tokens with spaces and pass `tokenizer="verbatim"`'
+            f'`tokenizer=` takes a name such as "words", the path of a tokenizer.json or of a '
+            f"SentencePiece model, or one of those loaded, not {source!r:.60}. To split text in "
+            f'your own way, join its tokens with spaces and pass `tokenizer="verbatim"`'
         )
     if not os.path.isfile(source):
         raise ValueError(
             f"the tokenizer must be bytes, words, verbatim, chars or the path of a "
-            f"tokenizer.json, but it is {os.fspath(source)!r}"
+            f"tokenizer.json or a SentencePiece model, but it is {os.fspath(source)!r}"
         )
     with blame(source):
-        return Subwords.new(Path(source).read_bytes(), options, eos, vocab_size)
+        return Subwords.new(segmenter_of(Path(source).read_bytes()), options, eos, vocab_size)
 
 
 def _stated_size(token_files: list[tuple[str, int]], given: int | None) -> int:
@@ -99,12 +105,18 @@ def default_tokenizer(vocab_size: int) -> Tokenizer:
 
 def described_kind(description: Any) -> tuple[type[Tokenizer], Options, dict[str, Any]]:
     """The class, the options and whatever else a stored description holds."""
-    kinds = {kind.name: kind for kind in (Tokenizer, Bytes, Subwords)} | vocabulary.BY_NAME
+    kinds = {
+        kind.name: kind for kind in (Tokenizer, Bytes, Subwords, SentencePieces, Pieces)
+    } | vocabulary.BY_NAME
     match description:
         case {"name": str(name), **rest} if name in kinds:
             flags: Any = {key: rest.pop(key, None) for key in vars(Options())}
             extra: Any = rest
-            if set(map(type, flags.values())) == {bool} and extra.keys() <= {"newlines", "eos"}:
+            if set(map(type, flags.values())) == {bool} and extra.keys() <= {
+                "newlines",
+                "eos",
+                "segmenter",
+            }:
                 return kinds[name], Options(**flags), extra
     raise ValueError(f"its tokenizer is unknown: {description!r:.80}")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -23,7 +23,7 @@ from tinyllm.text.tokenizer import Encoded, Tokenizer
 class Corpus:
     """Files to read in place of `texts`. Each is opened and checked at once, and streamed later.
 
-    `-` is standard input. `field` says that the files are JSON Lines, and where the text is.
+    `-` is standard input. `field` says that the files hold records, and where their text is.
     """
 
     def __init__(
@@ -77,12 +77,16 @@ def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) ->
 
 
 def documents(
-    texts: Texts | File, tokenizer: Tokenizer, *, lenient: bool = False
+    texts: Texts | File,
+    tokenizer: Tokenizer,
+    *,
+    lenient: bool = False,
+    others: Sequence[str] | None = (),
 ) -> Iterator[Records]:
-    """Each string, line or record by itself, in batches."""
+    """Each string, line or record by itself, in batches. The rest is as for `File.records`."""
     for source in _sources(texts):
         if isinstance(source, File):
-            yield from source.records(tokenizer.reading, lenient=lenient)
+            yield from source.records(tokenizer.reading, lenient=lenient, others=others)
         else:
             yield from (Records((), batch, batch, []) for batch in _batches(source))
 

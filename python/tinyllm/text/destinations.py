@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 
+from tinyllm.files import parquet
 from tinyllm.files.compression import suffixes
 from tinyllm.files.inputs import RECORD_SUFFIXES, File
 from tinyllm.files.outputs import is_stream
@@ -16,7 +17,7 @@ def is_folder(out: str) -> bool:
 
 
 def names_records(path: str) -> bool:
-    return suffixes(path)[0] in RECORD_SUFFIXES
+    return suffixes(path)[0] in (*RECORD_SUFFIXES, parquet.SUFFIX)
 
 
 def destinations(out: str, files: Sequence[File], as_json: bool) -> list[str]:
@@ -26,6 +27,10 @@ def destinations(out: str, files: Sequence[File], as_json: bool) -> list[str]:
     names = [os.path.basename(file.path) for file in files]
     if as_json:
         names = [_as_json_lines(n, names) if f.field is None else n for n, f in zip(names, files)]
+    names = [
+        n + parquet.SUFFIX if f.schema and not parquet.is_named(n) else n
+        for n, f in zip(names, files)
+    ]
     if any(file.path == "-" for file in files) or len(set(names)) < len(names):
         raise ValueError(f"{out} gets a file for each input, so each needs a name of its own")
     return [os.path.join(out, name) for name in names]

@@ -1,20 +1,25 @@
-"""Take a model of text to ARPA and back. A comment in the file says how text is prepared."""
+"""Take a model of text to ARPA, and back from that or from KenLM's binaries.
+
+A comment in the ARPA file, its note, says how text is prepared.
+"""
 
 from __future__ import annotations
 
 import sys
-import zlib
-from typing import IO
+from dataclasses import replace
 
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import StrPath
 from tinyllm.formats.arpa.names import escaped, unescaped
-from tinyllm.formats.arpa.reader import ArpaFile
 from tinyllm.formats.arpa.writer import write_arpa
+from tinyllm.formats.foreign import ForeignFile
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
 from tinyllm.text import vocabulary
 from tinyllm.text.choosing import described_kind, restored_tokenizer
-from tinyllm.text.tokenizer import Options, Tokenizer, utf8
+from tinyllm.text.pieces import Pieces
+from tinyllm.text.subwords import Subwords
+from tinyllm.text.tokenizer import Options, Tokenizer
+from tinyllm.text.vocabulary import Verbatim, VocabularyTokenizer
 
 AS_WORDS = 'To score text that is already split into its tokens, pass `tokenizer="verbatim"`'
 
@@ -31,7 +36,7 @@ def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) 
         "tokenizer": description,
         "vocab_size": tokenizer.vocab_size,
         "ids": bool(ids),
-        "crc32": _checksum(tokenizer) if files else None,
+        "crc32": tokenizer.checksum() if files else None,
     }
     as_read_anyway = vocabulary.Verbatim().stored().description
     needless = description == as_read_anyway and names == tokenizer.names()
@@ -54,38 +59,51 @@ def room_for_grams(max_grams: object, tokenizer: Tokenizer, ids: bool = False) -
     return limit - unigrams
 
 
-def import_arpa(stream: IO[bytes], given: Tokenizer | None) -> tuple[Tables, Tokenizer]:
-    """A `given` tokenizer supplies what the comment cannot hold. `verbatim` overrides it."""
-    arpa = ArpaFile(stream)
+def imported(
+    file: ForeignFile, given: Tokenizer | None, options: Options
+) -> tuple[Tables, Tokenizer]:
+    """`given` and `options` say how to prepare text, or supply what the file's note cannot hold.
+
+    `verbatim` overrides the note.
+    """
     by_name = given is not None and given.vocab_size == given.reserved  # it has no words yet
-    if given is None and arpa.note is None:
-        given, by_name = vocabulary.Verbatim(), True
-    if given is not None and (arpa.note is None or (by_name and given.name == "verbatim")):
-        if by_name:
-            return _with_own_words(arpa, given.name, given.options, escapes=not given.separator)
-        return _with_ids(arpa, given, numbered=not given.has_names), given
+    if file.note is None or (by_name and given is not None and given.name == "verbatim"):
+        given = given or Verbatim(options)
+        if isinstance(given, Subwords):
+            given = Pieces(given.segmenter, replace(given.options, lines=False, whole_files=False))
+        if isinstance(given, VocabularyTokenizer):
+            return _with_own_words(file, given, escapes=not given.separator)
+        return _with_ids(file, given, numbered=True), given
 
-    note = arpa.note or {}
-    kind, options, _ = described_kind(note.get("tokenizer"))
-    if given is not None and given.name != kind.name:
-        raise ValueError(
-            f"it was made with the tokenizer {kind.name}, not {given.name}. {AS_WORDS}"
-        )
-    if kind.name in vocabulary.BY_NAME and not note.get("ids"):
-        return _with_own_words(arpa, kind.name, options, escapes=True)
-    size = checked_int("its vocab_size", note.get("vocab_size"), 1, MAX_VOCAB_SIZE)
+    kind, noted, extra = described_kind(file.note.get("tokenizer"))
+    options = noted | options
+    if kind.name in vocabulary.BY_NAME and not file.note.get("ids"):
+        _check_kind(given, kind.name)
+        return _with_own_words(file, vocabulary.BY_NAME[kind.name](options), escapes=True)
+    size = checked_int("its vocab_size", file.note.get("vocab_size"), 1, MAX_VOCAB_SIZE)
 
-    def supplied(name: str) -> bytes:
+    def supplier() -> Tokenizer:
         if given is None or by_name:
             raise ValueError(
                 f"ARPA cannot hold this model's tokenizer: {_needed(kind)}. {AS_WORDS}"
             )
-        if note.get("crc32") != _checksum(given):
+        if (file.note or {}).get("crc32") != given.checksum():
             raise ValueError(f"it was made with another tokenizer: {_needed(kind)}")
-        return given.stored().files[name]
+        return given
 
-    tokenizer = restored_tokenizer(note["tokenizer"], size, supplied)
-    return _with_ids(arpa, tokenizer, numbered=bool(note.get("ids"))), tokenizer
+    if kind is Pieces and not file.note.get("ids"):
+        if not isinstance(source := supplier(), Subwords | Pieces):
+            raise ValueError(f"it was made with another tokenizer: {_needed(kind)}")
+        return _with_own_words(file, Pieces(source.segmenter, options), escapes=False)
+    _check_kind(given, kind.name)
+    description = {"name": kind.name, **vars(options), **extra}
+    tokenizer = restored_tokenizer(description, size, lambda name: supplier().stored().files[name])
+    return _with_ids(file, tokenizer, numbered=bool(file.note.get("ids"))), tokenizer
+
+
+def _check_kind(given: Tokenizer | None, name: str) -> None:
+    if given is not None and given.name != name:
+        raise ValueError(f"it was made with the tokenizer {name}, not {given.name}. {AS_WORDS}")
 
 
 def _needed(kind: type[Tokenizer]) -> str:
@@ -93,22 +111,16 @@ def _needed(kind: type[Tokenizer]) -> str:
         return (
             "give `tokenizer=` the model's directory, compiled with the same pruning if it had any"
         )
-    return "give `tokenizer=` its tokenizer.json, or the model's directory"
-
-
-def _checksum(tokenizer: Tokenizer) -> int:
-    """Of its tokens, so that a file's layout does not matter."""
-    return zlib.crc32(utf8("\n".join(tokenizer.own_names())))
+    return "give `tokenizer=` its tokenizer.json or SentencePiece model, or the model's directory"
 
 
 def _with_own_words(
-    arpa: ArpaFile, name: str, options: Options, escapes: bool
+    file: ForeignFile, like: VocabularyTokenizer, escapes: bool
 ) -> tuple[Tables, Tokenizer]:
-    kind = vocabulary.BY_NAME[name]
-    tables, words = arpa.with_own_words()
+    tables, words = file.with_own_words()
     if escapes:
-        words = [unescaped(word, are_words=bool(kind.separator)) for word in words]
-    return tables, kind(options, words)
+        words = [unescaped(word, are_words=bool(like.separator)) for word in words]
+    return tables, like.with_words(words)
 
 
 def _arpa_names(tokenizer: Tokenizer) -> list[str]:
@@ -116,13 +128,13 @@ def _arpa_names(tokenizer: Tokenizer) -> list[str]:
     return escaped(tokenizer.names(), tokenizer.eos, tokenizer.unk, are_words=are_words)
 
 
-def _with_ids(arpa: ArpaFile, tokenizer: Tokenizer, numbered: bool) -> Tables:
+def _with_ids(file: ForeignFile, tokenizer: Tokenizer, numbered: bool) -> Tables:
     size = tokenizer.vocab_size
 
     def number(word: bytes) -> int | None:
         return int(word) if word.isdigit() and len(word) < 10 and int(word) < size else None
 
     if numbered:
-        return arpa.with_ids(number, size)
+        return file.with_ids(number, size)
     id_of = {name.encode(): token for token, name in enumerate(_arpa_names(tokenizer))}
-    return arpa.with_ids(id_of.get, size)
+    return file.with_ids(id_of.get, size)

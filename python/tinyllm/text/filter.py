@@ -1,59 +1,45 @@
 """Keep, reject and label documents by perplexity, as CCNet does.
 
 Each input is scored once, into temporary parts. The outputs are put together from the parts
-afterwards, because a document's bucket depends on the perplexities of all the others.
+afterwards, because a document's bucket, or its place among the best, depends on all the others.
 """
 
 from __future__ import annotations
 
-import json
 import math
 import os
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain, cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinyllm.files import inputs, sniff
-from tinyllm.files.compression import compressor
+from tinyllm.files import parquet, sniff
 from tinyllm.files.errors import StrPath
 from tinyllm.files.inputs import File
 from tinyllm.files.outputs import created_folder, is_stream, replacement, scratch_folder, writing
 from tinyllm.formats.directory import model_files
 from tinyllm.formats.guards import check_outputs
-from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.lm.kneser_ney import Floats
 from tinyllm.parallel import pmap
 from tinyllm.text.corpus import Corpus, documents
 from tinyllm.text.destinations import destinations, is_folder, names_records, refuse_sharing, room
-from tinyllm.text.judge import VERDICTS, Rules, judge
-from tinyllm.text.loading import tokenizer_paths
+from tinyllm.text.judge import VERDICTS, Judge
+from tinyllm.text.loading import Preparing, tokenizer_paths
 from tinyllm.text.model import TextLM
+from tinyllm.text.parts import BUCKETS, Output, Part, append, assemble, buckets
+from tinyllm.text.rules import Rules
 from tinyllm.text.scoring import quantiles
-from tinyllm.text.workers import Opener, opener_of
+from tinyllm.text.workers import opener_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 __all__ = ["Rules", "filter_corpus"]
-
-BUCKETS = "head", "middle", "tail"
-
-
-class _Input(NamedTuple):
-    file: File
-    as_json: bool
-    kept: Path
-    rejected: Path | None
-
-
-class _Output(NamedTuple):
-    name: str  # which decides the compression
-    place: StrPath  # where to write it
-    parts: list[tuple[Any, Ints | None]]  # each with its documents' buckets, if it is labelled
 
 
 def filter_corpus(
@@ -66,113 +52,124 @@ def filter_corpus(
     executor: Executor | None = None,
     verify: bool = True,
     tokenizer: StrPath | None = None,
+    lowercase: bool = False,
+    strip_punctuation: bool = False,
 ) -> dict[str, Any]:
     """Write the documents that pass `rules` to `out`, in order, and return the counts.
 
     An output that is a directory, or ends in a slash, gets a file for each input. With an
-    `executor`, its workers take one input each, and `model` must be a path. `verify` and
-    `tokenizer` say how to load a path.
+    `executor`, its workers take one input each, and `model` must be a path. The other arguments
+    say how to load a path, as for `TextLM.load`.
     """
     if not isinstance(corpus, Corpus) or not corpus.files:
         raise ValueError(f"expected Corpus(path, ...), but found {corpus!r:.60}")
     files = corpus.portable_files() if executor else corpus.files
     run: Any = executor.map if executor else map
     targets = [os.fspath(target) for target in (out, rejected) if target is not None]
-    as_json = rules.labels or any(file.field is not None for file in files)
+    as_json = rules.labels or not rules.rejects or any(file.field is not None for file in files)
     as_json = as_json or any(names_records(name) for name in targets if not is_folder(name))
     kept_in = destinations(targets[0], files, as_json)
     rejected_in = [] if rejected is None else destinations(targets[1], files, as_json)
-    sources = model.origin.paths if isinstance(model, TextLM) else model_files(model)
-    check_outputs(kept_in + rejected_in, [*sources, *tokenizer_paths(tokenizer), *corpus.paths])
+    models = (model,) if rules.minus is None else (model, rules.minus)
+    sources = [*tokenizer_paths(tokenizer), *corpus.paths, *chain(*map(_files_of, models))]
+    check_outputs(kept_in + rejected_in, sources, documents=True)
     refuse_sharing(kept_in, rejected_in)
-    opener = opener_of(model, verify, tokenizer, shared=executor is not None)
+    _check_columns(files, [*kept_in, *rejected_in], rules)
+    how = Preparing(tokenizer, lowercase, strip_punctuation)
+    opener = opener_of(models, verify, how, shared=executor is not None)
 
     with ExitStack() as stack:
         for folder in filter(is_folder, targets):
             stack.enter_context(created_folder(Path(folder)))
         # The kept documents come first here, so that they are the last to be renamed.
-        outputs = {
-            name: _Output(
-                name, name if is_stream(name) else stack.enter_context(replacement(name)), []
-            )
+        places = {
+            name: name if is_stream(name) else stack.enter_context(replacement(name))
             for name in dict.fromkeys(kept_in + rejected_in)
         }
         scratch = stack.enter_context(scratch_folder(room(kept_in[0], executor is not None), out))
-        parts = [
-            _Input(
-                file, as_json, scratch / f"{i}.kept", scratch / f"{i}.rest" if rejected_in else None
-            )
-            for i, file in enumerate(files)
+        parts = [Part(scratch / str(i), file.schema) for i, file in enumerate(files)]
+        score = partial(_score, opener, rules, as_json, bool(rejected_in))
+        counts, ranks = zip(*run(score, files, [part.path for part in parts]))
+        total = sum(counts, Counter[str]())
+        reasons = {verdict: total[verdict] for verdict in VERDICTS[1:]}
+        kept, result = np.concatenate(ranks), dict[str, Any]()
+        if rules.keep is not None:
+            kept = np.sort(kept)[: math.floor(rules.keep * total.total() + 0.5)]
+            parts = list(_with_limit(parts, ranks, kept))
+            reasons["not_best"], result["worst_kept"] = total["kept"] - len(kept), parts[0].limit
+        cutoffs = list(rules.cutoffs or quantiles(kept[kept < math.inf], 3))
+        if rules.labels:
+            sizes = np.bincount(buckets(kept, cutoffs), minlength=3).tolist()
+            result |= {"cutoffs": cutoffs, "buckets": dict(zip(BUCKETS, sizes))}
+
+        outputs = [
+            *_outputs(kept_in, True, parts, places),
+            *_outputs(rejected_in, False, parts, places),
         ]
-        counts, ranks = zip(*run(partial(_score, opener, rules), parts))
-        everything = np.concatenate(ranks)
-        cutoffs = list(rules.cutoffs or quantiles(everything[everything < math.inf], 3))
+        write = partial(assemble, rules, cutoffs)
+        list(run(write, [output for output in outputs if not is_stream(output.name)]))
+        for output in outputs:
+            if is_stream(output.name):  # it is this process's own, so no worker can write to it
+                write(output)
 
-        for name, part, values in zip(kept_in, parts, ranks):
-            outputs[name].parts.append(
-                (part.kept, _buckets(values, cutoffs) if rules.labels else None)
-            )
-        for name, part in zip(rejected_in, parts):
-            outputs[name].parts.append((part.rejected, None))
-        assemble = partial(_assemble, rules.fields[-1])
-        streams = [output for output in outputs.values() if is_stream(output.name)]
-        list(run(assemble, [output for output in outputs.values() if not is_stream(output.name)]))
-        for stream in streams:  # they are this process's own, so no worker can write to them
-            assemble(stream)
-
-    total = sum(counts, Counter[str]())
-    result: dict[str, Any] = {
-        "documents": total.total(),
-        "kept": total["kept"],
-        "rejected": total.total() - total["kept"],
-        "reasons": {verdict: total[verdict] for verdict in VERDICTS[1:]},
-    }
-    if rules.labels:
-        sizes = np.bincount(_buckets(everything, cutoffs), minlength=3).tolist()
-        result |= {"cutoffs": cutoffs, "buckets": dict(zip(BUCKETS, sizes))}
-    return result
+    n_documents, n_rejected = total.total(), sum(reasons.values())
+    counted = {"documents": n_documents, "kept": n_documents - n_rejected, "rejected": n_rejected}
+    return {**counted, "reasons": reasons, **result}
 
 
-def _buckets(ranks: Floats, cutoffs: list[float]) -> Ints:
-    buckets = np.searchsorted(cutoffs, ranks).astype(np.int8)
-    buckets[ranks == math.inf] = BUCKETS.index("tail")
-    return buckets
+def _files_of(model: TextLM | StrPath) -> Sequence[str]:
+    return model.origin.paths if isinstance(model, TextLM) else model_files(model)
 
 
-def _score(opener: Opener, rules: Rules, part: _Input) -> tuple[Counter[str], Floats]:
-    """Write one input's parts. Returns its counts, and with labels the ranks of what it keeps."""
-    model, oov_cost = opener()
-    counts, ranks = Counter[str](), [np.empty(0)]
-    records = documents(part.file, model.tokenizer, lenient=bool(part.rejected))
-    # Each attempt writes files of its own, in case a worker that was given up is still alive.
-    with (
-        writing(part.kept, durable=False) as kept,
-        writing(part.rejected or os.devnull, durable=False) as rejected,
-        sniff.reading(part.file.path),
-    ):
-        for judged in pmap(partial(judge, model, rules, oov_cost, part.as_json), records):
-            kept.write(judged.kept)
-            rejected.write(judged.rejected)
+def _check_columns(files: list[File], outputs: list[str], rules: Rules) -> None:
+    """Parquet says what its columns are, so these faults can be found before the work."""
+    sharing = defaultdict(list)
+    for file, output in zip(cycle(files), outputs):
+        if file.schema is not None:
+            if clashes := set(rules.fields) & set(file.schema.names):
+                raise ValueError(
+                    f"{file.path} already has the column {min(clashes)!r}; rename ours with "
+                    f"`prefix=`"
+                )
+            sharing[output].append(file.schema)
+    for output in filter(parquet.is_named, sharing):
+        parquet.joint_schema(sharing[output], widen=False)
+
+
+def _score(
+    opener: Callable[[], Judge],
+    rules: Rules,
+    as_json: bool,
+    with_rejected: bool,
+    file: File,
+    part: Path,
+) -> tuple[Counter[str], Floats]:
+    """Write one input's part. Returns its counts, and if they are needed, the ranks that passed."""
+    judge, counts, ranks = opener(), Counter[str](), [np.empty(0)]
+    records = documents(file, judge.model.tokenizer, lenient=with_rejected, others=None)
+    # Each attempt writes a file of its own, in case a worker that was given up is still alive.
+    with writing(part, durable=False) as written, sniff.reading(file.path):
+        for judged in pmap(partial(judge, rules, as_json, with_rejected), records):
+            append(written, judged)
             counts += judged.counts
-            if rules.labels:
-                ranks.append(judged.ranks)
+            if rules.labels or rules.keep:
+                ranks.append(judged.ranks[~np.isnan(judged.ranks)])
     return counts, np.concatenate(ranks)
 
 
-def _assemble(field: str, output: _Output) -> None:
-    endings = [f', {json.dumps(field)}: "{bucket}"}}\n'.encode() for bucket in BUCKETS]
+def _with_limit(parts: list[Part], ranks: Sequence[Floats], best: Floats) -> Iterator[Part]:
+    """So that exactly the `best` are kept, which ascend. Among equals, the earliest are."""
+    limit = float(best[-1]) if len(best) else -math.inf
+    ties = int(np.count_nonzero(best == limit))
+    for part, own in zip(parts, ranks):
+        yield part._replace(limit=limit, ties=ties)
+        ties -= int(np.count_nonzero(own == limit))
 
-    def blocks() -> Iterator[bytes]:
-        yield b""  # an empty output must still be a valid compressed file
-        for path, buckets in output.parts:
-            with open(path, "rb") as part:
-                if buckets is None:
-                    yield from iter(partial(part.read, inputs.CHUNK), b"")
-                    continue
-                while lines := part.readlines(inputs.CHUNK):
-                    labels = buckets[: len(lines)].tolist()
-                    yield b"".join([line[:-2] + endings[i] for line, i in zip(lines, labels)])
-                    buckets = buckets[len(lines) :]
 
-    with writing(output.place) as file:
-        file.writelines(pmap(compressor(output.name), blocks()))
+def _outputs(
+    names: list[str], kept: bool, parts: list[Part], places: Mapping[str, StrPath]
+) -> list[Output]:
+    found = {name: Output(name, places[name], kept, []) for name in names}
+    for name, part in zip(names, parts):
+        found[name].parts.append(part)
+    return list(found.values())

@@ -1,73 +1,84 @@
-"""The filter's verdict on each document of a batch, and the lines that record it."""
+"""The filter's verdict on each document of a batch, and the fields that record it."""
 
 from __future__ import annotations
 
 import json
 import math
 from collections import Counter
-from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinyllm.arrays.scorer import has_counted
+from tinyllm.files import parquet
 from tinyllm.files.records import Records, Text
 from tinyllm.layout import json_numbers
-from tinyllm.lm.kneser_ney import Floats
+from tinyllm.lm.kneser_ney import Floats, Mask
 from tinyllm.text.model import TextLM
+from tinyllm.text.rules import MAX_OOV, Rules
+from tinyllm.text.scoring import Scores
+from tinyllm.text.tokenizer import refuse_differences
 
 VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
-MAX_OOV = 0.5
-
-
-@dataclass(frozen=True)
-class Rules:
-    """Limits are inclusive. `max_oov` is the share of a document's words that may be unknown, and
-    0.5 by default. Without any limit, labelling rejects nothing: such documents go to the tail."""
-
-    max_ppl: float | None = None
-    min_ppl: float | None = None
-    max_oov: float | None = None
-    buckets: bool = False  # label by thirds of the kept documents
-    cutoffs: tuple[float, float] | None = None  # label by these instead
-    prefix: str = ""  # for the names of the fields that records gain
-
-    def __post_init__(self) -> None:
-        low, high = self.ppl_range
-        if not low <= high:
-            raise ValueError(f"no perplexity is from {low} to {high}")
-        if self.max_oov is not None and not 0 <= self.max_oov <= 1:
-            raise ValueError(f"`max_oov=` is a share from 0 to 1, but it is {self.max_oov}")
-        if self.cutoffs is not None:
-            object.__setattr__(self, "cutoffs", tuple(self.cutoffs))  # a list could be changed
-            if len(self.cutoffs) != 2 or not self.cutoffs[0] <= self.cutoffs[1]:
-                raise ValueError(f"the cut-offs must be two ascending numbers, not {self.cutoffs}")
-
-    @property
-    def ppl_range(self) -> tuple[float, float]:
-        return self.min_ppl or 0.0, math.inf if self.max_ppl is None else self.max_ppl
-
-    @property
-    def labels(self) -> bool:
-        return self.buckets or bool(self.cutoffs)
-
-    @property
-    def only_labels(self) -> bool:
-        limits = self.max_ppl, self.min_ppl, self.max_oov
-        return self.labels and all(limit is None for limit in limits)
-
-    @property
-    def fields(self) -> list[str]:
-        names = ["ppl", "oov", "bucket"] if self.labels else ["ppl", "oov"]
-        return [self.prefix + name for name in names]
 
 
 class Judged(NamedTuple):
-    kept: bytes
-    rejected: bytes
-    ranks: Floats  # each kept document's perplexity, or inf if it belongs in the tail regardless
+    documents: bytes | parquet.Rows  # lines of text, or rows
+    ranks: Floats  # lower is better. It is inf for the tail regardless, and NaN if rejected.
     counts: Counter[str]
+
+
+class Judge:
+    def __init__(self, model: TextLM, general: TextLM | None = None) -> None:
+        self.model, self._general, self._oov_cost = model, general, unknown_word_cost(model)
+        if general is None:
+            return
+        named = (
+            ("the model", model.tokenizer.identity()),
+            ("`minus=`", general.tokenizer.identity()),
+        )
+        refuse_differences("subtract cross-entropies", *named)
+        self._general_oov_cost = unknown_word_cost(general)
+        # A small model finds an unknown word likelier than a large one finds a rare word. Unless
+        # that is evened out, the documents with the strangest words seem the closest to the domain.
+        ours = _unknown_word_nll(model) + self._oov_cost
+        self._evening = max(_unknown_word_nll(general) + self._general_oov_cost - ours, 0)
+
+    def __call__(
+        self, rules: Rules, as_json: bool, with_rejected: bool, records: Records
+    ) -> Judged:
+        scores = self.model.score_records(records)
+        charged = scores._replace(nll=scores.nll + self._oov_cost * scores.oov)
+        ranks = ppl = charged.ppl
+        fields: list[Any] = [ppl, scores.oov]
+        if self._general is not None:
+            ranks = self._differences(self._general, charged, records)
+            fields.append(ranks)
+        verdicts = _verdicts(rules, scores, ppl, records.texts)
+        ranks = np.where(verdicts == 0, ranks, math.inf)
+        if not rules.rejects:
+            verdicts[:] = 0
+        verdicts[list(records.malformed)] = VERDICTS.index("malformed")
+        ranks[verdicts != 0] = math.nan
+        wanted = (verdicts == 0) | with_rejected
+        gained = dict(zip(rules.fields, fields))
+        if records.rows is not None:
+            documents = parquet.only(_rows_with(records.rows, gained), wanted)
+        else:
+            _refuse_clash(records, rules.fields)
+            documents = _joined(_lines_with(records, gained) if as_json else records.lines, wanted)
+        counts = Counter(dict(zip(VERDICTS, np.bincount(verdicts).tolist())))
+        return Judged(documents, ranks[wanted], counts)
+
+    def _differences(self, general: TextLM, own: Scores, records: Records) -> Floats:
+        """In nats for each token (Moore and Lewis, 2010)."""
+        other = general.score_records(records)
+        ours = own.nll + self._evening * own.oov
+        theirs = other.nll + self._general_oov_cost * other.oov
+        found, usable = np.full(len(ours), math.inf), (own.tokens > 0) & (ours + theirs < math.inf)
+        found[usable] = (ours[usable] - theirs[usable]) / own.tokens[usable]
+        return found
 
 
 def unknown_word_cost(model: TextLM) -> float:
@@ -80,42 +91,38 @@ def unknown_word_cost(model: TextLM) -> float:
     return math.log(scorer.vocab_size) if unk is not None and has_counted(scorer, unk) else 0.0
 
 
-def judge(model: TextLM, rules: Rules, oov_cost: float, as_json: bool, records: Records) -> Judged:
-    scores = model.score_records(records)
-    ppl = scores._replace(nll=scores.nll + oov_cost * scores.oov).ppl
+def _unknown_word_nll(model: TextLM) -> float:
+    unk = model.tokenizer.unk
+    return 0.0 if unk is None else -math.log(max(model.scorer.prob((), unk), 1e-100))
+
+
+def _verdicts(rules: Rules, scores: Scores, ppl: Floats, texts: list[Text]) -> Any:
     low, high = rules.ppl_range
     max_oov = MAX_OOV if rules.max_oov is None else rules.max_oov
-    blank = np.array([text.isspace() for text in records.texts])
-    malformed = [place for place, record in enumerate(records.objects) if record is None]
-
+    blank = np.array([text.isspace() for text in texts])
     verdicts = np.zeros(len(ppl), np.int64)  # each fault below is graver than the one before
     verdicts[~((low <= ppl) & (ppl <= high) & (ppl < math.inf))] = VERDICTS.index("out_of_range")
     verdicts[scores.oov > max_oov * scores.words] = VERDICTS.index("unknown")
     verdicts[blank | (scores.words == 0)] = VERDICTS.index("empty")
-    ranks = np.where(verdicts == 0, ppl, math.inf)
-    if rules.only_labels:
-        verdicts[:] = 0
-    verdicts[malformed] = VERDICTS.index("malformed")
-    kept = verdicts == 0
+    return verdicts
 
-    lines = records.lines
-    if as_json:
-        _refuse_clash(records, rules.fields)
-        ppl_key, oov_key = map(json.dumps, rules.fields[:2])
-        # Adding to the line as it was written keeps every value to the digit.
-        objects = lines if records.objects else map(_as_object, lines)
-        lines = [
-            f"{line[:-1]}, {ppl_key}: {value}, {oov_key}: {oov}}}"
-            for line, value, oov in zip(objects, json_numbers(ppl), scores.oov.tolist())
-        ]
-        for place in malformed:
-            lines[place] = records.lines[place]
-    return Judged(
-        _joined(list(compress(lines, kept.tolist()))),
-        _joined(list(compress(lines, (~kept).tolist()))),
-        ranks[kept],
-        Counter(dict(zip(VERDICTS, np.bincount(verdicts).tolist()))),
-    )
+
+def _rows_with(rows: parquet.Rows, gained: dict[str, Any]) -> parquet.Rows:
+    for name, values in gained.items():
+        rows = rows.append_column(name, parquet.arrow().array(values, mask=~np.isfinite(values)))
+    return rows
+
+
+def _lines_with(records: Records, gained: dict[str, Any]) -> list[Text]:
+    """Adding to the line as it was written keeps every value to the digit."""
+    keys = (json.dumps(name).replace("%", "%%") for name in gained)
+    template = "%s" + "".join(f", {key}: %s" for key in keys) + "}"
+    objects = records.lines if records.objects else map(_as_object, records.lines)
+    opened = [line[:-1] for line in objects]
+    lines = list(map(template.__mod__, zip(opened, *map(json_numbers, gained.values()))))
+    for place in records.malformed:
+        lines[place] = records.lines[place]
+    return lines
 
 
 def _refuse_clash(records: Records, fields: list[str]) -> None:
@@ -136,7 +143,8 @@ def _as_object(line: Text) -> str:
     return f'{{"text": {json.encoder.encode_basestring(text)}}}'
 
 
-def _joined(lines: list[Text]) -> bytes:
+def _joined(lines: list[Text], wanted: Mask) -> bytes:
+    lines = list(compress(lines, wanted.tolist()))
     if lines and isinstance(lines[0], str):
         return "\n".join([*lines, ""]).encode(errors="surrogateescape")
     return b"\n".join([*lines, b""])

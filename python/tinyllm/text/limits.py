@@ -61,7 +61,7 @@ class Limits:
         if self.vocab is None:
             return tokenizer
         # Through the tokenizer, so that they are lower-cased or normalised as the text will be.
-        listed = type(tokenizer)(tokenizer.options)
+        listed = tokenizer.with_words([])
         for _ in stream(_listed_words(self.vocab, tokenizer), listed, learn=True):
             pass
         if not listed.words():

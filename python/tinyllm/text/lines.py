@@ -40,9 +40,13 @@ class LineTokenizer(Tokenizer):
         """Whether the piece's tokens, if they are all known, give it back exactly."""
         return False
 
+    def _check_prepared(self, text: str) -> None:
+        """Refuse to score text that is plainly not of the kind that the model was made from."""
+
     def encode(self, texts: list[Text]) -> Batch:
         text, line_counts = self._joined(texts)
         if len(text) < 2 * inputs.CHUNK:
+            self._check_prepared(text)
             symbols = self._closed(self._ids(self._split("\n" + text), False), True, True)
         else:
             symbols = np.concatenate([part.symbols for part in self.stream_text([text], False)])
@@ -56,6 +60,8 @@ class LineTokenizer(Tokenizer):
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
         def prepare(piece: str) -> tuple[Split, bool, bool, int | None]:
+            if not learn:
+                self._check_prepared(piece)
             spelled = not learn and self._spells(piece)
             n_bytes = len(utf8(piece.removeprefix("\n"))) if spelled else None
             return self._split(piece), piece[0] == "\n", piece[-1] == "\n", n_bytes
@@ -78,6 +84,7 @@ class LineTokenizer(Tokenizer):
     def sequence(self, text: Text, lead: int) -> Ints | None:
         if type(text) is not str or "\n" in text or "\r" in text:
             return None
+        self._check_prepared(text)
         symbols = self._ids(self._split("\n" * lead + text + "\n"), False)
         symbols[-1] = self.eos
         return symbols if len(symbols) > lead + 1 else None

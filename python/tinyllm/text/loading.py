@@ -1,4 +1,4 @@
-"""The one way to open a model: a directory, a bare safetensors file, or ARPA."""
+"""The one way to open a model: a directory, a bare safetensors file, ARPA, or a KenLM binary."""
 
 from __future__ import annotations
 
@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 from tinyllm.arrays.tables import NO_COUNTS
 from tinyllm.files import sniff
 from tinyllm.files.checksums import CONFIG_FILE
-from tinyllm.files.compression import open_bytes
+from tinyllm.files.compression import HEAD_BYTES, open_bytes
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.formats import directory
+from tinyllm.formats.arpa.reader import ArpaFile
 from tinyllm.formats.directory import COURSE_TOKENIZER_FILE, Directory, Place
+from tinyllm.formats.kenlm.binary import KenlmFile
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text.choosing import default_tokenizer, new_tokenizer, restored_tokenizer
-from tinyllm.text.subwords import Definition, Subwords
+from tinyllm.text.exchange import imported
+from tinyllm.text.segmenters import TokenizerJson
+from tinyllm.text.subwords import Subwords
 from tinyllm.text.tokenizer import Options, Tokenizer
 from tinyllm.text.vocabulary import BY_NAME
 
@@ -62,38 +66,69 @@ class Opened(NamedTuple):
     counts: Callable[[], tuple[ModelFile, Tokenizer]]
 
 
+class Preparing(NamedTuple):
+    """How to prepare text for a file that does not say so itself."""
+
+    tokenizer: Any = None  # as for training, or a model's directory
+    lowercase: bool = False
+    strip_punctuation: bool = False
+
+
+AS_STORED = Preparing()
+
+
 @contextmanager
-def open_model(path: StrPath, verify: bool = True, tokenizer: Any = None) -> Iterator[Opened]:
+def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -> Iterator[Opened]:
     if folder := directory.model_directory(path):
-        if tokenizer is not None:
-            raise ValueError(f"{folder} has its own tokenizer, so it takes no `tokenizer=`")
+        if how != AS_STORED:
+            raise ValueError(
+                f"{folder} has its own tokenizer, so it takes no `tokenizer=`, `lowercase=True` or "
+                f"`strip_punctuation=True`"
+            )
         with directory.open_directory(folder, verify) as stored:
             yield Opened(
                 lambda: load_directory(stored), lambda: (stored.counts_file(), _tokenizer(stored))
             )
         return
-    path, given = os.fspath(path), _given_tokenizer(tokenizer, verify)
+    options = Options(bool(how.lowercase), bool(how.strip_punctuation))
+    path, given = os.fspath(path), _given_tokenizer(how.tokenizer, options, verify)
     n_bytes = os.path.getsize(path) if os.path.isfile(path) else None
-    origin = Origin((os.path.abspath(path), *tokenizer_paths(tokenizer)), n_bytes=n_bytes)
+    origin = Origin((os.path.abspath(path), *tokenizer_paths(how.tokenizer)), n_bytes=n_bytes)
     with sniff.reading(path), open_bytes(path) as stream:
-        kind = sniff.model_kind(stream.peek())
-        if kind == sniff.SAFETENSORS or (not kind and path.endswith(".safetensors")):
+        kind = _kind(path, stream.peek())
+        if kind == sniff.SAFETENSORS:
+            if given is None and options != Options():
+                raise ValueError("a file of counts needs a `tokenizer=` to go with those options")
             with open(path, "rb") as file:
                 counts = ModelFile(file)
                 chosen = given or default_tokenizer(counts.settings.vocab_size)
                 yield Opened(lambda: (counts.load(), chosen, origin), lambda: (counts, chosen))
             return
-        if kind not in (None, sniff.ARPA):
-            raise ValueError(f"this is {kind}; give a model directory or an ARPA file instead")
+        if kind == sniff.TABLES:
+            raise ValueError(f"this is {kind}; give the model's directory instead")
         sniff.refuse_packed(path, stream.peek())
 
-        def load_arpa() -> Loaded:
-            from tinyllm.text.exchange import import_arpa  # slow to import; most jobs never need it
-
-            tables, chosen = import_arpa(stream, given)
+        def load_foreign() -> Loaded:
+            file = KenlmFile(path) if kind == sniff.KENLM else ArpaFile(stream)
+            tables, chosen = imported(file, given, options)
             return NGramLM.from_tables(tables), chosen, origin
 
-        yield Opened(load_arpa, _no_counts)
+        yield Opened(load_foreign, _no_counts)
+
+
+def is_foreign(path: str) -> bool:
+    """Whether it is a file for other toolkits: ARPA, or a KenLM binary."""
+    if directory.model_directory(path):
+        return False
+    if not os.path.isfile(path):  # a pipe must not be read twice
+        return True
+    with open(path, "rb") as file:
+        return _kind(path, file.read(HEAD_BYTES)) != sniff.SAFETENSORS
+
+
+def _kind(path: str, head: bytes) -> str:
+    by_name = sniff.SAFETENSORS if path.endswith(".safetensors") else sniff.ARPA
+    return sniff.model_kind(head) or by_name
 
 
 def load_directory(stored: Directory) -> Loaded:
@@ -113,13 +148,18 @@ def _no_counts() -> tuple[ModelFile, Tokenizer]:
     raise ValueError(NO_COUNTS)
 
 
-def _given_tokenizer(tokenizer: Any, verify: bool) -> Tokenizer | None:
+def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenizer | None:
     if tokenizer is None:
         return None
     if tokenizer_paths(tokenizer) and (folder := directory.model_directory(tokenizer)):
         with directory.open_directory(folder, verify) as stored:
-            return _tokenizer(stored)
-    return new_tokenizer(tokenizer, Options())
+            found = _tokenizer(stored)
+        if found.options | options != found.options:
+            raise ValueError(
+                f"the tokenizer of {folder} has its own options, so it takes no others"
+            )
+        return found
+    return new_tokenizer(tokenizer, options)
 
 
 def _tokenizer(stored: Directory) -> Tokenizer:
@@ -134,5 +174,5 @@ def _tokenizer(stored: Directory) -> Tokenizer:
     if tokenizer.name != Tokenizer.name or not stored.has(COURSE_TOKENIZER_FILE):
         return tokenizer
     with blame(stored.folder / COURSE_TOKENIZER_FILE):
-        definition = Definition(stored.read(COURSE_TOKENIZER_FILE))
-        return Subwords(definition, Options(whole_files=True), None, size)
+        segmenter = TokenizerJson(stored.read(COURSE_TOKENIZER_FILE))
+        return Subwords(segmenter, Options(whole_files=True), None, size)

@@ -13,6 +13,7 @@ import numpy as np
 from tinyllm.arrays.scorer import has_counted, nll_of_stream
 from tinyllm.arrays.symbols import BREAK, predicted
 from tinyllm.arrays.union import Part
+from tinyllm.files.errors import blame
 from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
 from tinyllm.lm.mixing import Method, likeliest_weights, mix
 from tinyllm.lm.tuning import NO_HELD_OUT
@@ -80,6 +81,8 @@ def mixed(
 def _joined(models: Sequence[Loaded], names: Sequence[str]) -> tuple[list[Part], Tokenizer]:
     joint, parts = deepcopy(models[0][1]), []
     for (lm, tokenizer, _), name in zip(models, names):
+        with blame(name):
+            lm.tables.listed_trie()
         refuse_differences("mix", (names[0], joint.identity()), (name, tokenizer.identity()))
         new_ids = joint.absorb(tokenizer)
         parts.append(Part(lm.tables, np.arange(lm.vocab_size) if new_ids is None else new_ids))

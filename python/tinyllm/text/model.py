@@ -21,11 +21,19 @@ from tinyllm.lm.shrinking import shrink
 from tinyllm.lm.tuning import tune
 from tinyllm.memory import Budget, require_memory
 from tinyllm.text.choosing import new_tokenizer
+from tinyllm.text.cleaned import Clean, Cleaned
 from tinyllm.text.corpus import Corpus, Texts, checked_strings, paths_of
 from tinyllm.text.exchange import export_arpa, room_for_grams
 from tinyllm.text.held_out import held_out_symbols, refuse_reuse
 from tinyllm.text.limits import Limits, Listing
-from tinyllm.text.loading import Mixture, Origin, load_directory, open_model, tokenizer_paths
+from tinyllm.text.loading import (
+    Mixture,
+    Origin,
+    Preparing,
+    load_directory,
+    open_model,
+    tokenizer_paths,
+)
 from tinyllm.text.mixing import checked_choices, mixed
 from tinyllm.text.queries import Queries
 from tinyllm.text.tokenizer import Options, Tokenizer
@@ -64,7 +72,7 @@ class TextLM(Queries):
         memory: int | str | None = None,
         temp_dir: StrPath | None = None,
     ) -> TextLM:
-        """`tokenizer` is words, verbatim, chars, bytes, a tokenizer.json or a tokenizer object.
+        """`tokenizer` is words, verbatim, chars, bytes, or subwords: a file, or one loaded.
 
         Words that are not in `vocab` (words, or a file whose lines each begin with one), not among
         the `max_vocab` most frequent, or seen less than `min_count` times, count as <unk>.
@@ -87,14 +95,27 @@ class TextLM(Queries):
         return cls(NGramLM.from_tables(estimate(counts, discount)), learned, origin)
 
     @classmethod
-    def load(cls, path: StrPath, *, verify: bool = True, tokenizer: Any = None) -> TextLM:
-        """Open a trained or compiled directory, a bare `.safetensors` file, or an ARPA file.
+    def load(
+        cls,
+        path: StrPath,
+        *,
+        verify: bool = True,
+        tokenizer: Any = None,
+        lowercase: bool = False,
+        strip_punctuation: bool = False,
+        clean: Clean | None = None,
+    ) -> TextLM:
+        """Open a trained or compiled directory, a `.safetensors` file, ARPA, or a KenLM binary.
 
-        `verify` checks every file that has a checksum. `tokenizer` is for a file that cannot hold
-        its own: a name, a tokenizer.json, or a model's directory.
+        `verify` checks every file that has a checksum. The next three say how to prepare text for
+        a file that does not; `tokenizer` is as in `train`, or a model's directory. `clean` is given
+        each document before all that. No file can hold it, so such a model cannot be written.
         """
-        with open_model(path, verify, tokenizer) as opened:
-            return cls(*opened.load())
+        with open_model(path, verify, Preparing(tokenizer, lowercase, strip_punctuation)) as opened:
+            lm, chosen, origin = opened.load()
+        if clean is None:
+            return cls(lm, chosen, origin)
+        return cls(lm, Cleaned(chosen, clean), origin._replace(compiled=None))
 
     @classmethod
     def mix(
@@ -161,12 +182,14 @@ class TextLM(Queries):
 
         `quantize` rounds each value to that many bits, and packs the grams: a far smaller model.
         """
+        stored = self.tokenizer.stored()
+        self.lm.tables.listed_trie()  # these two may refuse, and so come before the work
         if quantize is not None:
             quantize = checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
             require_memory("quantize", self.lm.tables.sizes, "the model's")
         with replacing_model(folder, with_counts=False, sources=self.origin.paths) as staging:
             tables = quantized(self.lm.tables, quantize) if quantize else self.lm.tables
-            directory.write_compiled(staging, self.tokenizer.stored(), tables)
+            directory.write_compiled(staging, stored, tables)
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:
         """Write an ARPA file. With `ids`, tokens are named by their numbers."""

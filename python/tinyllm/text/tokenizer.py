@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, NamedTuple
 
 from tinyllm.files.errors import StrPath
@@ -23,9 +23,12 @@ class Options:
 
     lowercase: bool = False
     strip_punctuation: bool = False
-    # These two are for bytes and for a tokenizer.json. To the others, a line is always a sequence.
+    # These two are for bytes and for subwords. To the others, a line is always a sequence.
     lines: bool = False  # each line is a sequence
     whole_files: bool = False  # each plain file is one sequence
+
+    def __or__(self, other: Options) -> Options:
+        return Options(*map(any, zip(astuple(self), astuple(other))))
 
     def described(self, name: str) -> str:
         return ", ".join([name, *(option for option, chosen in vars(self).items() if chosen)])
@@ -147,9 +150,9 @@ class Tokenizer:
         """A name for each of these ids, or for every id."""
         return self._names(range(self.vocab_size) if ids is None else ids)
 
-    def own_names(self) -> list[str]:
-        """The tokens of the vocabulary itself, whatever pads it or is taken for </s>."""
-        return self.names()
+    def checksum(self) -> int:
+        """Of what ARPA cannot hold of it, by which to know it again."""
+        return zlib.crc32(utf8("\n".join(self.names())))
 
     def labels(self, ids: list[int]) -> list[str]:
         """Tokens as a reader would know them."""
@@ -220,11 +223,11 @@ def refuse_differences(
     job: str, first: tuple[StrPath, dict[str, object]], other: tuple[StrPath, dict[str, object]]
 ) -> None:
     """Each is a model's name, and its `identity` or more."""
-    for what, value in other[1].items():
-        if value != first[1][what]:
+    for what in first[1] | other[1]:
+        if first[1].get(what) != other[1].get(what):
             raise ValueError(
-                f"cannot {job}: the {what} is {first[1][what]} in {first[0]}, "
-                f"but {value} in {other[0]}"
+                f"cannot {job}: the {what} is {first[1].get(what)} in {first[0]}, "
+                f"but {other[1].get(what)} in {other[0]}"
             )
 
 

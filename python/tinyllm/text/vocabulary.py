@@ -23,6 +23,7 @@ from tinyllm.text.tokenizer import Encoded, Options, utf8
 
 NEWLINE = b"\xff"  # UTF-8 never holds this byte, so no word can be mistaken for it
 RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
+SPACE_MARKS = "▁", "Ġ"  # of SentencePiece, and of byte-level BPE
 MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # outside these, `bytes.split` is faster or leaner
 
 # What `str.split` splits on and `bytes.split` does not.
@@ -58,9 +59,9 @@ class VocabularyTokenizer(LineTokenizer):
         learn no others."""
         super().__init__(UNK + 1 + len(words), options)
         self.allowed = dict.fromkeys(allowed)
-        self._id_of = defaultdict(None, RESERVED)
-        self._id_of.update(zip(words, count(UNK + 1)))
-        if len(self._id_of) != len(RESERVED) + len(words):
+        self.id_of = defaultdict(None, RESERVED)
+        self.id_of.update(zip(words, count(UNK + 1)))
+        if len(self.id_of) != len(RESERVED) + len(words):
             raise ValueError("a word of the vocabulary is repeated, or is a marker")
         self._listed: list[bytes] = []
         self._lexicon: Lexicon | None = None
@@ -88,20 +89,20 @@ class VocabularyTokenizer(LineTokenizer):
 
     @property
     def nbytes(self) -> int:
-        newest = islice(reversed(self._id_of), len(self._id_of) - self._measured)
-        self._nbytes, self._measured = self._nbytes + bytes_for(list(newest)), len(self._id_of)
+        newest = islice(reversed(self.id_of), len(self.id_of) - self._measured)
+        self._nbytes, self._measured = self._nbytes + bytes_for(list(newest)), len(self.id_of)
         return self._nbytes
 
     def words(self) -> list[bytes]:
         """The vocabulary after </s> and <unk>."""
-        return list(islice(self._id_of, len(RESERVED), None))
+        return list(islice(self.id_of, len(RESERVED), None))
 
     def decode(self, ids: list[int]) -> str:
         return self.separator.join(self.names([token for token in ids if token != EOS]))
 
     def spellings(self, text: Text, ids: list[int]) -> list[str]:
         """Unknown words too, which a vocabulary made from this text alone does know."""
-        own = type(self)(self.options)
+        own = self.with_words([])
         symbols = np.concatenate([part.symbols for part in own.stream_documents([[text]], True)])
         return own.names(symbols[symbols >= 0].tolist())
 
@@ -112,9 +113,13 @@ class VocabularyTokenizer(LineTokenizer):
         """Its new words come last, in their order, as they would in training."""
         return np.concatenate([[EOS, UNK], self.learn(Split(other.words()))], dtype=np.int32)
 
+    def with_words(self, words: Sequence[bytes]) -> VocabularyTokenizer:
+        """A tokenizer that prepares text in the same way."""
+        return type(self)(self.options, words)
+
     def only(self, ids: Ints) -> VocabularyTokenizer:
         words = self.words()
-        return type(self)(self.options, [words[i - UNK - 1] for i in ids[ids > UNK].tolist()])
+        return self.with_words([words[i - UNK - 1] for i in ids[ids > UNK].tolist()])
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
         self._learning = learn
@@ -126,18 +131,18 @@ class VocabularyTokenizer(LineTokenizer):
         new_ids, words = count(self.vocab_size), split.words
         if self.allowed:
             words = [w if w in self.allowed or w in RESERVED else b"<unk>" for w in words]
-        self._id_of.default_factory = new_ids.__next__
+        self.id_of.default_factory = new_ids.__next__
         try:
-            ids = split.ids(map(self._id_of.__getitem__, words))
+            ids = split.ids(map(self.id_of.__getitem__, words))
         finally:
-            self._id_of.default_factory = None
+            self.id_of.default_factory = None
             self.vocab_size = next(new_ids)
         if self.vocab_size > MAX_VOCAB_SIZE:
             raise ValueError(f"the text has more than {MAX_VOCAB_SIZE} distinct tokens, the limit")
         # A new lexicon is worth its cost once the dict has done about as much work without it.
         self._misses += len(split.words)
         if self._misses > self.vocab_size and self._lexicon:
-            self._lexicon, self._misses = Lexicon(self._id_of), 0
+            self._lexicon, self._misses = Lexicon(self.id_of), 0
         return ids
 
     def _names(self, ids: Sequence[int]) -> list[str]:
@@ -148,12 +153,12 @@ class VocabularyTokenizer(LineTokenizer):
     def _ids(self, split: Split, learn: bool) -> Ints:
         if learn:
             return self.learn(split)
-        return split.ids(map(self._id_of.get, split.words, repeat(UNK)))
+        return split.ids(map(self.id_of.get, split.words, repeat(UNK)))
 
     def _look_up(self, fields: Fields) -> Split:
         lexicon = self._lexicon
-        if lexicon is None or (not self._learning and len(lexicon) < len(self._id_of)):
-            lexicon = self._lexicon = Lexicon(self._id_of.copy())  # another thread may be learning
+        if lexicon is None or (not self._learning and len(lexicon) < len(self.id_of)):
+            lexicon = self._lexicon = Lexicon(self.id_of.copy())  # another thread may be learning
         return lexicon.split(fields, None if self._learning else UNK)
 
 
@@ -178,7 +183,7 @@ class Verbatim(VocabularyTokenizer):
     def token(self, word: Text) -> int:
         """A word of the vocabulary needs no splitting."""
         try:
-            token = self._id_of.get((self.clean(word) if self._alters else word).encode(), UNK)
+            token = self.id_of.get((self.clean(word) if self._alters else word).encode(), UNK)
         except (AttributeError, TypeError, UnicodeError):
             token = UNK
         return token if token > UNK else super().token(word)
@@ -203,8 +208,35 @@ class Verbatim(VocabularyTokenizer):
             text = _CLOSING_MARKER.sub("", _OPENING_MARKER.sub("\n", text))
         return text
 
+    def _words_of(self, piece: str) -> str:
+        return self.clean(piece)
+
+    @cached_property
+    def _space_mark(self) -> str | None:
+        """If the words are plainly pieces, the sign that these have in place of a space."""
+        sample = list(islice(self.id_of, len(RESERVED), 5000))
+        for mark in SPACE_MARKS:
+            marked = sum(word.startswith(mark.encode()) for word in sample)
+            if marked >= max(len(sample) / 4, 10):
+                return mark
+        return None
+
+    def _check_prepared(self, text: str) -> None:
+        mark = self._space_mark
+        if mark is None or text.count(mark) * 1000 >= len(text):
+            return
+        # SentencePiece marks even a line's first word. Under BPE, a few pieces may have no space.
+        least = 1 if mark == SPACE_MARKS[0] else 6
+        if any(len(line.split()) >= least and mark not in line for line in text.split("\n")):
+            needed = "SentencePiece .model" if mark == SPACE_MARKS[0] else "tokenizer.json"
+            raise ValueError(
+                f"this is a model of pieces, which begin words with {mark}, but the text is not "
+                f"cut into them: {text.strip()[:40]!r}. Cut it, or open the model's ARPA or KenLM "
+                f"file with its {needed} as `tokenizer=`"
+            )
+
     def _split(self, piece: str) -> Split:
-        data = utf8(self.clean(piece)).replace(b"\n", b" " + NEWLINE + b" ")
+        data = utf8(self._words_of(piece)).replace(b"\n", b" " + NEWLINE + b" ")
         if MIN_BYTES <= len(data) <= MAX_BYTES:
             return self._look_up(Fields.of(data.replace(b"\v", b" ").replace(b"\f", b" ")))
         return Split(data.split())

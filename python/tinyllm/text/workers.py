@@ -1,4 +1,4 @@
-"""How the filter's tasks get the model: in this process, or once in each worker."""
+"""How the filter's tasks get their models: in this process, or once in each worker."""
 
 from __future__ import annotations
 
@@ -6,39 +6,45 @@ import os
 import threading
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
 from tinyllm.files.errors import StrPath
-from tinyllm.text.judge import unknown_word_cost
-from tinyllm.text.loading import tokenizer_paths
+from tinyllm.formats.directory import model_directory
+from tinyllm.text.judge import Judge
+from tinyllm.text.loading import AS_STORED, Preparing, tokenizer_paths
 from tinyllm.text.model import TextLM
 
-Opener = Callable[[], tuple[TextLM, float]]  # the model, and its `unknown_word_cost`
+Models = tuple[TextLM | StrPath, ...]  # the one to judge by, and perhaps a general one
 
 _opening = threading.Lock()
 
 
-def opener_of(
-    model: TextLM | StrPath, verify: bool, tokenizer: StrPath | None, *, shared: bool
-) -> Opener:
+def opener_of(models: Models, verify: bool, how: Preparing, *, shared: bool) -> Callable[[], Judge]:
+    """`how` is for the models that are files, if any is."""
     if not shared:
-        if not isinstance(model, TextLM):
-            model = TextLM.load(model, verify=verify, tokenizer=tokenizer)
-        opened = model, unknown_word_cost(model)
-        return lambda: opened
-    if isinstance(model, TextLM):
+        are_files = [not isinstance(x, TextLM) and not model_directory(x) for x in models]
+        ways = [how if is_file or not any(are_files) else AS_STORED for is_file in are_files]
+        judge = Judge(*(_loaded(model, verify, way) for model, way in zip(models, ways)))
+        return lambda: judge
+    paths = tuple(os.path.abspath(model) for model in models if not isinstance(model, TextLM))
+    if len(paths) < len(models):
         raise ValueError("workers open the model themselves: save it, and pass its path")
-    if tokenizer and tokenizer_paths(tokenizer):
-        tokenizer = os.path.abspath(tokenizer)
-    return partial(_open_once, os.path.abspath(model), verify, tokenizer, os.urandom(8))
+    if tokenizer_paths(how.tokenizer):
+        how = how._replace(tokenizer=os.path.abspath(how.tokenizer))
+    return partial(_open_once, paths, verify, how, os.urandom(8))
 
 
-def _open_once(path: str, verify: bool, tokenizer: Any, job: bytes) -> tuple[TextLM, float]:
+def _loaded(model: TextLM | StrPath, verify: bool, how: Preparing) -> TextLM:
+    return (
+        model if isinstance(model, TextLM) else TextLM.load(model, verify=verify, **how._asdict())
+    )
+
+
+def _open_once(paths: tuple[str, ...], verify: bool, how: Preparing, job: bytes) -> Judge:
     with _opening:  # however many threads the worker has
-        return _open(path, verify, tokenizer, job)
+        return _open(paths, verify, how, job)
 
 
 @lru_cache(maxsize=1)
-def _open(path: str, verify: bool, tokenizer: Any, job: bytes) -> tuple[TextLM, float]:
+def _open(paths: tuple[str, ...], verify: bool, how: Preparing, job: bytes) -> Judge:
     """`job` is only for the cache: a later job may find another model at the same path."""
-    return opener_of(path, verify, tokenizer, shared=False)()
+    return opener_of(paths, verify, how, shared=False)()

@@ -21,7 +21,7 @@ def escaped(
 ) -> list[str]:
     """Names that ARPA can hold. Words were split at spaces, so they need next to no escaping."""
     unsafe = _UNSAFE_IN_WORDS if are_words else _UNSAFE_IN_PIECES
-    safe = [unsafe.sub(lambda found: f"<U+{ord(found[0]):04X}>", name) for name in names]
+    safe = [unsafe.sub(_code_point, name) for name in names]
     for token, marker in (unk, "<unk>"), (eos, "</s>"):
         if token is not None:
             safe[token] = marker
@@ -29,6 +29,14 @@ def escaped(
     if shared or (are_words and "<U+003C>UNK>" in names):
         raise ValueError("two tokens would share a name in ARPA; number them, with `ids=True`")
     return safe
+
+
+def escaped_piece(name: str) -> str:
+    return _UNSAFE_IN_PIECES.sub(_code_point, name)
+
+
+def _code_point(found: re.Match[str]) -> str:
+    return f"<U+{ord(found[0]):04X}>"
 
 
 def unescaped(name: bytes, *, are_words: bool) -> bytes:

@@ -3,35 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
-from itertools import count, repeat
+from itertools import repeat
 from typing import IO
 
 import numpy as np
 
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.words import Fields, Lexicon
-from tinyllm.formats.arpa.assembly import Assembly, Block, Entries, concatenated
 from tinyllm.formats.arpa.lines import Lines
 from tinyllm.formats.arpa.numbers import parse_floats
-from tinyllm.formats.directory import EOS, UNK
+from tinyllm.formats.assembly import MAX_LOG10_BACKOFF, Assembly, Block, Entries, concatenated
+from tinyllm.formats.foreign import ForeignFile, shown
 from tinyllm.lm.kneser_ney import START, Ints, Mask
 from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE
 from tinyllm.memory import require_memory
 from tinyllm.parallel import pmap
 
 MAX_LOG10_PROB = 1e-3  # IRSTLM rounds some probabilities to just above 1
-MAX_LOG10_BACKOFF = 100.0  # pocketsphinx writes 99.999 where nothing can follow
 UNLISTED_UNK = 1e-100  # as in KenLM
 _NO_WORD = -3
-_UNUSED = -4  # </s> or <unk>, which ARPA must list, in a model that has no such token
 
 _COUNT = re.compile(rb"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
 
 
-class ArpaFile:
-    """A stream that has been read up to its data, which one of the two methods then reads."""
+class ArpaFile(ForeignFile):
+    """A stream that has been read up to its data."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._lines = Lines(stream)
@@ -39,29 +37,9 @@ class ArpaFile:
         self._sizes, self._heading = _header(self._lines)  # the heading is read, but not yet used
         require_memory("import", self._sizes, f"line {self._lines.number}: the header's")
 
-    def with_own_words(self) -> tuple[Tables, list[bytes]]:
-        """The model, and its vocabulary after </s> and <unk>."""
-        blocks = list(self._section(1))
-        listed = _listed_words(blocks)
-        id_of = {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
-        if b"<unk>" not in listed:
-            id_of[b"<UNK>"] = UNK
-        words = [word for word in listed if word not in id_of]
-        id_of.update(zip(words, count(UNK + 1)))
-        return self._read(blocks, id_of, len(words) + UNK + 1, [START, UNK]), words
-
-    def with_ids(self, token: Callable[[bytes], int | None], vocab_size: int) -> Tables:
-        """The model, over a vocabulary that was fixed elsewhere. `token` gives a word's id."""
-        blocks = list(self._section(1))
-        id_of = {b"<s>": START, b"</s>": _UNUSED, b"<unk>": _UNUSED}
-        for word in _listed_words(blocks):
-            if (found := token(word)) is not None:
-                id_of[word] = found
-            elif word not in id_of:
-                raise ValueError(
-                    f"its word {_shown(word)} is no token of the tokenizer: leave out `tokenizer=`"
-                )
-        return self._read(blocks, id_of, vocab_size, [START])
+    def _words(self) -> dict[bytes, None]:
+        self._unigrams = list(self._section(1))
+        return _listed_words(self._unigrams)
 
     def _section(self, k: int) -> Iterable[tuple[int, bytes]]:
         """The blocks of order k."""
@@ -80,28 +58,28 @@ class ArpaFile:
                 f"but the section has {size}"
             )
 
-    def _read(
-        self,
-        unigrams: list[tuple[int, bytes]],
-        id_of: dict[bytes, int],
-        vocab_size: int,
-        needed: list[int],
-    ) -> Tables:
-        def spell(gram: Ints) -> str:
+    def _tables(self, id_of: dict[bytes, int], vocab_size: int) -> Tables:
+        def repeated(gram: Ints, lines: Ints) -> ValueError:
             word_of = {token: word for word, token in reversed(id_of.items())}
-            return b" ".join(word_of[token] for token in gram.tolist()).decode()
+            words = b" ".join(word_of[token] for token in gram.tolist()).decode()
+            return ValueError(
+                f"line {max(lines)}: the gram '{words}' is repeated from line {min(lines)}"
+            )
 
         def parsed(k: int, numbered: tuple[int, bytes]) -> tuple[int, Block]:
             entries = _entries(k, id_of, lexicon, numbered)
-            return entries.size, assembly.block(_reachable(entries))
+            return entries.size, assembly.block(entries.reachable())
 
-        assembly, lexicon = Assembly(vocab_size, self._sizes, spell), Lexicon(id_of, spare_bits=4)
-        entries = concatenated(1, pmap(partial(_entries, 1, id_of, lexicon), unigrams))
+        assembly, lexicon = (
+            Assembly(vocab_size, self._sizes, repeated),
+            Lexicon(id_of, spare_bits=4),
+        )
+        entries = concatenated(1, pmap(partial(_entries, 1, id_of, lexicon), self._unigrams))
         self._end_section(1, entries.size)
         if id_of[b"</s>"] not in entries.columns:
             raise ValueError(f"line {self._lines.number}: the unigrams lack </s>")
-        entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), needed)
-        assembly.add([assembly.block(_reachable(entries))])
+        entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), [START, id_of[b"<unk>"]])
+        assembly.add([assembly.block(entries.reachable())])
         for k in range(2, len(self._sizes) + 1):
             size, blocks = 0, []
             for n_entries, block in pmap(partial(parsed, k), self._section(k)):
@@ -133,11 +111,7 @@ def _header(lines: Lines) -> tuple[list[int], bytes]:
 
 def _expect(lines: Lines, line: bytes, wanted: bytes) -> None:
     if line != wanted:
-        raise ValueError(f"line {lines.number}: expected {wanted.decode()}, found {_shown(line)}")
-
-
-def _shown(data: bytes) -> str:
-    return f"'{data[:60].decode(errors='backslashreplace')}'"
+        raise ValueError(f"line {lines.number}: expected {wanted.decode()}, found {shown(line)}")
 
 
 class _Block:
@@ -158,7 +132,7 @@ class _Block:
         if wrong.any():
             at = wrong.argmax()
             line = b" ".join(self.fields.at(self.firsts[at] + np.arange(self.widths[at])).words())
-            raise ValueError(f"line {self.numbers[at]}: {_shown(line)} {fault}")
+            raise ValueError(f"line {self.numbers[at]}: {shown(line)} {fault}")
 
 
 def _listed_words(blocks: list[tuple[int, bytes]]) -> dict[bytes, None]:
@@ -204,9 +178,3 @@ def _without_copied_end(unigrams: Entries, eos: int) -> Entries:
 def _completed(unigrams: Entries, needed: list[int]) -> Entries:
     missing = [token for token in needed if token not in unigrams.columns]
     return concatenated(1, [unigrams, Entries.added(np.array([missing], np.int32), UNLISTED_UNK)])
-
-
-def _reachable(entries: Entries) -> Entries:
-    """Without grams such as `<s> <s>` and `</s> <s>`, which no sentence contains."""
-    unreachable = (entries.columns[1:] < 0).any(0) | (entries.columns[0] == _UNUSED)
-    return entries.at((~unreachable).nonzero()[0]) if unreachable.any() else entries

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.index import Hashes
+from tinyllm.arrays.packed import PackedTrie
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT, START_NODE, reporting_damage
+from tinyllm.arrays.trie import ROOT, START_NODE, Trie, reporting_damage
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import writing
@@ -32,16 +33,19 @@ def write_arpa(
     path: StrPath, tables: Tables, names: Sequence[str] | None, note: dict[str, Any] | None
 ) -> None:
     """Without `names`, tokens are named by their numbers. `note` goes into a comment."""
-    compress = compressor(os.fspath(path))
+    compress, trie = compressor(os.fspath(path)), tables.listed_trie()
     with writing(path) as file, reporting_damage():
-        file.writelines(pmap(lambda make: compress(make()), _parts(tables, names, note)))
+        file.writelines(pmap(lambda make: compress(make()), _parts(tables, trie, names, note)))
 
 
 def _parts(
-    tables: Tables, names: Sequence[str] | None, note: dict[str, Any] | None
+    tables: Tables,
+    trie: Trie | PackedTrie,
+    names: Sequence[str] | None,
+    note: dict[str, Any] | None,
 ) -> Iterator[Callable[[], bytes]]:
     """The file, as functions that each return a part of it."""
-    trie, n, size = tables.trie, tables.order, tables.vocab_size
+    n, size = tables.order, tables.vocab_size
     lacking = [marker for marker in ("</s>", "<unk>") if marker not in (names or ())]
 
     def name(token: int) -> str:

@@ -1,4 +1,4 @@
-"""Turn the entries of an ARPA file, in any order and perhaps pruned, into tables."""
+"""Turn the entries of another toolkit's file, in any order and perhaps pruned, into tables."""
 
 from __future__ import annotations
 
@@ -12,8 +12,12 @@ from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.scorer import nll_of_stream
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT, Trie
+from tinyllm.formats.foreign import UNUSED
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import for_each, spans
+
+MAX_LOG10_BACKOFF = 100.0  # pocketsphinx writes 99.999 where nothing can follow
+Repeat = Callable[[Ints, Ints], ValueError]  # the error for a gram, and the two lines that have it
 
 
 class Entries(NamedTuple):
@@ -31,6 +35,11 @@ class Entries(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.probs)
+
+    def reachable(self) -> Entries:
+        """Without grams such as `<s> <s>` and `</s> <s>`, which no sentence contains."""
+        unreachable = (self.columns[1:] < 0).any(0) | (self.columns[0] == UNUSED)
+        return self.at((~unreachable).nonzero()[0]) if unreachable.any() else self
 
     def at(self, places: Ints) -> Entries:
         return Entries._make(field[..., places] for field in self)
@@ -54,8 +63,8 @@ class Block(NamedTuple):
 class Assembly:
     """Takes one order after another. Each is held in as little memory as will let it be sorted."""
 
-    def __init__(self, vocab_size: int, sizes: Sequence[int], spell: Callable[[Ints], str]) -> None:
-        self._spell, self._order = spell, len(sizes)
+    def __init__(self, vocab_size: int, sizes: Sequence[int], repeat: Repeat) -> None:
+        self._repeat, self._order = repeat, len(sizes)
         self.trie = Trie.rooted(vocab_size, sizes)
         # Every token is a unigram, so order 0 is never reached.
         self._probs = Levels(np.zeros(len(self.trie.keys.flat)), [2])
@@ -107,8 +116,7 @@ class Assembly:
     def _refuse_repeat(self, place: int, lines: Ints) -> None:
         k, parent = self.trie.order, place >> 32
         prefix = self.trie.columns(k, slice(parent, parent + 1)).ravel().tolist() if k else []
-        gram = self._spell(np.array([*prefix, (place & 0xFFFFFFFF) + START]))
-        raise ValueError(f"line {max(lines)}: the gram '{gram}' is repeated from line {min(lines)}")
+        raise self._repeat(np.array([*prefix, (place & 0xFFFFFFFF) + START]), lines)
 
     def _adopt(self, places: Ints, orphans: Ints) -> None:
         """The trie needs every gram's prefix. Each gets the probability that backing off gives."""

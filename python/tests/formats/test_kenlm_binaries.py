@@ -1,0 +1,127 @@
+"""On three small files that KenLM built. `peers/` builds larger ones, and asks KenLM too."""
+
+import gzip
+import math
+import os
+import pickle
+import shutil
+import struct
+from itertools import product
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from tinyllm.text import TextLM
+
+SENTENCES = [" ".join(words) for n in range(5) for words in product("abéz", repeat=n)]
+
+
+@pytest.fixture(autouse=True)
+def files(course, in_a_scratch_folder):
+    shutil.copytree(course / "fixtures/kenlm", ".", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("path", ["probing.bin", "trie.bin"])
+def test_scores_by_hand(path):
+    # <s> a, <s> a b, then z backs off twice, <unk> a, a é, and b and </s> back off once each.
+    terms = [-0.25, -0.125, -0.25 + 0.125 - 2, -1.5, -0.875, -0.5 - 0.625, 0.125 - 0.75]
+    found = TextLM.load(path).scores(["a b z a é b"], per_token=True).token_nll[0]
+    assert found / -math.log(10) == approx(terms, rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize("path", ["probing.bin", "trie.bin"])
+def test_every_query_equals_the_arpa_files(path, storage):
+    model, source = pickle.loads(pickle.dumps(TextLM.load(path))), TextLM.load("source.arpa")
+    assert model.perplexities(SENTENCES) == approx(source.perplexities(SENTENCES), rel=1e-14, abs=0)
+    for sentence in SENTENCES[:85]:
+        state, total = model.start(), 0.0
+        for word in *sentence.split(), "</s>":
+            logp, state = model.advance(state, word)
+            total += logp
+        expected = approx(source.logprob(sentence), rel=1e-14, abs=0)
+        assert total == expected and model.logprob(sentence) == expected
+        assert dict(model.predict(sentence)) == approx(
+            dict(source.predict(sentence)), rel=1e-14, abs=0
+        )
+        expected = source.prob(sentence, "a", bos=False)
+        assert model.prob(sentence, "a", bos=False) == approx(expected, rel=1e-14, abs=0)
+    assert model.advance(model.start(), "é")[1] == model.start(bos=False)  # nothing follows é
+
+
+def test_a_rounded_trie_has_the_same_grams(listed):
+    assert listed(TextLM.load("small-trie.bin")) == listed(TextLM.load("source.arpa")) | {
+        ("b", "</s>")
+    }
+
+
+def test_a_trie_is_an_ordinary_model(tinyllm, write):
+    write("t.txt", SENTENCES)
+    tinyllm("lm compile --model trie.bin --lowercase --out c")
+    assert TextLM.load("c").perplexity("A B") == TextLM.load("trie.bin").perplexity("a b")
+    tinyllm("lm export --model small-trie.bin --max-grams 9 --out small.arpa")
+    tinyllm("lm mix trie.bin small.arpa --tune t.txt --out mixed")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export --model probing.bin",
+        "compile --model probing.bin",
+        "compile --model probing.bin --quantize 8",
+        "export --model probing.bin --max-grams 99",
+        "mix trie.bin probing.bin --weights 1 1",
+    ],
+)
+def test_what_needs_a_list_of_grams_is_refused(command, tinyllm):
+    assert "holds only hashes of its grams" in tinyllm.fails(f"lm {command} --out never")
+    assert not os.path.exists("never")
+
+
+def test_a_probing_file_is_described_and_pickles_as_its_path(tinyllm):
+    assert [order["grams"] for order in tinyllm("lm info --model probing.bin")["orders"]] == [
+        5,
+        5,
+        3,
+    ]
+    pickled = pickle.dumps(TextLM.load("probing.bin"))
+    os.utime("probing.bin", (0, 0))
+    with pytest.raises(ValueError, match="no longer the file"):
+        pickle.loads(pickled)
+
+
+@pytest.mark.parametrize("path", ["probing.bin", "trie.bin", "small-trie.bin"])
+def test_refusals_by_name(path, write):
+    with open(path, "rb") as file:
+        data = file.read()
+
+    def changed(at, new):
+        return data[:at] + new + data[at + len(new) :]
+
+    for content, reason in [
+        (changed(96, b"\1"), "rest costs"),
+        (changed(100, b"\0"), "without its words"),
+        (changed(49, b"4"), "version 4, not 5"),
+        (changed(34, b"incomplete\n"), "did not finish"),
+        (changed(60, struct.pack(">f", 1)), "big-endian"),
+        (changed(88, b"\1"), "order 1"),
+        (changed(116, b"\x09"), "damaged or cut short"),
+        (data.replace("é".encode() + b"\0", b"\xe9\xe9\0"), "not UTF-8"),
+        (data.replace(b"</s>\0", b"</z>\0"), "once each"),
+        (data + b"more\0", "does not end with its 6 words"),
+        (gzip.compress(data), "decompressed first"),
+        *((data[:size], "damaged or cut short") for size in range(40, len(data), 7)),
+    ]:
+        with pytest.raises(ValueError, match=f"^bad: .*{reason}"):
+            TextLM.load(write("bad", content))
+
+
+def test_a_table_with_no_empty_bucket_is_searched_only_once(write):
+    with open("probing.bin", "rb") as file:
+        data = bytearray(file.read())
+    end = data.index(b"<unk>\0")
+    data[end - 9 * 12 : end] = bytes([1]) * 9 * 12
+    model = TextLM.load(write("full", bytes(data)))
+    expected = 10 ** (-0.125 - 0.375)
+    assert model.prob("a", "b") == approx(expected, rel=1e-14, abs=0)
+    assert np.exp(-model.lm.nll(model.ids("a b"))[1]) == approx(expected, rel=1e-14, abs=0)

@@ -1,0 +1,72 @@
+"""`tinyllm.kenlm` beside the real module, by itself and under pyctcdecode."""
+
+import runpy
+from itertools import product
+
+import kenlm
+import pytest
+from pytest import approx
+
+import tinyllm.kenlm
+from tinyllm.text import TextLM
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def test_it_has_every_name():
+    assert public(kenlm) - {"os"} <= public(tinyllm.kenlm)
+    for name in "Config", "FullScoreReturn", "LoadMethod", "ARPALoadComplain", "State":
+        assert public(getattr(kenlm, name)) <= public(getattr(tinyllm.kenlm, name))
+    for name in "LoadMethod", "ARPALoadComplain":
+        ours, theirs = getattr(tinyllm.kenlm, name), getattr(kenlm, name)
+        assert all(getattr(ours, x) == getattr(theirs, x) for x in public(theirs))
+
+
+@pytest.mark.parametrize("kind", ["", "probing", "-q 8 -b 8 trie"])
+def test_it_has_the_same_numbers(kind, train, held_out, kenlm_program):
+    kenlm_program("lmplz -o 4 -S 50M --text train.txt --arpa m")
+    if kind:
+        kenlm_program(f"build_binary -S 50M {kind} m m.bin")
+    ours, theirs = (module.Model("m.bin" if kind else "m") for module in (tinyllm.kenlm, kenlm))
+    assert public(theirs) <= public(ours)
+    assert (ours.order, ours.path, repr(ours)) == (theirs.order, theirs.path, repr(theirs))
+    lines = [*held_out[:150], "<s> the </s> <s> of <unk>", "the\nof\x0bthe\xa0of", b"the \xff"]
+    for line, bos, eos in product(lines, [True, False], [True, False]):
+        expected = [approx(entry, abs=1e-5) for entry in theirs.full_scores(line, bos, eos)]
+        assert list(ours.full_scores(line, bos, eos)) == expected
+        assert ours.score(line, bos, eos) == approx(theirs.score(line, bos, eos), rel=1e-6, abs=0)
+        assert ours.perplexity(line) == approx(theirs.perplexity(line), rel=1e-5, abs=0)
+
+    def walk(module, model):
+        state, seen = module.State(), {}
+        model.BeginSentenceWrite(state)
+        for word in " </s> ".join(held_out).split():
+            found = model.BaseFullScore(state, word, state := module.State())
+            yield (
+                found.log_prob,
+                found.ngram_length,
+                found.oov,
+                word in model,
+                seen.setdefault(state, len(seen)),
+            )
+
+    assert list(walk(tinyllm.kenlm, ours)) == [approx(x, abs=1e-5) for x in walk(kenlm, theirs)]
+
+
+@pytest.mark.parametrize("path", ["m.arpa", "m.bin"])
+def test_pyctcdecode_gives_the_same_transcripts(path, train, held_out, kenlm_program, course):
+    speech = runpy.run_path(course.parent / "python/benchmarks/speech.py")
+    TextLM.train(speech["spoken"](train), 3, tokenizer="verbatim").export("m.arpa")
+    kenlm_program("build_binary m.arpa m.bin")
+    said = speech["spoken"](held_out)[:25]
+    heard, words = speech["acoustic_scores"](said), TextLM.load("m.arpa").words[2:]
+
+    def transcripts(module, model):
+        return list(map(speech["decoder"](module, model, words).decode, heard))
+
+    ours = transcripts(tinyllm.kenlm, path)
+    assert ours == transcripts(kenlm, path)
+    right = [sum(a == b for a, b in zip(found, said)) for found in (ours, transcripts(kenlm, None))]
+    assert right[0] > right[1]

@@ -1,0 +1,143 @@
+import datetime
+import decimal
+import importlib
+import json
+import random
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from tinyllm.files.compression import ZSTD
+from tinyllm.text import TextLM
+
+zstd = importlib.import_module(ZSTD)
+FILTER = "lm filter --model m --data"
+
+
+@pytest.fixture
+def texts(babble, write, monkeypatch):
+    monkeypatch.setattr("tinyllm.files.parquet.FIRST_ROWS", 7)
+    monkeypatch.setattr("tinyllm.files.parquet.GROUP_BYTES", 2000)
+    TextLM.train(babble(1, 60), 2).save("m")
+    found = [*babble(2, 48), "", "é x y"]
+    write("t.jsonl", [json.dumps({"id": i, "text": text}) for i, text in enumerate(found)])
+    return found
+
+
+@pytest.fixture
+def table(texts):
+    n = len(texts)
+    columns = {
+        "id": pa.array(range(n), pa.uint16()),
+        "text": pa.array(texts, pa.large_string()),
+        "meta": [{"text": text, "tags": [i, None]} for i, text in enumerate(texts)],
+        "lang": pa.array(["en", "de"] * (n // 2)).dictionary_encode(),
+        "when": pa.array([datetime.datetime(2020, 1, 2)] * n, pa.timestamp("ms", "UTC")),
+        "price": pa.array([decimal.Decimal("1.10")] * n, pa.decimal128(5, 2)),
+        "score": pa.array([float("inf")] * n, pa.float32()),
+    }
+    parquet.write_table(pa.table(columns, metadata={"kept": "yes"}), "t.parquet", row_group_size=20)
+    return parquet.read_table("t.parquet")
+
+
+def read(path):
+    return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()]
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--max-ppl 4", "--keep 30% --buckets --minus m", "--max-ppl 1"]
+)
+def test_filtered_parquet_keeps_every_column_and_its_type(flags, table, tinyllm, chunking):
+    expected = tinyllm(f"{FILTER} t.jsonl {flags} --out k.jsonl --rejected r.jsonl")
+    result = tinyllm(f"{FILTER} t.parquet {flags} --out k.parquet --rejected rest/")
+    assert result == expected | {"out": "k.parquet"}
+    for rows, path in (read("k.jsonl"), "k.parquet"), (read("r.jsonl"), "rest/t.parquet"):
+        found = parquet.read_table(path)
+        assert found.select(table.column_names).schema.equals(table.schema, check_metadata=True)
+        assert found.schema.field("ppl").type == pa.float64()
+        assert found.to_pylist() == [table.to_pylist()[row["id"]] | row for row in rows]
+
+
+def test_between_the_formats(table, tinyllm, write):
+    tinyllm(f"{FILTER} t.jsonl --out expected.jsonl")
+    tinyllm(f"{FILTER} t.parquet --out o.jsonl")
+    more = {"lang": "en", "when": "2020-01-02T00:00:00+00:00", "price": "1.10", "score": None}
+    assert read("o.jsonl")[0].items() >= (read("expected.jsonl")[0] | more).items()
+    write("more.jsonl", ['{"text": "b", "id": 0.5, "day": "2020-01-02"}', "{", '{"text": "x"}'])
+    tinyllm(f"{FILTER} t.jsonl more.jsonl --max-oov 0.9 --out o.parquet --rejected r.parquet")
+    rows = parquet.read_table("o.parquet").to_pylist()
+    assert rows[0] == read("expected.jsonl")[0] | {"day": None}
+    assert (rows[-1]["id"], rows[-1]["day"]) == (0.5, "2020-01-02")
+    assert [row["malformed"] for row in parquet.read_table("r.parquet").to_pylist()] == [
+        None,
+        None,
+        "{",
+        None,
+    ]
+    tinyllm(f"{FILTER} {write('plain', ['b e'])} --max-ppl 1 --out none.parquet")
+    assert parquet.read_table("none.parquet").num_rows == 0
+
+
+def test_every_reader_takes_parquet(table, tinyllm):
+    Path("unnamed").write_bytes(Path("t.parquet").read_bytes())
+    expected = tinyllm.train("t.jsonl --tokenizer words", out="a")
+    assert tinyllm.train("unnamed --tokenizer words --field meta.text", out="b") == expected
+    score = "lm score --model m --id-field id --data"
+    assert tinyllm.rows(f"{score} t.parquet") == tinyllm.rows(f"{score} t.jsonl")
+
+
+def test_parquet_refusals(table, tinyllm, write):
+    data = Path("t.parquet").read_bytes()
+    parquet.write_table(pa.table({"text": ["b", None], "id": ["x", "y"]}), "other.parquet")
+    parquet.write_table(pa.table({"text": ["b"], "raw": [b"\xff"], "oov": [1]}), "raw.parquet")
+    write("mixed.jsonl", ['{"text": "b", "id": 1}', '{"text": "b", "id": "x"}'])
+    for arguments, reason in [
+        ("t.parquet --field body", "no column 'body'; --field can name id, text"),
+        ("t.parquet --field id", "row 1 has 0 in 'id'"),
+        ("other.parquet", "other.parquet: row 2 has None"),
+        ("t.parquet other.parquet", "do not fit in one Parquet file"),
+        ("raw.parquet", "already has the column 'oov'"),
+        ("mixed.jsonl", "a field has one type"),
+        (write("cut.parquet", data[:-9]), "cut.parquet: not a usable Parquet"),
+        ("-", "must be an uncompressed file"),
+    ]:
+        assert reason in tinyllm.fails(f"{FILTER} {arguments} --out never.parquet", stdin=data)
+    assert "JSON cannot hold" in tinyllm.fails(f"{FILTER} raw.parquet --prefix x --out never.jsonl")
+    assert "for documents" in tinyllm.fails("lm export --model m --out never.parquet")
+    assert not list(Path().glob("never*"))
+    assert (
+        tinyllm(f"{FILTER} other.parquet --out k.parquet --rejected r.parquet")["reasons"][
+            "malformed"
+        ]
+        == 1
+    )
+    assert parquet.read_table("r.parquet")["id"].to_pylist() == ["y"]
+
+
+def test_damaged_parquet_gives_no_traceback(table, tinyllm, write):
+    data, rng, statuses = Path("t.parquet").read_bytes(), random.Random(0), set()
+    for _ in range(150):
+        at = rng.randrange(len(data))
+        write("bad.parquet", data[:at] + rng.randbytes(2) + data[at + 2 :])
+        statuses.add(tinyllm._run(f"{FILTER} bad.parquet --out o.parquet", b""))
+    assert statuses == {0, 1}
+
+
+def test_zstd_in_and_out(texts, tinyllm, write, chunking):
+    data = Path("t.jsonl").read_bytes()
+    long = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
+    packed = zstd.compress(data[:99]) + long.compress(data[99:]) + long.flush()
+    expected = tinyllm(f"{FILTER} t.jsonl --out k.jsonl")
+    assert tinyllm(f"{FILTER} {write('t.jsonl.zst', packed)} --out k/") == expected | {"out": "k/"}
+    assert zstd.decompress(Path("k/t.jsonl.zst").read_bytes()) == Path("k.jsonl").read_bytes()
+    assert tinyllm("eval --model m --data - --field text", packed) == tinyllm(
+        "eval --model m --data t.jsonl"
+    )
+    for damaged in packed[:-3], packed + b"junk after it", b"":
+        assert "damaged or cut short" in tinyllm.fails(
+            f"eval --model m --data {write('t.jsonl.zst', damaged)}"
+        )
+    tinyllm("lm export --model m --out m.arpa.zst")
+    assert TextLM.load("m.arpa.zst").words == TextLM.load("m").words

@@ -1,0 +1,96 @@
+import io
+import math
+import pickle
+import shutil
+from pathlib import Path
+
+import kenlm
+import pytest
+import sentencepiece
+from huggingface_hub import hf_hub_download
+from pytest import approx
+from tokenizers import Tokenizer
+
+import tinyllm.kenlm as stand_in
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.text import Corpus, TextLM
+
+
+@pytest.fixture
+def peer(train):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(train), model_writer=model, vocab_size=600, minloglevel=2
+    )
+    Path("sp.model").write_bytes(model.getvalue())
+    return sentencepiece.SentencePieceProcessor("sp.model")
+
+
+def test_training_uses_its_ids(peer, train, held_out, tinyllm):
+    lm = NGramLM(3, vocab_size=600)
+    lm.fit([[*ids, peer.eos_id()] for ids in peer.encode(train)])
+    lm.save("expected")
+    files = tinyllm.train("train.txt --tokenizer sp.model")
+    assert files["model.safetensors"] == Path("expected").read_bytes()
+    TextLM.train(train, 3, tokenizer=peer).save("python")
+    assert tinyllm.files("python")["model.safetensors"] == files["model.safetensors"]
+    model = pickle.loads(pickle.dumps(TextLM.load("m")))
+    assert model.ids("the </s> 字") == peer.encode("the </s> 字")
+    assert model.generate("the return", 1, temperature=0)[0] == " "
+    model.export("m.arpa")
+    assert "SentencePiece" in tinyllm.fails("lm info --model m.arpa")
+    again = TextLM.load("m.arpa", tokenizer="sp.model")
+    assert again.perplexities(held_out) == approx(model.perplexities(held_out), rel=1e-7, abs=0)
+    line, module = "the return value of a function", stand_in.Model("m")
+    expected = approx(model.logprob(line) / math.log(10), rel=1e-12, abs=0)
+    assert module.score(line) == expected
+    assert module.score(" ".join(peer.encode(line, out_type=str))) == expected
+
+
+@pytest.mark.parametrize("kind", ["sp.model", "tokenizer.json"])
+def test_the_pieces_are_a_foreign_models_words(
+    kind, peer, train, held_out, kenlm_program, tinyllm, write, chunking
+):
+    if kind == "tokenizer.json":
+        gpt2 = Tokenizer.from_file(
+            shutil.copy(hf_hub_download("openai-community/gpt2", kind), kind)
+        )
+
+    def cut(line):
+        line = line.lower()
+        return " ".join(
+            peer.encode(line, out_type=str) if kind == "sp.model" else gpt2.encode(line).tokens
+        )
+
+    kenlm_program("lmplz -o 3 -S 50M --arpa k.arpa", "\n".join(map(cut, train[:1500])) + "\n")
+    kenlm_program("build_binary k.arpa k.bin")
+    lines, theirs = [*held_out[:99], "The 字 end"], kenlm.Model("k.bin")
+    expected = approx([theirs.score(cut(line)) * math.log(10) for line in lines], rel=1e-6, abs=0)
+    for path in "k.bin", "k.arpa":
+        model = TextLM.load(path, tokenizer=kind, lowercase=True)
+        assert pickle.loads(pickle.dumps(model)).scores(lines).logprob == expected
+        assert "model of pieces" in tinyllm.fails(f"eval --model {path} --data train.txt")
+    assert model.evaluate(Corpus(write("t", lines))) == model.evaluate(lines)
+    for prompt in "the return", "one of":
+        piece = model.predict(prompt, 1)[0][0].replace("▁", " ").replace("Ġ", " ")
+        assert model.generate(prompt, 1, temperature=0) == piece
+    assert piece[0] == " "
+    assert len(model.explain(lines[-1]).tokens) == len(cut(lines[-1]).split()) + 1
+
+    tinyllm(f"lm compile --model k.arpa --tokenizer {kind} --lowercase --out c")
+    tinyllm("lm mix c c --weights 1 1 --out again.arpa")
+    assert TextLM.load("c").scores(lines).logprob == expected
+    for tokenizer in kind, "c":
+        assert TextLM.load("again.arpa", tokenizer=tokenizer).scores(lines).logprob == expected
+
+
+def test_a_real_model_and_a_damaged_one(tinyllm, write):
+    path = hf_hub_download("google-t5/t5-small", "spiece.model")
+    model = TextLM.train(["Hello world"], 2, tokenizer=path)
+    assert model.ids("Hello world") == sentencepiece.SentencePieceProcessor(path).encode(
+        "Hello world"
+    )
+    write("cut.model", Path(path).read_bytes()[:9999])
+    assert "cut.model: not a usable SentencePiece" in tinyllm.train_fails(
+        f"{write('a', 'a')} --tokenizer cut.model"
+    )

@@ -1,0 +1,50 @@
+"""What other toolkits' files have in common: they name tokens by words, which must be given ids."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from itertools import count
+from typing import Any
+
+from tinyllm.arrays.tables import Tables
+from tinyllm.formats.directory import EOS, UNK
+from tinyllm.lm.kneser_ney import START
+
+UNUSED = -4  # </s> or <unk>, which the file must list, in a model that has no such token
+
+
+class ForeignFile:
+    """It is read once, by one of the two public methods."""
+
+    note: dict[str, Any] | None = None  # how text was prepared, if the file says so
+
+    def _words(self) -> Collection[bytes]:
+        raise NotImplementedError
+
+    def _tables(self, id_of: dict[bytes, int], vocab_size: int) -> Tables:
+        raise NotImplementedError
+
+    def with_own_words(self) -> tuple[Tables, list[bytes]]:
+        """The model, and its vocabulary after </s> and <unk>."""
+        listed, id_of = self._words(), {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
+        if b"<unk>" not in listed:
+            id_of[b"<UNK>"] = UNK
+        words = [word for word in listed if word not in id_of]
+        id_of.update(zip(words, count(UNK + 1)))
+        return self._tables(id_of, len(words) + UNK + 1), words
+
+    def with_ids(self, token: Callable[[bytes], int | None], vocab_size: int) -> Tables:
+        """The model, over a vocabulary that was fixed elsewhere. `token` gives a word's id."""
+        id_of = {b"<s>": START, b"</s>": UNUSED, b"<unk>": UNUSED}
+        for word in self._words():
+            if (found := token(word)) is not None:
+                id_of[word] = found
+            elif word not in id_of:
+                raise ValueError(
+                    f"its word {shown(word)} is no token of the tokenizer: leave out `tokenizer=`"
+                )
+        return self._tables(id_of, vocab_size)
+
+
+def shown(data: bytes) -> str:
+    return f"'{data[:60].decode(errors='backslashreplace')}'"

@@ -1,0 +1,150 @@
+"""A binary file's header and words, and which reader its grams need."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinyllm.arrays.probing import Logarithms, ProbingTable
+from tinyllm.arrays.scorer import state_after
+from tinyllm.arrays.tables import Tables
+from tinyllm.files.errors import blame
+from tinyllm.formats.foreign import ForeignFile
+from tinyllm.formats.kenlm.sections import DAMAGED, Sections
+from tinyllm.formats.kenlm.trie import ReversedTrie
+from tinyllm.lm.kneser_ney import Floats, Ints, Successors, distribution
+from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE
+
+MAGIC = b"mmap lm http://kheafield.com/code "
+# After the version come numbers by which KenLM tells that the file suits the machine.
+_OPENING = (MAGIC + b"format version 5\n").ljust(56, b"\0")
+_OPENING += struct.pack("<3f3IQ", 0, 1, -0.5, 1, 2**32 - 1, 0, 1)
+_SETTINGS = struct.Struct("<B3xfi?3xI")
+PROBING, REST_COSTS, TRIE, QUANTIZED, COMPRESSED, BOTH = range(6)
+REBUILD = "give the ARPA file that it was built from"
+
+
+class KenlmFile(ForeignFile):
+    """It is mapped, and only its words are read at once."""
+
+    def __init__(self, path: str) -> None:
+        self._path, sections = os.path.abspath(path), Sections(path)
+        self._identity = sections.identity
+        _check_opening(sections.peek(len(_OPENING)))
+        sections.take(len(_OPENING))
+        order, multiplier, kind, has_words, version = _SETTINGS.unpack(
+            sections.take(_SETTINGS.size)
+        )
+        if kind == REST_COSTS:
+            raise ValueError(f"it has rest costs (build_binary -r), which are not read: {REBUILD}")
+        if not has_words:
+            raise ValueError(f"it was built without its words (build_binary -v): {REBUILD}")
+        if not (
+            PROBING <= kind <= BOTH and version == (kind != PROBING) and 2 <= order <= MAX_ORDER
+        ):
+            raise ValueError(f"{DAMAGED}: it claims type {kind}, version {version}, order {order}")
+        self._sizes: list[int] = sections.array("<u8", order).tolist()
+        sections.take(-sections.position % 8)
+        if not 2 <= self._sizes[0] <= MAX_VOCAB_SIZE:
+            raise ValueError(f"{DAMAGED}: it claims {self._sizes[0]} words")
+        self._grams: ReversedTrie | list[Any]
+        if kind == PROBING:
+            n_words, self._grams = _hash_tables(sections, self._sizes, multiplier)
+        else:
+            how = {"quantized": kind in (QUANTIZED, BOTH), "compressed": kind in (COMPRESSED, BOTH)}
+            n_words, self._grams = self._sizes[0], ReversedTrie(sections, self._sizes, **how)
+        self._cells, self._listed = sections.cells(), _listed_words(sections.rest(), n_words)
+
+    def _words(self) -> list[bytes]:
+        return self._listed
+
+    def _tables(self, id_of: dict[bytes, int], vocab_size: int) -> Tables:
+        ids = np.fromiter(map(id_of.__getitem__, self._listed), np.int32, len(self._listed))
+        if isinstance(self._grams, ReversedTrie):
+            return self._grams.tables(ids, vocab_size)
+        return self.mapped(ids, vocab_size)
+
+    def mapped(self, ids: Ints, vocab_size: int) -> Tables:
+        """A probing file's tables. `ids` has ours for each of its own."""
+        assert isinstance(self._grams, list)
+        table = ProbingTable(self._cells, self._grams, self._sizes, ids, vocab_size)
+        return _MappedProbing(table, (self._path, self._identity, ids, vocab_size))
+
+
+class _MappedProbing(Tables):
+    """They pickle as their path, so that processes share the file."""
+
+    def __init__(self, table: ProbingTable, place: tuple[Any, ...]) -> None:
+        probs, gammas = (Logarithms(table.cells, gammas=which) for which in (False, True))
+        super().__init__(table, probs, gammas)
+        self._table, self._place = table, place
+
+    def distribution(self, history: Sequence[int]) -> Floats:
+        state = state_after(self, history)
+        endings = [
+            Successors(tokens, self.probs.take(rows), self.gammas.scalars()[row])
+            for row, (rows, tokens) in zip(state, self._table.successors(state))
+        ]
+        return distribution(reversed(endings), np.zeros(self.vocab_size))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, self._place
+
+
+def _reopened(path: str, identity: tuple[int, int], ids: Ints, vocab_size: int) -> Tables:
+    with blame(path):
+        file = KenlmFile(path)
+        if file._identity != identity:
+            raise ValueError("it is no longer the file of the model that was pickled")
+        return file.mapped(ids, vocab_size)
+
+
+def _check_opening(opening: bytes) -> None:
+    if not opening.startswith(b"mmap lm"):
+        raise ValueError("a KenLM binary is mapped, so it must be decompressed first")
+    if opening.startswith(MAGIC + b"incomplete"):
+        raise ValueError(f"build_binary did not finish it: build it again, or {REBUILD}")
+    found = re.match(rb"format version (\d+)\n", opening.removeprefix(MAGIC))
+    if found and found[1] != b"5":
+        raise ValueError(f"its format is KenLM's version {int(found[1])}, not 5: {REBUILD}")
+    if opening != _OPENING:
+        raise ValueError(f"{DAMAGED}, or from a big-endian or old 32-bit machine: {REBUILD}")
+
+
+def _hash_tables(sections: Sections, sizes: list[int], multiplier: float) -> tuple[int, list[Any]]:
+    """The number of words; and for each order, its first cell and its number of entries."""
+    if not 1 <= multiplier < 2**32:
+        raise ValueError(f"{DAMAGED}: its tables claim {multiplier} buckets for each gram")
+
+    def buckets(size: int) -> int:
+        return max(size + 1, int(np.float32(multiplier) * np.float32(size)))  # as KenLM rounds
+
+    _, n_words = sections.array("<u4", 2).tolist()
+    sections.take(12 * buckets(sizes[0]))  # the hashes of the words, which a dict replaces
+    if n_words - sizes[0] not in (0, 1):  # it has one more if the ARPA file lacked <unk>
+        raise ValueError(f"{DAMAGED}: it claims both {sizes[0]} and {n_words} words")
+    stretches = [(sections.position // 4, n_words)]
+    sections.take(8 * (sizes[0] + 1))
+    for k, size in enumerate(sizes[1:], 2):
+        stretches.append((sections.position // 4, buckets(size)))
+        sections.take((16 if k < len(sizes) else 12) * buckets(size))
+    return n_words, stretches
+
+
+def _listed_words(data: bytes, count: int) -> list[bytes]:
+    """They end the file, so they also show whether all that came before had the right size."""
+    *words, rest = data.split(b"\0", count)
+    if len(words) != count or rest or words[0] != b"<unk>" or re.search(rb"[ \t\r\n]|\0\0", data):
+        raise ValueError(f"{DAMAGED}: it does not end with its {count} words")
+    if words.count(b"<s>") != 1 or words.count(b"</s>") != 1 or words.count(b"<unk>") != 1:
+        raise ValueError("its words must have <s>, </s> and <unk>, once each")
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        raise ValueError(f"its words are not UTF-8: {REBUILD}, converted with iconv") from None
+    return words

@@ -1,0 +1,172 @@
+"""Read one of KenLM's tries into ordinary tables.
+
+It runs backward: a gram's children are the grams that have one more word in front. Above order 1,
+each gram is a record of packed bits: that word, its values, and where its children begin.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.bits import PADDING, Bits, bytes_for
+from tinyllm.arrays.levels import Array
+from tinyllm.arrays.tables import Tables
+from tinyllm.formats.assembly import MAX_LOG10_BACKOFF, Assembly, Block, Entries
+from tinyllm.formats.kenlm.sections import DAMAGED, Sections
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.memory import require_memory
+from tinyllm.parallel import pmap, spans
+
+_UNIGRAM = np.dtype([("prob", "<f4"), ("backoff", "<f4"), ("children", "<i8")])
+MAX_CODE_BITS = 25  # as in KenLM
+
+
+class _Field(NamedTuple):
+    """Where a record has it. With `levels`, it is the code of one of those."""
+
+    offset: int
+    bits: int
+    levels: Array | None = None
+
+
+class _Records(NamedTuple):
+    """The grams of one order."""
+
+    data: Bits
+    width: int
+    word: _Field
+    prob: _Field
+    backoff: _Field
+    children: _Field
+    high_bits: Ints | None  # if pointers are compressed, the first record with each value of them
+
+    def numbers(self, field: _Field, records: slice) -> Ints:
+        places = np.arange(records.start, records.stop) * self.width + field.offset
+        return self.data.read(places, (1 << field.bits) - 1)
+
+    def values(self, field: _Field, records: slice) -> Array:
+        numbers = self.numbers(field, records)
+        if field.levels is not None:
+            return field.levels.take(numbers)
+        values = numbers.astype(np.uint32).view(np.float32)
+        return -values if field.bits == 31 else values  # a probability's sign goes without saying
+
+    def pointers(self, size: int) -> Ints:
+        """Where each gram's children begin, and where the last one's end."""
+        pointers = self.numbers(self.children, slice(0, size + 1))
+        if self.high_bits is not None:
+            high = self.high_bits.searchsorted(np.arange(size + 1), "right") - 1
+            pointers |= high << self.children.bits
+        return pointers
+
+
+class ReversedTrie:
+    def __init__(
+        self, sections: Sections, sizes: list[int], *, quantized: bool, compressed: bool
+    ) -> None:
+        self._sizes, higher = sizes, range(2, len(sizes) + 1)
+        sections.take(8 * (1 + sizes[0]))  # the hashes of the words, which a dict replaces
+        values = _coded_values(sections, len(sizes)) if quantized else _plain_values(len(sizes))
+        self._unigrams = sections.array(_UNIGRAM, sizes[0] + 2)
+        self._records = [_records(sections, sizes, k, *values[k], compressed) for k in higher]
+
+    def tables(self, ids: Ints, vocab_size: int) -> Tables:
+        """`ids` has ours for each of the file's own."""
+        require_memory("import", self._sizes)
+        assembly, unigrams = Assembly(vocab_size, self._sizes, _refuse_repeat), self._unigrams
+        columns, pointers = ids[None], unigrams["children"][: len(ids) + 1]
+        entries = _entries(columns, unigrams["prob"][: len(ids)], unigrams["backoff"][: len(ids)])
+        assembly.add([assembly.block(entries.reachable())])
+        for k, (size, records) in enumerate(zip(self._sizes[1:], self._records), 2):
+            if pointers[0] != 0 or pointers[-1] != size or (np.diff(pointers) < 0).any():
+                raise ValueError(f"{DAMAGED}: its grams of order {k} are out of place")
+            longer = np.empty((k, size if k < len(self._sizes) else 0), np.int32)
+            read = partial(_block, assembly, records, ids, pointers, columns, longer)
+            assembly.add(list(pmap(read, spans(0, size))))
+            if k < len(self._sizes):
+                columns, pointers = longer, records.pointers(size)
+        return assembly.tables()
+
+
+def _block(
+    assembly: Assembly,
+    records: _Records,
+    ids: Ints,
+    pointers: Ints,
+    suffixes: Ints,
+    kept: Ints,
+    span: slice,
+) -> Block:
+    """Some grams of one order. They are also put in `kept`, unless that is empty."""
+    words = records.numbers(records.word, span)
+    if words.max() >= len(ids):
+        raise ValueError(f"{DAMAGED}: a gram has the word {words.max()}, of {len(ids)}")
+    suffix = pointers.searchsorted(np.arange(span.start, span.stop), "right") - 1
+    columns = np.vstack([ids.take(words), suffixes.take(suffix, 1)])
+    if kept.size:
+        kept[:, span] = columns
+    values = records.values(records.prob, span), records.values(records.backoff, span)
+    return assembly.block(_entries(columns, *values).reachable())
+
+
+def _entries(columns: Ints, log_probs: Array, log_backoffs: Array) -> Entries:
+    if not ((log_probs <= MAX_LOG10_BACKOFF).all() and (log_backoffs <= MAX_LOG10_BACKOFF).all()):
+        raise ValueError(f"{DAMAGED}: a value of order {len(columns)} is no logarithm")
+    probs, gammas = (10.0 ** logs.astype(np.float64) for logs in (log_probs, log_backoffs))
+    return Entries(columns, probs, gammas, np.zeros(len(probs), np.int64))
+
+
+def _refuse_repeat(gram: Ints, lines: Ints) -> ValueError:
+    return ValueError(f"{DAMAGED}: a gram of order {len(gram)} is repeated")
+
+
+def _plain_values(order: int) -> dict[int, tuple[_Field, _Field]]:
+    """For each order, the probability and the backoff, counted from the end of the word."""
+    values = {k: (_Field(0, 31), _Field(31, 32)) for k in range(2, order)}
+    return {**values, order: (_Field(0, 31), _Field(0, 0))}
+
+
+def _coded_values(sections: Sections, order: int) -> dict[int, tuple[_Field, _Field]]:
+    version, p_bits, b_bits = sections.take(8)[:3]
+    if version != 2 or not (1 <= p_bits <= MAX_CODE_BITS and 1 <= b_bits <= MAX_CODE_BITS):
+        raise ValueError(f"{DAMAGED}: it claims codes of {p_bits} and {b_bits} bits")
+    values = {}
+    for k in range(2, order):  # in a record, the backoff's code comes first
+        prob = _Field(b_bits, p_bits, sections.array("<f4", 1 << p_bits))
+        values[k] = prob, _Field(0, b_bits, sections.array("<f4", 1 << b_bits))
+    return {**values, order: (_Field(0, p_bits, sections.array("<f4", 1 << p_bits)), _Field(0, 0))}
+
+
+def _records(
+    sections: Sections, sizes: list[int], k: int, prob: _Field, backoff: _Field, compressed: bool
+) -> _Records:
+    size, n_children = sizes[k - 1], sizes[k] if k < len(sizes) else 0
+    pointer_bits, high_bits = n_children.bit_length(), None
+    if pointer_bits > 57:
+        raise ValueError(f"{DAMAGED}: it claims {n_children} grams of order {k + 1}")
+    if compressed and k < len(sizes):
+        pointer_bits, high_bits = _high_bits(sections, size, n_children)
+    word = _Field(0, sizes[0].bit_length())
+    children = _Field(word.bits + prob.bits + backoff.bits, pointer_bits)
+    width = children.offset + children.bits
+    data = Bits(sections.array("u1", bytes_for(size + 1, width) + len(PADDING)))
+    prob, backoff = (field._replace(offset=word.bits + field.offset) for field in (prob, backoff))
+    return _Records(data, width, word, prob, backoff, children, high_bits)
+
+
+def _high_bits(sections: Sections, size: int, n_children: int) -> tuple[int, Ints]:
+    """How many bits of a pointer stay in its record, and the table that stands for the others."""
+    start, bits = sections.position, n_children.bit_length()
+    _, limit = sections.take(2)
+    # The file does not say how many went. KenLM takes the number that saves the most room.
+    chopped = min(
+        range(min(bits, limit) + 1), key=lambda c: 64 * (n_children >> bits - c) - (size + 1) * c
+    )
+    length = (n_children >> bits - chopped) + 1
+    sections.take(-start % 8 + 8 - 2)
+    table = sections.array("<i8", length)
+    sections.take(7 - -start % 8)  # it leaves room for the worst alignment
+    return bits - chopped, table

@@ -1,0 +1,191 @@
+"""A stand-in for the `kenlm` module, with its names and its numbers. Scores are log10.
+
+    import sys, tinyllm.kenlm
+    sys.modules["kenlm"] = tinyllm.kenlm  # before importing whatever imports kenlm
+
+An ARPA or KenLM file is given words that are already prepared, as it is in KenLM. A model directory
+has a tokenizer of its own, and applies it.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, total_ordering
+from itertools import repeat
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from tinyllm.arrays import scorer
+from tinyllm.arrays.symbols import BREAK
+from tinyllm.formats.directory import EOS, UNK
+from tinyllm.lm.kneser_ney import START
+from tinyllm.text import TextLM
+from tinyllm.text.loading import is_foreign
+from tinyllm.text.tokenizer import Options
+from tinyllm.text.vocabulary import NEWLINE, SPACE_MARKS, Verbatim
+
+LOG_ZERO = -99.0  # as ARPA writes it
+
+
+class LoadMethod:
+    LAZY, POPULATE_OR_LAZY, POPULATE_OR_READ, READ, PARALLEL_READ = range(5)
+
+
+class ARPALoadComplain:
+    ALL, EXPENSIVE, NONE = range(3)
+
+
+@dataclass
+class Config:
+    """None of these changes anything here."""
+
+    load_method: int = LoadMethod.POPULATE_OR_READ
+    show_progress: bool = True
+    arpa_complain: int = ARPALoadComplain.ALL
+
+
+class FullScoreReturn(NamedTuple):
+    log_prob: float
+    ngram_length: int
+    oov: bool
+
+
+@total_ordering
+class State:
+    """A history, to be filled in by a model. A new one is empty."""
+
+    __slots__ = "rows", "spaced"
+
+    def __init__(self) -> None:
+        self.rows = scorer.EMPTY
+        self.spaced = False  # whether a token spells the space that comes before the next word
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, State) and (self.rows, self.spaced) == (other.rows, other.spaced)
+
+    def __lt__(self, other: State) -> bool:
+        return (self.rows, self.spaced) < (other.rows, other.spaced)
+
+    def __hash__(self) -> int:
+        return hash(self.rows)
+
+
+class Model:
+    def __init__(self, path: str | bytes | os.PathLike[str], config: Config | None = None) -> None:
+        self.path, name = os.path.abspath(os.fsencode(path)), os.fsdecode(path)
+        try:
+            model = TextLM.load(name, tokenizer="verbatim" if is_foreign(name) else None)
+        except ValueError as error:
+            raise OSError(f"Cannot read model {name!r} ({error})") from error
+        self._tables, self._tokenizer, self.order = model.lm.tables, model.tokenizer, model.lm.n
+        self._start = model.start()
+        self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "ids")
+        self._id_of: dict[bytes, int] | None = None  # for words that need no preparing
+        if type(model.tokenizer) is Verbatim and model.tokenizer.options == Options():
+            self._id_of = model.tokenizer.id_of | {b"<s>": START, b"</s>": EOS, NEWLINE: UNK}
+
+    def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
+        symbols = self._symbols(sentence, bos, eos)
+        nll = scorer.total_nll(self._tables, symbols)
+        if nll == math.inf:
+            return math.fsum(log10 for log10, _, _ in self.full_scores(sentence, bos, eos))
+        return -nll / math.log(10)
+
+    def perplexity(self, sentence: str | bytes) -> float:
+        return float(10.0 ** (-self.score(sentence) / (len(_utf8(sentence).split()) + 1)))
+
+    def full_scores(
+        self, sentence: str | bytes, bos: bool = True, eos: bool = True
+    ) -> Iterator[tuple[float, int, bool]]:
+        """For each token: log10 p, the length of the gram that matched, and if it is unknown."""
+        symbols = self._symbols(sentence, bos, eos)
+        lengths = np.maximum(self._tables.matched_orders(symbols), 1).tolist()
+        unknown = [token == self._tokenizer.unk for token in symbols[self.order :].tolist()]
+        return zip(map(_log10, self._tables.probabilities(symbols).tolist()), lengths, unknown)
+
+    def BeginSentenceWrite(self, state: State) -> None:
+        state.rows, state.spaced = self._start, False
+
+    def NullContextWrite(self, state: State) -> None:
+        state.rows, state.spaced = scorer.EMPTY, False
+
+    def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
+        rows, total = in_state.rows, 0.0
+        for token in self._of_word(word, in_state.spaced):
+            p, rows = self._tables.advance(rows, token)
+            total += _log10(p)
+        out_state.rows, out_state.spaced = rows, self._spells_spaces
+        return total
+
+    def BaseFullScore(self, in_state: State, word: str, out_state: State) -> FullScoreReturn:
+        """For a word of several tokens, the length is that of its first."""
+        tokens = self._of_word(word, in_state.spaced)
+        length = self._tables.matched_order(in_state.rows, tokens[0]) if tokens else 1
+        log10 = self.BaseScore(in_state, word, out_state)
+        return FullScoreReturn(log10, max(length, 1), self._tokenizer.unk in tokens)
+
+    def __contains__(self, word: str | bytes) -> bool:
+        tokens = self._of_word(word, False)
+        return bool(tokens) and self._tokenizer.unk not in tokens
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
+
+    def __repr__(self) -> str:
+        return f"<Model from {os.path.basename(self.path)!r}>"
+
+    def _of_word(self, word: str | bytes, spaced: bool) -> list[int]:
+        if self._id_of is not None:
+            return [self._id_of.get(_utf8(word), UNK)]
+        text = _utf8(word).decode(errors="replace")
+        if text == "</s>":
+            return [] if self._tokenizer.eos is None else [self._tokenizer.eos]
+        return [START] if text == "<s>" else self._tokenizer.context(" " + text if spaced else text)
+
+    def _of_text(self, text: str) -> list[int]:
+        """Pipelines cut their text into pieces by themselves, which must not be cut again."""
+        if not any(mark in text and mark in self._marks for mark in SPACE_MARKS):
+            return self._tokenizer.context(text)
+        unk = self._tokenizer.unk
+        ids = [self._id_of_piece.get(piece, unk) for piece in text.split(" ")]
+        return self._tokenizer.context(text) if None in ids else cast(list[int], ids)
+
+    @cached_property
+    def _id_of_piece(self) -> dict[str, int]:
+        return {name: token for token, name in enumerate(self._tokenizer.names())}
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        return {name[0] for name in self._id_of_piece if len(name) > 1}
+
+    def _symbols(self, sentence: str | bytes, bos: bool, eos: bool) -> np.ndarray[Any, Any]:
+        """Its tokens, after as many symbols of context as the model's order."""
+        words = _utf8(sentence).split()
+        if self._id_of is not None:
+            tokens = list(map(self._id_of.get, words, repeat(UNK)))
+        elif not self._spells_spaces:
+            tokens = [token for word in words for token in self._of_word(word, False)]
+        else:
+            tokens = self._of_text(b" ".join(words).decode(errors="replace"))
+        context = [*repeat(BREAK, self.order), *(self._tokenizer.opening if bos else ())]
+        ending = self._of_word("</s>", False) if eos else []
+        return np.array(context[-self.order :] + tokens + ending, np.int64)
+
+
+LanguageModel = Model
+
+
+def _utf8(text: str | bytes) -> bytes:
+    if isinstance(text, str):
+        return text.encode()
+    if isinstance(text, bytes):
+        return text
+    raise TypeError(f"Cannot convert {type(text)} to string")
+
+
+def _log10(p: float) -> float:
+    return math.log10(p) if p else LOG_ZERO

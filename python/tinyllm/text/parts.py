@@ -1,0 +1,146 @@
+"""The filter's temporary parts, one for each input, and the outputs that are made from them."""
+
+from __future__ import annotations
+
+import json
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from tinyllm.files import parquet
+from tinyllm.files.compression import compressor
+from tinyllm.files.errors import StrPath, blame
+from tinyllm.files.outputs import writing
+from tinyllm.layout import strict_json
+from tinyllm.lm.kneser_ney import Floats, Ints, Mask
+from tinyllm.parallel import pmap
+from tinyllm.text.judge import Judged
+from tinyllm.text.rules import Rules
+
+BUCKETS = "head", "middle", "tail"
+
+
+class Part(NamedTuple):
+    """A document is kept if its rank is below `limit`, or is among the first `ties` to equal it."""
+
+    path: Path
+    schema: parquet.Schema | None  # of a Parquet input
+    limit: float = math.inf
+    ties: float = math.inf
+
+
+class Output(NamedTuple):
+    name: str  # which decides the format and the compression
+    place: StrPath  # where to write it
+    takes_kept: bool  # or else the rejected
+    parts: list[Part]
+
+
+def append(file: BinaryIO, judged: Judged) -> None:
+    pickle.dump((judged.documents, judged.ranks), file, protocol=5)
+
+
+def buckets(ranks: Floats, cutoffs: list[float]) -> Ints:
+    found = np.searchsorted(cutoffs, ranks)
+    found[ranks == math.inf] = BUCKETS.index("tail")
+    return found
+
+
+def assemble(rules: Rules, cutoffs: list[float], output: Output) -> None:
+    labelled = rules.labels and output.takes_kept
+
+    def documents(part: Part) -> Iterator[Any]:
+        """Lines of text as bytes, or rows."""
+        for found, ranks, chosen in _chosen(part, output.takes_kept):
+            labels = buckets(ranks[chosen], cutoffs) if labelled else None
+            pick = _lines if part.schema is None else _rows
+            yield pick(found, chosen, rules.prefix + "bucket", labels)
+
+    def in_parquet(part: Part, schema: parquet.Schema | None) -> Iterator[parquet.Rows]:
+        if part.schema is not None:
+            return documents(part)
+        return (parquet.from_records(_records(data), schema) for data in documents(part))
+
+    def joint_schema() -> parquet.Schema:
+        known = [part.schema for part in output.parts if part.schema is not None]
+        schema = parquet.joint_schema(known, widen=False) if known else None
+        for part in output.parts:
+            if part.schema is None:  # JSON says nothing of its types, so it is read twice
+                for rows in in_parquet(part, None):
+                    schema = parquet.joint_schema([schema or rows.schema, rows.schema], widen=True)
+        return _with_our_fields(schema, rules, labelled)
+
+    with writing(output.place) as file, blame(output.name):
+        if parquet.is_named(output.name):
+            schema = joint_schema()
+            parquet.write(file, schema, (x for p in output.parts for x in in_parquet(p, schema)))
+        else:
+            pack = compressor(output.name)
+            file.write(pack(b""))  # an empty output must still be a valid compressed file
+            found = (data for part in output.parts for data in documents(part))
+            file.writelines(pmap(lambda data: pack(_as_text(data)), found))
+
+
+def _chosen(part: Part, kept: bool) -> Iterator[tuple[Any, Floats, Mask]]:
+    """The batches of a part that have any document which is `kept`, or any which is not."""
+    ties_left = part.ties
+    with open(part.path, "rb") as file:
+        while file.peek(1):
+            documents, ranks = pickle.load(file)
+            tied = ranks == part.limit
+            stays = (ranks < part.limit) | (tied & (tied.cumsum() <= ties_left))
+            ties_left -= np.count_nonzero(tied)
+            if (stays == kept).any():
+                yield documents, ranks, stays == kept
+
+
+def _lines(data: bytes, chosen: Mask, field: str, labels: Ints | None) -> bytes:
+    if labels is None and chosen.all():
+        return data
+    lines = compress(data.split(b"\n"), chosen.tolist())
+    if labels is None:
+        return b"\n".join([*lines, b""])
+    endings = [f', {json.dumps(field)}: "{bucket}"}}\n'.encode() for bucket in BUCKETS]
+    return b"".join([line[:-1] + endings[i] for line, i in zip(lines, labels.tolist())])
+
+
+def _rows(rows: parquet.Rows, chosen: Mask, field: str, labels: Ints | None) -> parquet.Rows:
+    rows = parquet.only(rows, chosen)
+    if labels is None:
+        return rows
+    return rows.append_column(field, parquet.arrow().array(BUCKETS).take(labels))
+
+
+def _with_our_fields(schema: parquet.Schema | None, rules: Rules, labelled: bool) -> parquet.Schema:
+    """At the end, and with their types even if no row has a value to show them by."""
+    pa = parquet.arrow()
+    types = {"ppl": pa.float64(), "oov": pa.int64(), "diff": pa.float64(), "bucket": pa.string()}
+    ours = [pa.field(name, types[name.removeprefix(rules.prefix)]) for name in rules.fields]
+    if rules.labels and not labelled:
+        ours.pop()
+    others = [field for field in schema or () if field.name not in rules.fields]
+    return pa.schema(others + ours, schema and schema.metadata)
+
+
+def _records(data: bytes) -> list[dict[str, Any]]:
+    def record(line: bytes) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            if isinstance(found := json.loads(line), dict):
+                return found
+        return {"malformed": line.decode(errors="backslashreplace")}
+
+    return list(map(record, data.split(b"\n")[:-1]))
+
+
+def _as_text(documents: bytes | parquet.Rows) -> bytes:
+    if isinstance(documents, bytes):
+        return documents
+    return "".join(
+        strict_json(row, ensure_ascii=False) + "\n" for row in documents.to_pylist()
+    ).encode()
