@@ -27,9 +27,9 @@ contract: $(VENV)/with-dev
 	MYPYPATH=course/contracts/py $(RUN) -m mypy.stubtest tinyllm.lm.ngram --ignore-missing-stub
 	$(RUN) course/oracle/L2.1/kn_golden.py --check
 
-# Runs the examples in the README and the manual.
+# Runs the examples in the README and the manual. The recipes need more, and have .ci/recipes.
 examples: $(VENV)/with-test
-	$(RUN) python/tests/examples.py README.md course/docs/*.md
+	$(RUN) python/tests/examples.py README.md $(filter-out %/recipes.md,$(wildcard course/docs/*.md))
 
 # 100,000 inputs for each parser, under a cap on memory and time.
 fuzz: $(VENV)/with-fuzz

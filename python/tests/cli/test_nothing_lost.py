@@ -27,6 +27,7 @@ COMMANDS = {
     "mix": "lm mix old {0} --weights 1 2 --out out/model",
     "limit": "lm train ngram --n 2 --tokenizer words --max-vocab 2 --train {0}.txt --out out/model",
     "export": "lm export --model {0} --out out/file",
+    "keep": "lm filter --model old --data {0}.txt old.txt --keep 50% --out out/file",
     "filter": "lm filter --model old --data {0}.txt --buckets --out out/file",
 }
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
