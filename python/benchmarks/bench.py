@@ -14,7 +14,7 @@ import numpy as np
 import quality
 from measure import Table
 from models import Models
-from peers import CACHE, default_corpus, split_corpus
+from peers import CACHE, default_corpus, repetitive_corpus, split_corpus
 
 from tinyllm import version
 
@@ -78,7 +78,7 @@ def main() -> None:
                 ROWS[name](tables[title], models)
     if "quality" in args.only:
         with in_a_scratch_folder():
-            quality.run(corpus)
+            quality.run(corpus, None if args.corpus else repetitive_corpus())
     if args.chart:
         draw(args.chart, tables)
 

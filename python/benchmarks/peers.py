@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 CACHE = Path(os.environ.get("TINYLLM_BENCH_DIR", Path.home() / ".cache/tinyllm-bench"))
@@ -59,28 +60,45 @@ def opengrm_program(name: str) -> Path:
 
 
 def default_corpus() -> Path:
-    """Debian's dict-gcide and linux-doc: a paragraph on each line, punctuation split from words."""
-    path = CACHE / "corpus.txt"
+    """Debian's dict-gcide and linux-doc."""
+
+    def texts(root: Path) -> list[bytes]:
+        dictionary = gzip.decompress((root / "usr/share/dictd/gcide.dict.dz").read_bytes())
+        sources = root / "usr/share/doc/linux-doc-6.1/html/_sources"
+        return [dictionary, *map(Path.read_bytes, sorted(sources.rglob("*.txt")))]
+
+    return _from_debian("corpus.txt", ["dict-gcide", "linux-doc-6.1"], texts)
+
+
+def repetitive_corpus() -> Path:
+    """Linux's C headers."""
+    return _from_debian(
+        "headers.txt",
+        ["linux-libc-dev"],
+        lambda root: map(Path.read_bytes, sorted(root.rglob("*.h"))),
+    )
+
+
+def _from_debian(name: str, packages: list[str], texts: Callable[[Path], Iterable[bytes]]) -> Path:
+    """A paragraph on each line, with punctuation split from words."""
+    path = CACHE / name
     if path.exists():
         return path
     if not shutil.which("apt-get"):
         sys.exit("the default corpus comes from Debian's packages; pass --corpus FILE")
-    print("fetching the corpus", file=sys.stderr)
+    print(f"fetching {name}", file=sys.stderr)
     CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as name:
-        folder = Path(name)
-        _apt("download", "dict-gcide", "linux-doc-6.1", cwd=folder)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        folder = Path(scratch)
+        _apt("download", *packages, cwd=folder)
         for package in folder.glob("*.deb"):
             _run("dpkg", "-x", package, ".", cwd=folder)
-        texts = [gzip.decompress((folder / "usr/share/dictd/gcide.dict.dz").read_bytes())]
-        sources = folder / "usr/share/doc/linux-doc-6.1/html/_sources"
-        texts += [source.read_bytes() for source in sorted(sources.rglob("*.txt"))]
-        with open(folder / path.name, "w", encoding="utf-8") as out:
-            for text in texts:
+        with open(folder / name, "w", encoding="utf-8") as out:
+            for text in texts(folder):
                 for paragraph in re.split(r"\n\s*\n", text.decode(errors="ignore")):
                     if words := re.findall(r"\w+|[^\w\s]+", paragraph):
                         print(*words, file=out)
-        (folder / path.name).replace(path)
+        (folder / name).replace(path)
     return path
 
 

@@ -126,16 +126,21 @@ def irstlm_weights(table: Table, dev: list[str]) -> None:
     table.figures("The domain's weight, against IRSTLM", f"{ours:.4f}", f"{theirs:.4f}")
 
 
-def run(corpus: Path) -> None:
+def _split(name: str, lines: list[str]) -> tuple[Table, list[list[str]]]:
+    parts = [line for i, line in enumerate(lines) if i % 10 < 8], lines[8::10], lines[9::10]
+    for path, part in zip(["train.txt", "dev.txt", "test.txt"], parts):
+        write_lines(path, part)
+    words = sum(len(line.split()) for line in parts[0])
+    return Table(f"{name}, {words / 1e6:.1f}M words: perplexity", 1, "Change"), list(parts)
+
+
+def run(corpus: Path, repetitive: Path | None) -> None:
     texts = kinds(corpus)
     for (name, lines), general in zip(texts.items(), reversed(texts.values())):
-        train = [line for i, line in enumerate(lines) if i % 10 < 8]
-        dev, test = lines[8::10], lines[9::10]
-        for path, part in ("train.txt", train), ("dev.txt", dev), ("test.txt", test):
-            write_lines(path, part)
-        words = sum(len(line.split()) for line in train)
-        table = Table(f"{name}, {words / 1e6:.1f}M words: perplexity", 1, "Change")
+        table, (train, dev, test) = _split(name, lines)
         pruning(table)
         tuning(table)
         mixing(table, general, train, test)
         irstlm_weights(table, dev)
+    if repetitive:
+        tuning(_split("Linux's C headers", corpus_lines(repetitive))[0])

@@ -104,7 +104,10 @@ def test_the_report_by_hand():
 def test_an_unk_that_was_counted_is_known():
     a, b = (TextLM.train([f"{word} {word} <unk>"], 2) for word in "ab")
     assert TextLM.mix([a, b], tune=["z z"]).mixture.tokens == 3
-    assert TextLM.mix([a, TextLM.train(["b"], 2)], tune=["z z"]).mixture.tokens == 1
+    parts = a, TextLM.train(["b"], 2)  # but only if all have, or knowing little would earn weight
+    assert TextLM.mix(parts, tune=["z z"]).mixture.tokens == 1
+    parts = TextLM.train(["a <unk>"], 1), TextLM.train(["b"], 1)
+    assert TextLM.mix(parts, tune=["a b z"]).mixture == TextLM.mix(parts, tune=["a b"]).mixture
 
 
 def test_the_reported_perplexities_are_the_models_own(babble):

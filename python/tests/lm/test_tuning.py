@@ -154,11 +154,18 @@ def test_texts_that_cannot_be_tuned_on(write, monkeypatch):
     model = TextLM.train(Corpus(write("train.txt", ["a b"])), 2)
     with pytest.raises(ValueError, match="no token"):
         model.tuned([""])
-    with pytest.raises(ValueError, match=r"is trained on .*train.txt"):
+    with pytest.raises(ValueError, match=r"is made from .*train.txt"):
         model.tuned(Corpus("./train.txt"))
     monkeypatch.setattr("tinyllm.text.held_out.MAX_SYMBOLS", 5)
     with pytest.raises(ValueError, match="give a sample"):
         model.tuned(["a b", "a b"])
+
+
+def test_the_training_text_is_known_by_its_lack_of_new_grams(prose):
+    model = TextLM.train(prose, 3)
+    with pytest.raises(ValueError, match="has 0 new 3-grams instead of about"):
+        model.tuned(prose)
+    model.tuned([*prose, *(" ".join(reversed(line.split())) for line in prose[:5])])
 
 
 def test_compare_learns_from_the_tuning_text_alone(tinyllm, write, babble):

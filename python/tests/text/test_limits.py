@@ -51,12 +51,13 @@ def test_listed_words_that_never_occur_are_in_the_vocabulary():
     model = TextLM.train(["b x a"], 1, discount=0.5, vocab=["Z", "A", "B", "#"], lowercase=True)
     assert model.words == ("</s>", "<unk>", "b", "a", "z", "#")
     assert model.prob("", "z") == 4 * 0.5 / 6 / 4  # four tokens give up 1/2 each, and V is 6
+    assert model.pruned([0]).words == model.words
     assert "z" in model and "x" not in model
-    assert TextLM.train(["b x a"], 1, vocab=["z", "a"], min_count=1).words[2:] == ("a",)
+    assert TextLM.train(["b x a"], 1, vocab=["z", "a\xa0b x"], min_count=1).words[2:] == ("a",)
 
 
 def test_a_list_of_characters_always_has_the_space():
-    assert TextLM.train(["ab c"], 2, tokenizer="chars", vocab=["c", "a"]).words[2:] == (
+    assert TextLM.train(["ab c"], 2, tokenizer="chars", vocab=["c", "<space>", "a"]).words[2:] == (
         "a",
         " ",
         "c",
@@ -84,6 +85,7 @@ def test_refusals(tinyllm, write):
     assert "--lowercase" in tinyllm.train_fails(f"{start} upper.txt")
     assert "lists no word" in tinyllm.train_fails(f"{start} empty.txt")
     assert "No such file" in tinyllm.train_fails(f"{start} missing.txt")
+    assert "lower --min-count" in tinyllm.train_fails("t.txt --tokenizer words --min-count 2")
     assert "only once" in tinyllm.train_fails("- --tokenizer words --vocab -")
     with pytest.raises(ValueError, match="max_vocab"):
         TextLM.train(["a"], 2, max_vocab=0)

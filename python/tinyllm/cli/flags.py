@@ -31,10 +31,14 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
     return parse_number
 
 
-def share(text: str) -> float:
-    if (value := float(number(float, 0, 1)(text))) == 0:
+def positive(text: str, high: float = math.inf) -> float:
+    if (value := float(number(float, 0, high)(text))) == 0:
         raise ArgumentTypeError(f"{text!r} is not above 0")
     return value
+
+
+def share(text: str) -> float:
+    return positive(text, 1)
 
 
 def percentage(text: str) -> float:

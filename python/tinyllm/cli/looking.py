@@ -64,7 +64,7 @@ def compare_estimators(args: Namespace, progress: Progress) -> Result:
     corpus, held_out = corpus_of(args.train, args, progress), corpus_of(args.data, args, progress)
     dev = corpus_of(args.tune, args, progress) if args.tune else None
     if dev:
-        refuse_reuse(dev, corpus.paths, "trained")
+        refuse_reuse(dev, corpus.paths, "trained on")
     tokenizer, n = tokenizer_of(args, corpus), max(args.n)
     progress.stage("counting")
     counted, tokenizer = count_texts(corpus, n, tokenizer, limits=limits_of(args))
@@ -76,6 +76,6 @@ def compare_estimators(args: Namespace, progress: Progress) -> Result:
     for row in results:
         cell = f"inf ({row['zero_prob']} unseen)" if row["zero_prob"] else f"{row['ppl']:.3f}"
         rows.setdefault(row["n"], [row["n"]]).append(cell)
-    headings = [estimator.heading for estimator in estimators(**how, dev=[] if dev else None)]
+    headings = [x.heading for x in estimators(**how) if x.by_default or dev]
     print(aligned([["n", *headings], *rows.values()]))
     return {"results": results, **how, "tokenizer": tokenizer.name}

@@ -122,7 +122,7 @@ def _add_mix(lm: Any) -> None:
     add("models", nargs="+", metavar="MODEL")
     flags.add_tune(how, "learn the weights from this held-out text")
     how.add_argument(
-        "--weights", nargs="+", type=number(float, 1e-100), metavar="W", help="one for each model"
+        "--weights", nargs="+", type=flags.positive, metavar="W", help="one for each model"
     )
     what = "bayes (default) also weighs each model by the history; linear is SRILM's"
     add("--method", choices=["bayes", "linear"], default="bayes", help=what)

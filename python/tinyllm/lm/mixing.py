@@ -40,6 +40,13 @@ def likeliest_weights(p: Floats) -> Floats:
     return weights.ravel()
 
 
+def posterior(before: Floats, shares: Floats) -> Floats:
+    """Bayes' rule, column by column. What no part predicts, such as <s>, changes no weight."""
+    total = shares.sum(0)
+    after: Floats = np.divide(shares, total, out=before.copy(), where=total > 0)
+    return after
+
+
 def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method) -> NGramLM:
     """The `weights` sum to 1."""
     sizes = [size for part in parts for size in part.tables.sizes]
@@ -49,11 +56,11 @@ def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method)
     probs = Levels(np.zeros(trie.starts[-1]), trie.keys.sizes)
 
     def fill(k: int, own: Sequence[Floats], trust: Floats, after: Floats, nodes: slice) -> None:
-        weighed = trust.take(trie.parents(k, nodes), 1) if method == "bayes" else weights[:, None]
-        shares = weighed * [p[nodes] for p in own]
-        mixed = probs[k][nodes] = shares.sum(0)
-        if after.size:  # Bayes' rule. No part predicts <s>, so that changes no weight.
-            after[:, nodes] = np.divide(shares, mixed, out=weighed, where=mixed > 0)
+        before = trust.take(trie.parents(k, nodes), 1) if method == "bayes" else weights[:, None]
+        shares = before * [p[nodes] for p in own]
+        probs[k][nodes] = shares.sum(0)
+        if after.size:
+            after[:, nodes] = posterior(before, shares)
 
     trust = np.stack([weights, weights], 1)  # each part's weight after each node one order lower
     for k, own in enumerate(zip(*map(union.probabilities, range(len(parts)))), 1):

@@ -41,7 +41,7 @@ def prune(
     kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
     kept[1][START_NODE] = True
     tokens = np.arange(lm.vocab_size)
-    if reserved is not None:
+    if reserved is not None and limits[0]:  # at 0, even listed words that never occurred stay
         nodes = slice(first_gram(1), None)
         _, unigrams = trie.links(1, nodes)
         kept[1][nodes] |= unigrams < reserved

@@ -22,7 +22,7 @@ from tinyllm.arrays.estimation import discounting, interpolated
 from tinyllm.arrays.symbols import overlapping, predicted
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT
-from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.memory import require_memory
 from tinyllm.parallel import BLOCK, pmap
@@ -98,6 +98,7 @@ def gathered(
     held_out = [HeldOut(1 / trie.vocab_size, weight_of[block[-1]], []) for block in blocks]
     if not any((block.weights == 1).any() for block in held_out):
         raise ValueError(NO_HELD_OUT)
+    _refuse_training_text(counts, blocks)
     for k, own in enumerate(adjusted, 1):
         # With these, a sum over the grams after any history is the difference of two entries.
         running = [np.append(0, values.cumsum(dtype=np.int64)) for values in (own, *classes(own))]
@@ -105,6 +106,22 @@ def gathered(
         for block, found in zip(held_out, pmap(evidence, (block[n - k :] for block in blocks))):
             block.orders.append(found)
     return held_out
+
+
+def _refuse_training_text(counts: Counts, blocks: list[Ints]) -> None:
+    """It would teach that nothing new ever comes, and so ruin the model.
+
+    By Good and Turing, a new text has new grams about as often as the old one had single ones.
+    """
+    whole = [block[:, (block[1:] >= 0).all(0) & (block[0] >= START)] for block in blocks]
+    n_new = sum(np.count_nonzero(counts.trie.find(grams) == ABSENT) for grams in whole)
+    single_share = np.count_nonzero(counts.raw[-1] == 1) / max(counts.raw[-1].sum(), 1)
+    expected = single_share * sum(grams.shape[1] for grams in whole)
+    if expected >= 50 and n_new < expected / 20:
+        raise ValueError(
+            f"the model seems to have been trained on the text to tune on, which has {n_new} new "
+            f"{counts.trie.order}-grams instead of about {expected:.0f}: give text that was held out"
+        )
 
 
 def _evidence(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,20 +22,13 @@ class Estimator(NamedTuple):
     name: str  # in the rows
     heading: str  # in the table of `lm compare`
     make: Callable[[Counts], NGramLM]
+    by_default: bool = True  # or only if there is a text to tune on
 
 
 def estimators(
-    delta: float, discount: float, dev: list[Ints] | None = None, unk: int | None = None
+    delta: float, discount: float, dev: Sequence[Ints] = (), unk: int | None = None
 ) -> list[Estimator]:
-    """From the plainest up. Given the symbols of a `dev` text to learn from, there are more."""
-    unsmoothed = [
-        Estimator("mle", "max. likelihood", maximum_likelihood),
-        Estimator("add_delta", f"add-{delta:g}", partial(add_delta, delta=delta)),
-    ]
-    fixed = Estimator("kn", f"KN {discount:g}", partial(_kneser_ney, discount=discount))
-    modified = Estimator("modified_kn", "modified KN", _kneser_ney)
-    if dev is None:
-        return [*unsmoothed, fixed, modified]
+    """From the plainest up. Two of them learn from the symbols of a `dev` text."""
 
     def interpolation(counts: Counts) -> NGramLM:
         return smoothers.linear_interpolation(counts, smoothers.learned_weights(counts, dev, unk))
@@ -45,13 +38,14 @@ def estimators(
 
     absolute = partial(smoothers.absolute_discounting, discount=discount)
     return [
-        *unsmoothed,
-        Estimator("interpolation", "interpolation", interpolation),
-        Estimator("absolute", f"absolute {discount:g}", absolute),
-        fixed,
-        Estimator("original_kn", "original KN", smoothers.original_kneser_ney),
-        modified,
-        Estimator("tuned_kn", "tuned KN", tuned),
+        Estimator("mle", "max. likelihood", maximum_likelihood),
+        Estimator("add_delta", f"add-{delta:g}", partial(add_delta, delta=delta)),
+        Estimator("interpolation", "interpolation", interpolation, by_default=False),
+        Estimator("absolute", f"absolute {discount:g}", absolute, by_default=False),
+        Estimator("kn", f"KN {discount:g}", partial(_kneser_ney, discount=discount)),
+        Estimator("original_kn", "original KN", smoothers.original_kneser_ney, by_default=False),
+        Estimator("modified_kn", "modified KN", _kneser_ney),
+        Estimator("tuned_kn", "tuned KN", tuned, by_default=False),
     ]
 
 
@@ -74,15 +68,16 @@ def compare(
     top, _, _ = checked_settings(counts.trie.order, discount, None)
     orders = range(1, top + 1) if orders is None else orders
     orders = sorted({checked_int("an order to compare", n, 1, top) for n in orders})
-    dev = None
+    dev = []
     if tune is not None:
-        refuse_reuse(tune, paths_of(held_out), "judged")
+        refuse_reuse(tune, paths_of(held_out), "judged on")
         dev = held_out_symbols(tune, tokenizer)
     symbols = [part.symbols for part in stream(held_out, tokenizer)]  # it may come from a pipe
-    rows = []
+    everything = estimators(delta, discount, dev, tokenizer.unk)
+    chosen, rows = [x for x in everything if x.by_default or tune is not None], []
     for n in orders:
         own = counts.up_to(n)
-        for name, _, make in estimators(delta, discount, dev, tokenizer.unk):
+        for name, _, make, _ in chosen:
             total = scoring.totals(make(own).tables, None, symbols)
             if not total.tokens:
                 raise ValueError("there is no held-out token to compare on")

@@ -13,11 +13,11 @@ MAX_SYMBOLS = 5_000_000  # tuning a 5-gram takes about 250 bytes for each
 
 
 def refuse_reuse(texts: Texts, others: Iterable[str], use: str) -> None:
-    """`others` are the files that the model is `use`d on: trained, or judged."""
+    """`others` are the files that the model is made from or judged on, as `use` says."""
     files = [path for path in others if os.path.isfile(path)]
     for path in paths_of(texts):
         if os.path.isfile(path) and any(os.path.samefile(path, other) for other in files):
-            raise ValueError(f"the model is {use} on {path}, so tuning needs another text")
+            raise ValueError(f"the model is {use} {path}, so tuning needs another text")
 
 
 def held_out_symbols(texts: Texts, tokenizer: Tokenizer) -> list[Ints]:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.lm.ngram import checked_int
 from tinyllm.memory import Budget
 from tinyllm.parallel import BLOCK
-from tinyllm.text.corpus import Corpus, documents, stream
+from tinyllm.text.corpus import Corpus, Texts, documents, stream
 from tinyllm.text.tokenizer import Tokenizer
 from tinyllm.text.vocabulary import VocabularyTokenizer
 
@@ -87,6 +87,8 @@ class Limits:
         words[: len(counts) - UNK - 1] = counts[UNK + 1 :]
         chosen = np.argsort(-words, kind="stable")[: self.max_vocab]
         chosen = np.sort(chosen[words[chosen] >= (self.min_count or 0)])
+        if not len(chosen):
+            raise ValueError(f"no word occurs {self.min_count} times: lower `min_count=`")
         old_ids = np.append(np.arange(UNK + 1), chosen + UNK + 1)
         new_ids = np.full(learned.vocab_size + 1, UNK, np.int32)
         new_ids[old_ids], new_ids[START] = np.arange(len(old_ids)), START
@@ -117,11 +119,13 @@ class Limits:
 NO_LIMITS = Limits()
 
 
-def _listed_words(vocab: Listing, tokenizer: Tokenizer) -> Iterable[str]:
-    if not isinstance(vocab, Corpus):
-        return vocab  # type: ignore[return-value]
-    lines = (line for records in documents(vocab, tokenizer) for line in records.texts)
-    return (first[0] for line in lines if (first := re.search(r"\S+", line, re.ASCII)))
+def _listed_words(vocab: Listing, tokenizer: Tokenizer) -> Iterator[str]:
+    """The first field of each entry. To `chars`, one such as <space> is no token."""
+    field = re.compile(r"\S+", re.ASCII if tokenizer.name == "verbatim" else 0)
+    for records in documents(cast(Texts, vocab), tokenizer):
+        for found in filter(None, map(field.search, records.texts)):
+            if tokenizer.separator or len(tokenizer.clean(found[0])) == 1:
+                yield found[0]
 
 
 def _replayed(file: IO[bytes], new_ids: Ints) -> Iterator[Ints]:

@@ -24,6 +24,8 @@ from tinyllm.text.loading import Loaded, Mixture, Origin
 from tinyllm.text.scoring import perplexity
 from tinyllm.text.tokenizer import Tokenizer, refuse_differences
 
+WAY_OUT = ". For an ARPA or KenLM file, `tokenizer=` and its options say how to prepare text"
+
 
 def checked_choices(
     n_models: int, tune: Texts | None, weights: Iterable[float] | None, method: Method
@@ -64,11 +66,13 @@ def mixed(
         symbols = np.concatenate([[BREAK], *held_out_symbols(tune, joint)], dtype=np.int32)
         tokens = predicted(symbols, 1).nonzero()[0] + 1
         nll, known = map(np.array, zip(*(_scored(part, joint, symbols, tokens) for part in parts)))
-        if not known.any():
-            raise ValueError(NO_HELD_OUT)
-        weights = likeliest_weights(np.exp(-nll[:, known.any(0)]))
-        lm = mix(parts, weights, joint.vocab_size, method)
         shared = known.all(0)
+        # If only some have counted <unk>, they would gain weight just by knowing fewer words.
+        usable = np.where(symbols[tokens] == joint.unk, shared, known.any(0))
+        if not usable.any():
+            raise ValueError(NO_HELD_OUT)
+        weights = likeliest_weights(np.exp(-nll[:, usable]))
+        lm = mix(parts, weights, joint.vocab_size, method)
         *of_parts, of_mixture = (
             perplexity(exact_sum(values[shared]), int(shared.sum()))
             for values in (*nll, nll_of_stream(lm.tables, [symbols])[tokens])
@@ -83,7 +87,9 @@ def _joined(models: Sequence[Loaded], names: Sequence[str]) -> tuple[list[Part],
     for (lm, tokenizer, _), name in zip(models, names):
         with blame(name):
             lm.tables.listed_trie()
-        refuse_differences("mix", (names[0], joint.identity()), (name, tokenizer.identity()))
+        refuse_differences(
+            "mix", (names[0], joint.identity()), (name, tokenizer.identity()), WAY_OUT
+        )
         new_ids = joint.absorb(tokenizer)
         parts.append(Part(lm.tables, np.arange(lm.vocab_size) if new_ids is None else new_ids))
     return parts, joint

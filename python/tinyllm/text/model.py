@@ -146,7 +146,7 @@ class TextLM(Queries):
     def tuned(self, texts: Texts) -> TextLM:
         """With the discounts that suit these texts best. They must not have been trained on."""
         self.lm.tables.known_counts()  # refused before a pipe is read
-        refuse_reuse(texts, self.origin.texts, "trained")
+        refuse_reuse(texts, self.origin.texts, "made from")
         lm = tune(self.lm, held_out_symbols(texts, self.tokenizer), self.tokenizer.unk)
         return TextLM(lm, self.tokenizer, self.origin.derived(*paths_of(texts)))
 

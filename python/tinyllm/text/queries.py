@@ -201,7 +201,10 @@ class Queries:
         return Surprises(self.scorer, self.tokenizer, one_text(text))
 
     def count(self, gram: Text | Sequence[str]) -> int:
-        """How often the training text held these tokens in a row. <s> and </s> may be typed."""
+        """How often the training text held these tokens in a row.
+
+        <s> and </s> may be typed among words, or be in a list of any tokens.
+        """
         return frequencies.count(self.lm.tables.known_counts(), self.tokenizer, gram)
 
     def most_common(self, order: int = 1, top: int | None = 10) -> list[tuple[str, int]]:

@@ -220,14 +220,17 @@ class Tokenizer:
 
 
 def refuse_differences(
-    job: str, first: tuple[StrPath, dict[str, object]], other: tuple[StrPath, dict[str, object]]
+    job: str,
+    first: tuple[StrPath, dict[str, object]],
+    other: tuple[StrPath, dict[str, object]],
+    way_out: str = "",
 ) -> None:
     """Each is a model's name, and its `identity` or more."""
     for what in first[1] | other[1]:
         if first[1].get(what) != other[1].get(what):
             raise ValueError(
                 f"cannot {job}: the {what} is {first[1].get(what)} in {first[0]}, "
-                f"but {other[1].get(what)} in {other[0]}"
+                f"but {other[1].get(what)} in {other[0]}{way_out}"
             )
 
 
