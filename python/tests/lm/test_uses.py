@@ -151,7 +151,7 @@ def test_pruning_is_its_definition(limits, reserved, storage, exact, fitted):
         total = sum(after.values())
         return (left.get(w, 0) + (total - sum(left.values())) * lower) / total
 
-    assert_array_equal(tokens, [w for w in range(9) if not reserved or kept((w,))])
+    assert_array_equal(tokens, [w for w in range(9) if not (reserved and limits[0]) or kept((w,))])
     assert sum(lm.tables.sizes) == sum(map(kept, oracle.raw))
     assert lm.discounts(3) == approx([float(d) for d in oracle.discounts[3]], rel=1e-12, abs=0)
     for context in contexts(3, min(len(tokens), 4)):

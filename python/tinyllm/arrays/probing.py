@@ -21,39 +21,17 @@ from tinyllm.arrays.trie import ABSENT, MASK, ROOT, first_gram
 from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
 
 KEY_FACTOR, WORD_FACTOR = 8978948897894561157, 17894857484156487943
-SINGLE_PROBES, WINDOW = 4, 16  # few searches are longer, and those are given many buckets at once
+FEW, WINDOW = 400, 1600  # once so few searches are left, together they look at that many buckets
+NO_WORD_FOLLOWS = 1 << 31  # KenLM marks such a gram with a backoff of -0
 ROW_BITS = 40  # in a state, each row also carries its gram's first word, above these bits
 MAX_LOG10 = 100.0  # only damage gives a larger backoff
 LN_10 = math.log(10)
 
 
 class _Order(NamedTuple):
-    keys: Any  # for each bucket, as eight bytes that may not be aligned
     first_row: int
     step: int  # cells for each bucket
-
-    def rows(self, keys: Hashes) -> Ints:
-        """Of these keys, or ABSENT."""
-        buckets = len(self.keys)
-        rows, waiting = np.zeros(len(keys), np.int64), np.arange(len(keys))
-        places = remainder(keys, buckets).view(np.int64)
-        for probe in range(SINGLE_PROBES + buckets // WINDOW + 1):
-            if probe < SINGLE_PROBES:
-                found = self.keys[places].view("<u8")
-            else:
-                window = self.keys[(places[:, None] + np.arange(WINDOW)) % buckets].view("<u8")
-                settles = (window == keys[:, None]) | (window == 0)
-                settles[:, -1] = True
-                offsets = settles.argmax(1)
-                found, places = window[np.arange(len(keys)), offsets], (places + offsets) % buckets
-            hits = (found == keys).nonzero()[0]
-            rows[waiting.take(hits)] = places.take(hits) * self.step + self.first_row
-            left = ((found != keys) & (found != 0)).nonzero()[0]
-            if not len(left):
-                break
-            waiting, keys, places = waiting.take(left), keys.take(left), places.take(left) + 1
-            places[places == buckets] = 0
-        return rows
+    buckets: int
 
 
 class ProbingTable:
@@ -73,23 +51,56 @@ class ProbingTable:
         self.starts = [0, *accumulate(nodes, initial=2)]  # as if it were a trie, for its sizes
         # By symbol, with the markers last. A token that the file lacks is its word 0, <unk>.
         self._word = np.zeros(vocab_size - BREAK, np.int64)
+        self._word[BREAK] = len(ids)  # which is in no gram
         self._word[ids[ids >= START]] = (ids >= START).nonzero()[0]
-        self._orders = []
-        for k, (first, buckets) in enumerate(stretches[1:], 2):
-            step = 4 if k < len(stretches) else 3
-            keys = np.ndarray(buckets, "V8", cells, 4 * first, (4 * step,))
-            self._orders.append(_Order(keys, first + 2, step))
-        self._halves, self._word_of = cells.view("<u4").data, self._word.data
+        self._orders = [
+            _Order(first + 2, 4 if k < len(stretches) else 3, buckets)
+            for k, (first, buckets) in enumerate(stretches[1:], 2)
+        ]
+        self._bits = cells.view("<u4")
+        self._halves, self._word_of = self._bits.data, self._word.data
+
+    def _rows(self, keys: Hashes, homes: Ints, orders: Any) -> Ints:
+        """Of keys whose searches begin at these buckets, or ABSENT.
+
+        `orders` is an `_Order`, of numbers or of arrays with a value for each key.
+        """
+        rows, waiting = np.zeros(len(keys), np.int64), np.arange(len(keys))
+        low_halves, (first, step, buckets) = keys.astype(np.uint32), orders
+        for _ in range(np.max(buckets, initial=0)):  # damage may have left no bucket empty
+            if len(waiting) <= FEW:  # skip ahead, to the first bucket that could end the search
+                window = homes + np.arange(min(WINDOW // (len(waiting) + 1), 64) + 1)[:, None]
+                np.minimum(window, buckets - 1, out=window)
+                stored = self._bits.take(window * step + (first - 2))
+                ends = (stored == low_halves) | (stored == 0)
+                ends[-1] = True
+                homes = np.minimum(homes + ends.argmax(0), buckets - 1)
+            places = homes * step + first
+            found = self._bits.take(places - 1).astype(np.uint64) << np.uint64(32)
+            found |= self._bits.take(places - 2)
+            hits = (found == keys).nonzero()[0]
+            rows[waiting.take(hits)] = places.take(hits)
+            left = ((found != keys) & (found != 0)).nonzero()[0]
+            if not len(left):
+                break
+            waiting, keys, low_halves = waiting.take(left), keys.take(left), low_halves.take(left)
+            if isinstance(buckets, np.ndarray):
+                first, step, buckets = first.take(left), step.take(left), buckets.take(left)
+            homes = homes.take(left) + 1
+            homes[homes == buckets] = 0
+        return rows
+
+    def _rows_in(self, order: _Order, keys: Hashes) -> Ints:
+        return self._rows(keys, remainder(keys, order.buckets).view(np.int64), order)
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
         if token == BREAK:
             return [ROOT]
         key, halves = self._word_of[token], self._halves
         found = [ROOT, key << ROW_BITS | self._unigrams + 2 * key]
-        for row, (keys, first_row, step) in zip(rows[1:], self._orders):
+        for row, (first_row, step, buckets) in zip(rows[1:], self._orders):
             word = row >> ROW_BITS
             key = (key * KEY_FACTOR ^ (word + 1) * WORD_FACTOR) & MASK
-            buckets = len(keys)
             for bucket in range(key % buckets, key % buckets + buckets):
                 child = first_row + bucket % buckets * step
                 stored = halves[child - 2] | halves[child - 1] << 32
@@ -101,28 +112,44 @@ class ProbingTable:
         return found
 
     def is_continued(self, row: int) -> bool:
-        """KenLM marks a gram that no word follows with a backoff of -0."""
-        return bool(self._halves[row % (1 << ROW_BITS) + 1] != 1 << 31)
+        return bool(self._halves[row % (1 << ROW_BITS) + 1] != NO_WORD_FOLLOWS)
 
     def match(self, symbols: Ints) -> list[Ints]:
-        size, words = len(symbols) - len(self._orders), self._word.take(symbols)
-        factors = (words + 1).view(np.uint64) * np.uint64(WORD_FACTOR)
-        found = [np.full(len(symbols), ROOT), (self._unigrams + 2 * words) * (symbols != BREAK)]
-        ends = found[1][1:].nonzero()[0] + 1
-        keys = words.take(ends).view(np.uint64)
+        """A search that fails is the slowest kind, and KenLM's two marks rule out most of those."""
+        size, (keys, factors, unigrams) = len(symbols) - len(self._orders), self._of_words(symbols)
+        found, ends = [np.full(len(symbols), ROOT), unigrams], np.arange(len(symbols))
+        rows = unigrams
         for k, order in enumerate(self._orders, 2):
-            has_history = found[-1].take(ends - 1).nonzero()[0]
-            ends, keys = ends.take(has_history), keys.take(has_history)
-            keys = keys * np.uint64(KEY_FACTOR) ^ factors.take(ends - k + 1)
-            rows = order.rows(keys)
+            is_history = np.zeros(len(symbols) + 1, bool)  # for the symbol after it
+            is_history[ends + 1] = (rows != ABSENT) & (self._bits.take(rows + 1) != NO_WORD_FOLLOWS)
+            is_suffix = (rows != ABSENT) & (self._bits.take(rows) < 1 << 31)  # p's sign says so
+            possible = (is_suffix & is_history.take(ends)).nonzero()[0]
+            ends = ends.take(possible)
+            keys = keys.take(possible) * np.uint64(KEY_FACTOR) ^ factors.take(ends - k + 1)
+            rows = self._rows_in(order, keys)
             found.append(np.zeros(len(symbols), np.int64))
             found[-1][ends] = rows
-            ends, keys = ends[rows != ABSENT], keys[rows != ABSENT]
         return [rows[-size:] for rows in found]
 
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
-        rows = np.stack(self.match(symbols)[::-1], axis=1)
+        """Every order at once, whether or not the one below has matched."""
+        n = len(self._orders) + 1
+        size, (keys, factors, unigrams) = len(symbols) - n + 1, self._of_words(symbols)
+        all_keys, keys = np.empty((n - 1, size), np.uint64), keys[-size:]
+        for k in range(2, n + 1):
+            keys = all_keys[n - k] = keys * np.uint64(KEY_FACTOR) ^ factors[n - k :][:size]
+        orders = np.array(self._orders[::-1]).T.repeat(size, 1)
+        homes = (all_keys.ravel() % orders[2].view(np.uint64)).view(np.int64)
+        rows = np.full((size, n + 1), ROOT)
+        rows[:, :-2] = self._rows(all_keys.ravel(), homes, orders).reshape(n - 1, size).T
+        rows[:, -2] = unigrams[-size:]
         return rows, rows != ABSENT
+
+    def _of_words(self, symbols: Ints) -> tuple[Hashes, Hashes, Ints]:
+        """Each symbol's key, what it adds to a longer gram's key, and its row."""
+        words, are_words = self._word.take(symbols), symbols != BREAK
+        factors = (words + 1).view(np.uint64) * np.uint64(WORD_FACTOR)
+        return words.view(np.uint64), factors, (self._unigrams + 2 * words) * are_words
 
     def successors(self, state: Sequence[int]) -> list[tuple[Ints, Ints]]:
         """The rows and the tokens after each row of a state, found by trying every token."""
@@ -132,7 +159,7 @@ class ProbingTable:
         for row, order in zip(state[1:], self._orders):
             factor = ((row >> ROW_BITS) + 1) * WORD_FACTOR & MASK
             keys = keys * np.uint64(KEY_FACTOR) ^ np.uint64(factor)
-            rows = order.rows(keys)
+            rows = self._rows_in(order, keys)
             keys, tokens = keys[rows != ABSENT], tokens[rows != ABSENT]
             found.append((rows[rows != ABSENT], tokens))
         return found

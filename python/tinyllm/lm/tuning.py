@@ -120,7 +120,7 @@ def _refuse_training_text(counts: Counts, blocks: list[Ints]) -> None:
     if expected >= 50 and n_new < expected / 20:
         raise ValueError(
             f"the model seems to have been trained on the text to tune on, which has {n_new} new "
-            f"{counts.trie.order}-grams instead of about {expected:.0f}: give text that was held out"
+            f"{counts.trie.order}-grams instead of about {expected:.0f}: give held-out text"
         )
 
 
