@@ -16,7 +16,8 @@ LAUNCHER = """
 import os, sys, time
 start = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print("\\n", time.perf_counter() - start, usage.ru_maxrss, file=sys.stderr)
+cpu = usage.ru_utime + usage.ru_stime
+print("\\n", time.perf_counter() - start, usage.ru_maxrss, cpu, file=sys.stderr)
 sys.exit(status != 0)
 """
 
@@ -25,10 +26,12 @@ class Ran(NamedTuple):
     seconds: float
     megabytes: float
     answer: Any
+    cpu_seconds: float = 0
 
     def __add__(self, later: Any) -> "Ran":
         """One after the other."""
-        return Ran(self.seconds + later.seconds, max(self.megabytes, later.megabytes), later.answer)
+        peak, cpu = max(self.megabytes, later.megabytes), self.cpu_seconds + later.cpu_seconds
+        return Ran(self.seconds + later.seconds, peak, later.answer, cpu)
 
 
 def command(*arguments: object, stdin: str = "/dev/null") -> Ran:
@@ -37,8 +40,8 @@ def command(*arguments: object, stdin: str = "/dev/null") -> Ran:
         done = subprocess.run(launch, stdin=source, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{arguments} failed:\n{done.stderr[-2000:]}")
-    seconds, peak = map(float, done.stderr.split()[-2:])
-    return Ran(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6, done.stdout)
+    seconds, peak, cpu = map(float, done.stderr.split()[-3:])
+    return Ran(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6, done.stdout, cpu)
 
 
 def tinyllm(arguments: str) -> Ran:
@@ -77,7 +80,7 @@ class Table:
         """Run our side and the peer's, if any, in turn. Print and return their medians."""
         rounds = [[_settled(side) for side in sides] for _ in range(self.repeats)]
         medians = [
-            Ran(*(statistics.median(ran[i] for ran in runs) for i in (0, 1)), runs[-1].answer)
+            Ran(*(statistics.median(ran[i] for ran in runs) for i in (0, 1)), *runs[-1][2:])
             for runs in zip(*rounds)
         ]
         cells = [

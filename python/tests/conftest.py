@@ -198,6 +198,17 @@ def spilling(monkeypatch):
     return tighten
 
 
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """Call it to have no model fit its budget, and be estimated in pieces of so many grams."""
+
+    def cut(rows):
+        monkeypatch.setattr("tinyllm.text.converting.needed", lambda *_: sys.maxsize)
+        monkeypatch.setattr("tinyllm.memory.PIECE_ROWS", rows)
+
+    return cut
+
+
 class Tinyllm:
     """Runs commands in this process."""
 

@@ -11,6 +11,7 @@ LAYERS = [
     ["__main__", "cli", "kenlm"],
     ["text"],
     ["infer"],
+    ["shards"],
     ["formats"],
     [
         f"lm.{name}"
@@ -84,7 +85,7 @@ def test_of_the_neighbours_only_the_contracts_names_are_used(imports):
 
 def test_the_folders_shared_with_the_course_are_namespaces(source):
     packages = {path.parent.name for path in source.rglob("__init__.py")}
-    assert packages == {"arpa", "arrays", "cli", "files", "formats", "kenlm", "text"}
+    assert packages == {"arpa", "arrays", "cli", "files", "formats", "kenlm", "shards", "text"}
 
 
 def test_no_approx_has_a_hidden_absolute_tolerance():

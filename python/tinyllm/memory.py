@@ -1,10 +1,12 @@
-"""How much memory a model needs, and how counting divides a budget."""
+"""How much memory a model needs, and how a job divides a budget."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from tinyllm import machine
@@ -15,11 +17,13 @@ MIN_BUDGET = 200 * MB
 INTERPRETER = 45 * MB
 PER_THREAD = 32 * MB  # the least that a thread needs to split text and sort a small run
 MAX_SPOOL = 64 * MB
+PIECE_ROWS = 1 << 19
 
 # Peak memory, measured on word 5-grams.
 BYTES_PER_GRAM = {
     "load": 48,
     "compile": 48,
+    "export": 51,
     "quantize": 93,
     "prune": 92,
     "import": 57,
@@ -35,13 +39,33 @@ def needed(job: str, sizes: Sequence[int]) -> int:
     return INTERPRETER + sizes[0] * BYTES_PER_WORD + sum(sizes) * BYTES_PER_GRAM[job]
 
 
+_plan: ContextVar[tuple[Sequence[str], int | None]] = ContextVar("plan", default=((), None))
+
+
+@contextmanager
+def planning(jobs: Sequence[str], budget: int | None) -> Iterator[None]:
+    """Inside the block, any job is refused if one of these would not fit, or not in `budget`."""
+    token = _plan.set((jobs, budget))
+    try:
+        yield
+    finally:
+        _plan.reset(token)
+
+
 def require_memory(job: str, sizes: Sequence[int], whose: str = "its") -> None:
-    if (available := machine.memory()) and needed(job, sizes) > available:
-        raise ValueError(
-            f"{whose} {sum(sizes):,} grams take about {size_text(needed(job, sizes))} to {job} "
-            f"({BYTES_PER_GRAM[job]} bytes each), but this machine has {size_text(available)}: "
-            f"compile the model on a larger one, or train a lower order"
-        )
+    later, budget = _plan.get()
+    job, available = max([job, *later], key=BYTES_PER_GRAM.__getitem__), machine.memory()
+    if budget and needed(job, sizes) > budget:
+        limit, way_out = f"`memory=` is {size_text(budget)}", "raise that"
+    elif available and needed(job, sizes) > available:
+        limit, way_out = f"this machine has {size_text(available)}", "use a larger one"
+    else:
+        return
+    raise ValueError(
+        f"{whose} {sum(sizes):,} grams take about {size_text(needed(job, sizes))} to {job} "
+        f"({BYTES_PER_GRAM[job]} bytes each), but {limit}: {way_out}. Or start from the counts, "
+        f"which can be compiled or exported in any memory, and made smaller with `prune=`"
+    )
 
 
 def parse_size(text: str) -> int:
@@ -56,7 +80,7 @@ def size_text(size: int) -> str:
 
 
 class Budget(NamedTuple):
-    """The memory of one counting job. What does not fit goes to nameless files in `temp_dir`."""
+    """The memory of one job. What does not fit goes to nameless files in `temp_dir`."""
 
     total: int
     temp_dir: str
@@ -72,7 +96,7 @@ class Budget(NamedTuple):
         if isinstance(total, str):
             total = parse_size(total)
         if total < MIN_BUDGET:
-            raise ValueError(f"counting needs a `memory=` of at least {size_text(MIN_BUDGET)}")
+            raise ValueError(f"this needs a `memory=` of at least {size_text(MIN_BUDGET)}")
         if not os.path.isdir(temp_dir):
             raise ValueError(f"{os.fspath(temp_dir)} is not a directory for temporary files")
         return cls(int(total), os.path.abspath(temp_dir))
@@ -97,6 +121,14 @@ class Budget(NamedTuple):
     def sortable(self, order: int) -> int:
         """How many grams a thread may sort at once, with their copies, keys and positions."""
         return self.sorting // self.threads // (20 * order + 80)
+
+    def piece_rows(self, sizes: Sequence[int]) -> int:
+        """How many grams of a model a thread may estimate at once, beside the vocabulary."""
+        self.check_vocabulary(sizes[0] * BYTES_PER_WORD)
+        free = self.total - INTERPRETER - sizes[0] * BYTES_PER_WORD
+        # Small pieces sort faster, but every piece of an order talks to every piece below it.
+        best = max(PIECE_ROWS, max(sizes) // 1000)
+        return min(free // self.threads // (20 * len(sizes) + 120), best)
 
     def check_vocabulary(self, size: int) -> None:
         if size > self.vocabulary:

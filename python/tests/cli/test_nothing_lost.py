@@ -26,6 +26,9 @@ COMMANDS = {
     "merge": "lm merge {0} {0} --out out/model",
     "mix": "lm mix old {0} --weights 1 2 --out out/model",
     "limit": "lm train ngram --n 2 --tokenizer words --max-vocab 2 --train {0}.txt --out out/model",
+    "pieces": "lm compile --model {0} --memory 200M --out out/model",
+    "rounded pieces": "lm compile --model {0} --memory 200M --quantize 8 --prune 0 --out out/model",
+    "exported pieces": "lm export --model {0} --memory 200M --out out/file",
     "export": "lm export --model {0} --out out/file",
     "keep": "lm filter --model old --data {0}.txt old.txt --keep 50% --out out/file",
     "filter": "lm filter --model old --data {0}.txt --buckets --out out/file",
@@ -34,9 +37,11 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
 @pytest.fixture(params=COMMANDS)
-def command(request, tinyllm, write, spilling):
+def command(request, tinyllm, write, spilling, in_pieces):
     """The command to stop. `old.out` and `new.out` hold what it may leave."""
     spilling()
+    if "pieces" in request.param:
+        in_pieces(100)
     for name, lines in TEXTS.items():
         tinyllm.train(write(f"{name}.txt", lines) + " --tokenizer words", name, n=2)
         os.mkdir("out")

@@ -1,37 +1,41 @@
 """On a real cluster of two worker processes, on loopback."""
 
 import json
+import logging
 import os
 from pathlib import Path
 
+import dask
 import pytest
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 
 from tinyllm.cli.main import main
 
-# Run in each worker: the first that is about to finish a file is killed, as in a crash.
+# Run in each worker: the first that is about to finish each kind of file is killed, as in a crash.
 DIE_ONCE = """
-import contextlib, os
+import contextlib, os, re
 
-def replace_or_die(source, target, replace=os.replace):
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(marker)
-        os.kill(os.getpid(), 9)
-    replace(source, target)
+def dask_setup(worker):
+    def replace_or_die(source, target, replace=os.replace):
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
+            kind = re.sub(r"[^a-z]", "", os.path.basename(target)) or "part"
+            os.mkdir(os.path.join({deaths!r}, kind))
+            os.kill(os.getpid(), 9)
+        replace(source, target)
 
-os.replace = replace_or_die
+    os.replace = replace_or_die
 """
 
 
 @pytest.fixture
 def cluster():
+    how = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    script = DIE_ONCE.format(deaths=os.path.abspath("deaths"))
     with (
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-        ) as local,
-        Client(local) as client,
+        dask.config.set({"distributed.scheduler.allowed-failures": 20}),
+        LocalCluster(n_workers=2, threads_per_worker=1, preload=[script], **how) as local,
     ):
-        yield client
+        yield local
 
 
 def files(folder):
@@ -39,25 +43,34 @@ def files(folder):
 
 
 @pytest.mark.parametrize("kill", [False, True])
-def test_a_cluster_gives_the_same_output(kill, cluster, train, capsys):
+def test_a_cluster_gives_the_same_output(kill, cluster, train, capsys, monkeypatch):
+    monkeypatch.setattr("tinyllm.text.sharing.MIN_PART_BYTES", 30_000)
+    monkeypatch.setattr("tinyllm.memory.PIECE_ROWS", 5000)
+    if kill:
+        os.mkdir("deaths")
     os.mkdir("elsewhere")
     os.chdir("elsewhere")  # the workers stay where they were started
-    names = [f"{part}.jsonl" for part in range(6)]
+    names = [f"{part}.jsonl" for part in range(3)]
     for part, name in enumerate(names):
-        Path(name).write_text("".join(json.dumps({"text": t}) + "\n" for t in train[part::6]))
+        Path(name).write_text("".join(json.dumps({"text": t}) + "\n" for t in train[part::3]))
 
     for command in (
-        f"lm train ngram --n 4 --tokenizer words --train {' '.join(names)} --out model",
-        f"lm filter --model model/ --data {' '.join(names)} --buckets --out kept",
+        "lm train ngram --n 3 --tokenizer words --train ../train.txt 0.jsonl --out model{}",
+        "lm merge model model2 --out merged{}",
+        "lm compile --model model --out exact{}",
+        "lm compile --model model --prune 0 1 --quantize 8 --out small{}",
+        "lm export --model model --out arpa{}/m.arpa",
+        f"lm filter --model model --data {' '.join(names)} --buckets --out kept{{}}/",
     ):
-        out = command.split()[-1]
-        marker = Path(f"died in {out}").absolute()
-        if kill:
-            cluster.wait_for_workers(2)
-            cluster.run(exec, DIE_ONCE, {"marker": str(marker)})
-        assert main(f"{command}/".split()) == 0
-        assert main(f"{command}2/ --scheduler {cluster.scheduler.address}".split()) == 0
-        alone, shared = map(json.loads, capsys.readouterr().out.splitlines())
-        assert alone == shared | {"out": f"{out}/"}
-        assert files(out) == files(f"{out}2")
-        assert marker.exists() == kill
+        alone, shared = (command.format(mark).split() for mark in ("", "2"))
+        folders = [arguments[-1].partition("/")[0] for arguments in (alone, shared)]
+        for folder in folders:
+            os.mkdir(folder)
+        assert main(alone) == main([*shared, "--scheduler", cluster.scheduler_address]) == 0
+        results = [json.loads(line) | {"out": ""} for line in capsys.readouterr().out.splitlines()]
+        assert results[0] == results[1]
+        assert files(folders[0]) == files(folders[1])
+    if kill:
+        phases = "symbols runs sum places adjusted suffix lent p keys slots kept moved text part"
+        assert {*phases.split(), "modelsafetensors", "modeltables"} <= set(os.listdir("../deaths"))
+    assert not list(Path().rglob(".tinyllm-*"))

@@ -5,6 +5,7 @@ import json
 import random
 from pathlib import Path
 
+import pandas
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -65,7 +66,10 @@ def test_between_the_formats(table, tinyllm, write):
     tinyllm(f"{FILTER} t.parquet --out o.jsonl")
     more = {"lang": "en", "when": "2020-01-02T00:00:00+00:00", "price": "1.10", "score": None}
     assert read("o.jsonl")[0].items() >= (read("expected.jsonl")[0] | more).items()
-    write("more.jsonl", ['{"text": "b", "id": 0.5, "day": "2020-01-02"}', "{", '{"text": "x"}'])
+    write(
+        "more.jsonl",
+        ['{"text": "b", "id": 0.5, "day": "2020-01-02"}', '{"text": 5}', '{"text": "x"}'],
+    )
     tinyllm(f"{FILTER} t.jsonl more.jsonl --max-oov 0.9 --out o.parquet --rejected r.parquet")
     rows = parquet.read_table("o.parquet").to_pylist()
     assert rows[0] == read("expected.jsonl")[0] | {"day": None}
@@ -73,11 +77,38 @@ def test_between_the_formats(table, tinyllm, write):
     assert [row["malformed"] for row in parquet.read_table("r.parquet").to_pylist()] == [
         None,
         None,
-        "{",
+        '{"text": 5}',
         None,
     ]
     tinyllm(f"{FILTER} {write('plain', ['b e'])} --max-ppl 1 --out none.parquet")
-    assert parquet.read_table("none.parquet").num_rows == 0
+    assert tinyllm("lm score --model m --data none.parquet")["documents"] == 0
+
+
+def test_what_other_writers_leave(texts, tinyllm):
+    frame = pandas.DataFrame({"text": texts, "id": range(500, 550)}).set_index("id")
+    frame.to_parquet("pandas.parquet")
+    tinyllm(f"{FILTER} t.jsonl --keep 20% --out k.jsonl")
+    tinyllm(f"{FILTER} pandas.parquet --keep 20% --out k.parquet")
+    ids = [row["id"] for row in read("k.jsonl")]
+    assert pandas.read_parquet("k.parquet").index.tolist() == [500 + i for i in ids]
+    assert tinyllm.rows("lm score --model m --data pandas.parquet --id-field id")[-1]["id"] == 549
+
+    late = [datetime.datetime(9999, 1, 1)] * 50
+    odd = pa.table(
+        {
+            "text": pa.array(texts, pa.binary()),
+            "view": pa.array(texts, pa.string_view()),
+            "late": late,
+        }
+    )
+    parquet.write_table(odd, "odd.parquet", use_deprecated_int96_timestamps=True)
+    tinyllm(f"{FILTER} odd.parquet --keep 20% --out k.parquet")
+    assert parquet.read_table("k.parquet").select(range(3)).to_pylist() == [
+        odd.to_pylist()[i] for i in ids
+    ]
+    assert "no record has a string in 'txt'" in tinyllm.fails(
+        f"{FILTER} t.jsonl --field txt --out k --rejected r"
+    )
 
 
 def test_every_reader_takes_parquet(table, tinyllm):
@@ -94,7 +125,7 @@ def test_parquet_refusals(table, tinyllm, write):
     parquet.write_table(pa.table({"text": ["b"], "raw": [b"\xff"], "oov": [1]}), "raw.parquet")
     write("mixed.jsonl", ['{"text": "b", "id": 1}', '{"text": "b", "id": "x"}'])
     for arguments, reason in [
-        ("t.parquet --field body", "no column 'body'; --field can name id, text"),
+        ("t.parquet --field body", "no column 'body'; it has id, text"),
         ("t.parquet --field id", "row 1 has 0 in 'id'"),
         ("other.parquet", "other.parquet: row 2 has None"),
         ("t.parquet other.parquet", "do not fit in one Parquet file"),

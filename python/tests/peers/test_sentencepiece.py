@@ -69,13 +69,22 @@ def test_the_pieces_are_a_foreign_models_words(
     for path in "k.bin", "k.arpa":
         model = TextLM.load(path, tokenizer=kind, lowercase=True)
         assert pickle.loads(pickle.dumps(model)).scores(lines).logprob == expected
-        assert "model of pieces" in tinyllm.fails(f"eval --model {path} --data train.txt")
+        with pytest.raises(ValueError, match="model of pieces"):
+            TextLM.load(path).perplexity("the value of the function is used as the key")
     assert model.evaluate(Corpus(write("t", lines))) == model.evaluate(lines)
     for prompt in "the return", "one of":
         piece = model.predict(prompt, 1)[0][0].replace("▁", " ").replace("Ġ", " ")
         assert model.generate(prompt, 1, temperature=0) == piece
     assert piece[0] == " "
     assert len(model.explain(lines[-1]).tokens) == len(cut(lines[-1]).split()) + 1
+
+    with pytest.raises(ValueError, match="already cut into pieces"):
+        model.perplexity(cut("one of the values of the return"))
+    TextLM.train(train[:99], 2, tokenizer=kind, lowercase=True).save("own")
+    tinyllm(f"lm filter --model own --minus k.bin --tokenizer {kind} --lowercase --data t --out o")
+    if kind == "sp.model":
+        TextLM.train(train, 1, tokenizer="verbatim").export("w.arpa")
+        assert "no pieces of" in tinyllm.fails(f"lm info --model w.arpa --tokenizer {kind}")
 
     tinyllm(f"lm compile --model k.arpa --tokenizer {kind} --lowercase --out c")
     tinyllm("lm mix c c --weights 1 1 --out again.arpa")

@@ -79,10 +79,10 @@ def test_a_model_that_cleans_is_never_written():
 def test_a_model_of_pieces_refuses_raw_words(mark, needed, tinyllm, write):
     lines = [line.format(mark) for line in PIECES]
     TextLM.train(lines, 2, tokenizer="verbatim").export("m.arpa")
-    model, raw = TextLM.load("m.arpa"), "w1s w2s w3s w4s w5s w6s"
+    model, raw = TextLM.load("m.arpa"), "this is one line of as many plain words as are needed"
     assert model.evaluate([*lines, ""])["oov"] == 0
     assert model.advance(model.start(), "unknown")[0] < 0
-    for ask in model.perplexity, model.logprob, lambda text: model.perplexities([text]):
+    for ask in model.perplexity, model.logprob, lambda text: model.perplexities([*lines, text]):
         with pytest.raises(ValueError, match=f"model of pieces.*{needed}"):
             ask(raw)
     assert "--tokenizer" in tinyllm.fails(f"eval --model m.arpa --data {write('t', [raw])}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,17 @@ def packed(values: Ints, width: int) -> Bytes:
         return np.packbits(bits, bitorder="little")
 
     return np.concatenate([PADDING[:0], *pmap(pack, spans(0, len(values), _STEP))])
+
+
+def packed_stream(blocks: Iterable[Ints], width: int) -> Iterator[Bytes]:
+    """`packed`, of values that come in blocks."""
+    held = np.empty(0, np.int64)  # too few to fill whole bytes
+    for block in blocks:
+        values = np.concatenate([held, block])
+        whole = len(values) // 8 * 8
+        yield packed(values[:whole], width)
+        held = values[whole:]
+    yield packed(held, width)
 
 
 def bytes_for(count: int, width: int) -> int:

@@ -75,16 +75,16 @@ class Counts:
             nodes = slice(first + span.start, first + span.stop)
             block = Grams(np.ascontiguousarray(grams.columns[:, span]), grams.counts[span])
             parents[nodes] = trie.find(block.columns[:-1])
-            _refuse(block, parents[nodes] == ABSENT, "lacks its prefix")
+            refuse(block, parents[nodes] == ABSENT, "lacks its prefix")
             suffix[nodes] = trie.find(block.columns[1:])
-            _refuse(block, suffix[nodes] == ABSENT, "lacks its suffix")
+            refuse(block, suffix[nodes] == ABSENT, "lacks its suffix")
             tokens[nodes], raw[nodes] = block.columns[-1], block.counts
 
         for_each(link, spans(0, grams.size))
         now, before = slice(first, None), slice(first - 1, -1)
         later_sibling = (parents[now] == parents[before]) & (tokens[now] > tokens[before])
         ascends = (parents[now] > parents[before]) | later_sibling
-        _refuse(grams, ~ascends, "is repeated or out of order")
+        refuse(grams, ~ascends, "is repeated or out of order")
         self.initial.append(slice(first + bisect_right(grams.columns[0], START)))
         self.raw.append(raw)
         self.suffix.append(suffix)
@@ -101,6 +101,6 @@ def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
     return Counts((joined(orders.pop(0)) for _ in range(n)), sizes, vocab_size)
 
 
-def _refuse(grams: Grams, faulty: Mask, fault: str) -> None:
+def refuse(grams: Grams, faulty: Mask, fault: str) -> None:
     if faulty.any():
         raise ValueError(f"the gram {grams.columns[:, faulty.argmax()].tolist()} {fault}")

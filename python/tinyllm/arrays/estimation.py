@@ -24,7 +24,7 @@ def estimate(counts: Counts, discount: float | Literal["modified"] = "modified")
     probs, gammas = blank_values(counts.trie)
     probs[0][ROOT], found = 1 / counts.trie.vocab_size, []
     for k, adjusted in enumerate(pmap(counts.adjusted, range(1, counts.trie.order + 1)), 1):
-        found.append(_modified(adjusted) if discount == "modified" else (discount,) * 3)
+        found.append(estimated_discounts(kn.counts_of_counts(adjusted), discount))
         take = discounting(found[-1] or FALLBACK_DISCOUNTS)
         interpolate_order(counts, k, adjusted, take, probs, gammas)
     return Tables(counts.trie, probs, gammas, found, counts, discount)
@@ -51,8 +51,12 @@ def blank_values(trie: Trie) -> tuple[Levels, Levels]:
     return Levels(np.zeros(sum(sizes)), sizes), Levels(np.ones(sum(sizes[:-1])), sizes[:-1])
 
 
-def _modified(adjusted: Ints) -> Discounts | None:
-    n = kn.counts_of_counts(adjusted)
+def estimated_discounts(
+    n: dict[int, int], discount: float | Literal["modified"]
+) -> Discounts | None:
+    """From one order's counts of counts. None stands for the fallback."""
+    if discount != "modified":
+        return discount, discount, discount
     if not kn.formulas_hold(n):
         return None
     # `ney_discount` gives the same Y, but wants a Python object for every gram.
@@ -68,18 +72,23 @@ def interpolate_order(
     gammas: Levels,
     kept: Mask | None = None,
 ) -> None:
-    """Fill in the probabilities of order k, and the gammas of order k - 1.
-
-    A gram that is not `kept` is pruned: its whole count is taken, not only its discount.
-    """
+    """Fill in the probabilities of order k, and the gammas of order k - 1."""
 
     def fill(grams: slice) -> None:
         parents, history = counts.trie.histories(k, grams)
-        taken = take(adjusted[grams])
-        if kept is not None:
-            taken = np.where(kept[grams], taken, adjusted[grams])
-        p_lower = probs[k - 1].take(counts.suffix[k][grams])
-        probs[k][grams], gamma = kn.interpolate(adjusted[grams], taken, history, p_lower)
-        gammas[k - 1][parents] = gamma
+        p_lower, stays = (
+            probs[k - 1].take(counts.suffix[k][grams]),
+            None if kept is None else kept[grams],
+        )
+        found = interpolate_pruned(adjusted[grams], take, stays, history, p_lower)
+        probs[k][grams], gammas[k - 1][parents] = found
 
     for_each(fill, counts.trie.families(k))
+
+
+def interpolate_pruned(
+    adjusted: Ints, take: Take, kept: Mask | None, history: Ints, p_lower: Floats
+) -> tuple[Floats, Floats]:
+    """A gram that is not `kept` is pruned: its whole count is taken, not only its discount."""
+    taken = take(adjusted) if kept is None else np.where(kept, take(adjusted), adjusted)
+    return kn.interpolate(adjusted, taken, history, p_lower)

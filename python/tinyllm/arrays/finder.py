@@ -11,7 +11,7 @@ import numpy as np
 
 from tinyllm.arrays.index import look_up
 from tinyllm.arrays.symbols import BREAK
-from tinyllm.arrays.trie import ABSENT, MASK, ROOT, ROOT_KEY, Trie
+from tinyllm.arrays.trie import ABSENT, MASK, ROOT, ROOT_KEY, Trie, extended
 from tinyllm.lm.kneser_ney import START, Ints, Mask
 
 SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
@@ -117,7 +117,7 @@ class HashFinder:
         first = max(k for k in range(n + 1) if k <= direct or trie.size(k) > 2 * trie.size(k - 1))
         keys = [np.full(len(symbols) + 1, ROOT_KEY, np.uint64)]
         for k in range(n):
-            keys.append(trie.extended(keys[k][:-1], symbols[k:]))
+            keys.append(extended(keys[k][:-1], symbols[k:], trie.multiplier))
         if first > direct:
             found[first] = trie.rows(first, keys[first][-size:])
         unmatched = found[first] == ABSENT

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinyllm.lm.kneser_ney import START, Ints, Mask
-from tinyllm.parallel import for_each
+from tinyllm.parallel import for_each, spans
 
 Packed = np.ndarray[Any, np.dtype[np.unsignedinteger[Any]]]
 
@@ -99,6 +99,18 @@ def run_sums(values: Ints, heads: Ints) -> Ints:
     totals = np.zeros(len(values) + 1, np.int64)
     values.cumsum(out=totals[1:])
     return np.diff(totals[heads], append=totals[-1])
+
+
+def running_ends(blocks: Iterable[Ints], n_groups: int) -> Iterator[Ints]:
+    """Nodes, counted from 1, ascend by group. For each group, the node after its last."""
+    done, first = 0, 1
+    for groups in blocks:
+        for span in spans(done, int(groups[-1])):  # the last may go on in the next block
+            yield first + groups.searchsorted(np.arange(span.start, span.stop), "right").astype(
+                np.int32
+            )
+        done, first = int(groups[-1]), first + len(groups)
+    yield from (np.full(span.stop - span.start, first, np.int32) for span in spans(done, n_groups))
 
 
 def _symbol_bits(columns: Ints) -> int:

@@ -9,6 +9,8 @@ key stays among its bucket's 256 slots, and any stretch of those can be filled b
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -47,19 +49,35 @@ def build_index(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int 
 
     Returns the modulus, or None if no modulus will do, as when two keys are equal.
     """
-    for modulus in range(len(slots) - 1, len(slots) - 1 - 2 * MODULI, -2):
-        if _filled(keys, first_row, modulus, pilots, slots):
+    for modulus in moduli(len(slots)):
+        if filled(keys, partial(np.add, first_row), modulus, 0, pilots, slots):
             return modulus
-        if len(np.unique(keys)) < len(keys):
+        if has_repeats(keys):
             break
     return None
 
 
-def _filled(keys: Hashes, first_row: int, modulus: int, pilots: Ints, slots: Ints) -> bool:
+def moduli(n_slots: int) -> range:
+    return range(n_slots - 1, n_slots - 1 - 2 * MODULI, -2)
+
+
+def has_repeats(keys: Hashes) -> bool:
+    return len(np.unique(keys)) < len(keys)
+
+
+def filled(
+    keys: Hashes,
+    rows_at: Callable[[Ints], Ints],
+    modulus: int,
+    first_slot: int,
+    pilots: Ints,
+    slots: Ints,
+) -> bool:
+    """Try to fill a stretch of an index, with the keys whose buckets lie in it."""
     by_bucket = np.empty(len(keys), np.int64)  # the bucket in the high bits, the position below
 
     def label(span: slice) -> None:
-        buckets = remainder(keys[span], modulus).view(np.int64)
+        buckets = remainder(keys[span], modulus).view(np.int64) - first_slot
         by_bucket[span] = buckets << 31 | np.arange(span.start, span.stop)
 
     def fill(span: slice) -> bool:
@@ -76,7 +94,7 @@ def _filled(keys: Hashes, first_row: int, modulus: int, pilots: Ints, slots: Int
         ):
             places = group.nonzero()[0]
             chosen = positions.take(places)
-            rows = (chosen + first_row).astype(np.int32)
+            rows = rows_at(chosen).astype(np.int32)
             claimants = keys.take(chosen), rows, buckets.take(places)
             if not _placed(*claimants, candidates, pilots[span], slots[span]):
                 return False

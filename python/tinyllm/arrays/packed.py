@@ -12,17 +12,20 @@ low bits are stored, and they are found by a binary search of the bucket.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, packed
+from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, packed_stream
+from tinyllm.arrays.grams import running_ends
 from tinyllm.arrays.symbols import BREAK
 from tinyllm.arrays.trie import ABSENT, ROOT, reporting_damage
 from tinyllm.lm.kneser_ney import Ints, Mask
+from tinyllm.parallel import spans
 
+KEY_BITS = 58
 BUCKET = 16  # grams on average, or up to twice as many. Then the table costs 1 to 2 bits a gram.
 
 
@@ -31,6 +34,17 @@ def banded(tokens: Ints) -> tuple[Ints, Ints]:
     shifted = tokens.astype(np.int64) - BREAK
     bands = np.frexp(shifted)[1].astype(np.int64) - 1
     return bands, shifted - (1 << bands)
+
+
+def band_keys(parents: Ints, tokens: Ints) -> Ints:
+    """Each gram's key, below its band. Nodes ascend as these do."""
+    bands, places = banded(tokens)
+    keys: Ints = bands << KEY_BITS | parents.astype(np.int64) << bands | places
+    return keys
+
+
+def band_sizes(keys: Ints, vocab_size: int) -> Ints:
+    return np.bincount(keys >> KEY_BITS, minlength=n_bands(vocab_size))
 
 
 class Layout(NamedTuple):
@@ -55,6 +69,25 @@ class Layout(NamedTuple):
         tables = np.array([*accumulate(buckets, initial=0)])
         return cls(firsts, np.array(widths), tables, origins, int(offsets[-1]) + len(PADDING))
 
+    def table(self, read: Callable[[slice], Ints]) -> Iterator[Ints]:
+        """The node at which each bucket begins. `read` gives any of the ascending `band_keys`."""
+        buckets = (
+            (keys >> self.widths[band]) + self.tables[band]
+            for band in range(len(self.widths))
+            for keys in self._keys(band, read)
+        )
+        yield np.ones(1, np.int32)
+        yield from running_ends(buckets, int(self.tables[-1]))
+
+    def lows(self, read: Callable[[slice], Ints]) -> Iterator[Bytes]:
+        for band, width in enumerate(self.widths.tolist()):
+            yield from packed_stream(self._keys(band, read), width)
+        yield PADDING
+
+    def _keys(self, band: int, read: Callable[[slice], Ints]) -> Iterator[Ints]:
+        own = spans(self.firsts[band] - 1, self.firsts[band + 1] - 1)
+        return (read(span) & (1 << KEY_BITS) - 1 for span in own)
+
 
 class PackedLevel:
     """The nodes of one order."""
@@ -70,17 +103,14 @@ class PackedLevel:
         cls, parents: Ints, tokens: Ints, n_parents: int, vocab_size: int
     ) -> tuple[PackedLevel, Ints]:
         """The level, and for each of its nodes after ABSENT, which of these grams it is."""
-        bands, places = banded(tokens)
-        keys = parents.astype(np.int64) << bands | places
-        sizes = np.bincount(bands, minlength=n_bands(vocab_size)).tolist()
-        ranking = (bands << 58 | keys).argsort()
-        layout, table, lows = Layout.of(sizes, n_parents), [np.ones(1, np.int64)], []
-        for band, width in enumerate(layout.widths.tolist()):
-            own = keys[ranking[layout.firsts[band] - 1 : layout.firsts[band + 1] - 1]]
-            table.append(np.bincount(own >> width, minlength=np.diff(layout.tables)[band]))
-            lows.append(packed(own, width))
-        firsts = np.concatenate(table).cumsum().astype(np.int32)
-        return cls(sizes, n_parents, firsts, np.concatenate([*lows, PADDING])), ranking
+        keys = band_keys(parents, tokens)
+        ranking = keys.argsort()
+        keys = keys.take(ranking)
+        layout = Layout.of(sizes := band_sizes(keys, vocab_size).tolist(), n_parents)
+        table, lows = (
+            np.concatenate([*of(keys.__getitem__)]) for of in (layout.table, layout.lows)
+        )
+        return cls(sizes, n_parents, table, lows), ranking
 
     def lower_bound(self, bands: Ints, keys: Ints) -> tuple[Ints, Any]:
         """The first node of each band whose key is not below this one, and whether it is equal."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tinyllm.arrays.bits import PADDING, Bits, packed
+from tinyllm.arrays.bits import PADDING, Bits, packed_stream
 from tinyllm.arrays.grams import changes
 from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.parallel import pmap, spans
 
 MIN_BITS, MAX_BITS = 2, 16
 EXACT_ORDERS = 2  # orders 0 and 1, which are small, and which every backing off ends in
@@ -56,46 +57,93 @@ class Rounded:
 
 def rounded(orders: Iterable[Floats], starts: list[int], bits: int) -> Rounded:
     """From the values of orders 0, 1, 2 and so on."""
-    exact, all_codes, all_levels, errors = [], [np.empty(0, np.uint16)], [], []
+    exact, roundings, codes = [], [], list[Ints]()
     for k, values in enumerate(orders):
         if k < EXACT_ORDERS:
             exact.append(values)
-            errors.append(0.0)
         else:
-            codes, levels, error = _coded(values, bits)
-            all_codes.append(codes.astype(np.uint16))
-            all_levels.append(levels)
-            errors.append(error)
-    data = np.append(packed(np.concatenate(all_codes), bits), PADDING)
-    table = np.zeros((len(all_levels), max(map(len, all_levels), default=1)))
-    for row, levels in zip(table, all_levels):
-        row[: len(levels)] = levels
-    return Rounded(starts, np.concatenate(exact), Bits(data), bits, table, errors)
+            blocks = [values[span] for span in spans(0, len(values))]
+            roundings.append(Rounding.fitted(blocks.copy, bits))
+            codes += pmap(roundings[-1].codes, blocks)
+    data = Bits(np.concatenate([*packed_stream(codes, bits), PADDING]))
+    errors = [0.0] * len(exact) + [rounding.error for rounding in roundings]
+    return Rounded(starts, np.concatenate(exact), data, bits, table_of(roundings), errors)
 
 
-def _coded(values: Floats, bits: int) -> tuple[Ints, Floats, float]:
-    """Each value's code, each code's level, and the worst error.
+def table_of(roundings: list[Rounding]) -> Floats:
+    """Their levels, in a row each."""
+    table = np.zeros((len(roundings), max((len(x.levels) for x in roundings), default=1)))
+    for row, rounding in zip(table, roundings):
+        row[: len(rounding.levels)] = rounding.levels
+    return table
+
+
+class Rounding(NamedTuple):
+    """The codes of one order.
 
     Codes 0 and 1 are exactly 0 and 1. The others cut log10 into nearly equal steps, so that no
     value is far from its level, however rare it is. Empty steps take no code, so outliers cost
     little. A level is the mean of its step, so that errors cancel even where many values are equal.
     """
-    codes, levels = (values == 1).astype(np.int64), np.array([0.0, 1.0])
-    others = ((values != 0) & (values != 1)).nonzero()[0]
-    if not len(others):
-        return codes, levels, 0.0
-    logs = np.log10(values[others])
-    # Values near 1 belong to the grams that texts use the most, so steps are finer there.
-    spread = logs + np.copysign(np.sqrt(np.abs(logs)), logs) / 2
-    fine = ((spread - spread.min()) / FINEST).astype(np.int64)
-    occupied = np.flatnonzero(np.bincount(fine))
-    step = _narrowest_step(occupied, 2**bits - len(levels))
-    code_of = np.zeros(occupied[-1] // step + 1, np.int64)
-    code_of[occupied // step] = changes(occupied // step).cumsum() - 1
-    steps = code_of.take(fine // step)
-    means = np.bincount(steps, logs) / np.bincount(steps)
-    codes[others] = len(levels) + steps
-    return codes, np.append(levels, 10**means), float(np.abs(logs - means.take(steps)).max())
+
+    levels: Floats
+    error: float = 0.0  # the worst, in log10
+    lowest: float = 0.0  # on the scale of `_spread`
+    step: int = 1  # in units of FINEST
+    code_of: Ints = np.zeros(1, np.uint16)  # each step's
+
+    @classmethod
+    def fitted(cls, blocks: Callable[[], Iterable[Floats]], bits: int) -> Rounding:
+        """`blocks` gives the values, each time that it is called."""
+
+        def inexact() -> Iterator[Floats]:
+            return filter(len, (values[(values != 0) & (values != 1)] for values in blocks()))
+
+        exact = np.array([0.0, 1.0])
+        extremes = [end for values in inexact() for end in (values.min(), values.max())]
+        if not extremes:
+            return cls(exact)
+        lowest, highest = _spread(np.log10([min(extremes), max(extremes)])).tolist()
+        is_occupied = np.zeros(int((highest - lowest) / FINEST) + 2, bool)
+        for fine in pmap(lambda values: _fine(np.log10(values), lowest), inexact()):
+            is_occupied[fine] = True
+        occupied = is_occupied.nonzero()[0]
+        step = _narrowest_step(occupied, 2**bits - len(exact))
+        code_of = np.zeros(occupied[-1] // step + 1, np.uint16)
+        code_of[occupied // step] = changes(occupied // step).cumsum() - 1 + len(exact)
+
+        def coded(values: Floats) -> tuple[Floats, Ints]:
+            logs = np.log10(values)
+            return logs, code_of.take(_fine(logs, lowest) // step).astype(np.int64) - len(exact)
+
+        totals, sizes = np.zeros((2, int(code_of[-1]) + 1 - len(exact)))
+        least, most = np.full(len(totals), np.inf), np.full(len(totals), -np.inf)
+        for logs, steps in pmap(coded, inexact()):
+            np.add.at(totals, steps, logs)  # one by one, so that it does not depend on the blocks
+            np.minimum.at(least, steps, logs)
+            np.maximum.at(most, steps, logs)
+            sizes += np.bincount(steps, minlength=len(sizes))
+        means = totals / sizes
+        error = float(np.maximum(most - means, means - least).max())
+        return cls(np.append(exact, 10**means), error, lowest, step, code_of)
+
+    def codes(self, values: Floats) -> Ints:
+        codes, others = (
+            (values == 1).astype(np.uint16),
+            ((values != 0) & (values != 1)).nonzero()[0],
+        )
+        codes[others] = self.code_of.take(_fine(np.log10(values[others]), self.lowest) // self.step)
+        return cast(Ints, codes)
+
+
+def _spread(logs: Floats) -> Floats:
+    """Values near 1 belong to the grams that texts use the most, so steps are finer there."""
+    spread: Floats = logs + np.copysign(np.sqrt(np.abs(logs)), logs) / 2
+    return spread
+
+
+def _fine(logs: Floats, lowest: float) -> Ints:
+    return ((_spread(logs) - lowest) / FINEST).astype(np.int64)
 
 
 def _narrowest_step(occupied: Ints, n_codes: int) -> int:

@@ -30,13 +30,23 @@ def run_rows(order: int, budget: Budget | None) -> int:
     return min(RUN_ROWS, budget.sortable(order)) if budget else RUN_ROWS
 
 
+def record_type(order: int) -> np.dtype[np.void]:
+    return np.dtype([("gram", np.int32, (order,)), ("count", np.int64)])
+
+
+def as_records(grams: Grams) -> Records:
+    records = np.empty(grams.size, record_type(grams.order))
+    records["gram"], records["count"] = grams.columns.T, grams.counts
+    return records
+
+
 class Runs:
     """Sorted runs of grams, end to end in a temporary file, or in memory if there is no budget."""
 
     def __init__(self, order: int, budget: Budget | None) -> None:
         import tempfile  # slow to import, and small jobs never need it
 
-        self.record = np.dtype([("gram", np.int32, (order,)), ("count", np.int64)])
+        self.record = record_type(order)
         spool = budget.spool if budget else 0
         self.folder = budget.temp_dir if budget else None
         self.file = tempfile.SpooledTemporaryFile(spool, dir=self.folder)  # noqa: SIM115
@@ -51,10 +61,8 @@ class Runs:
         """Append one run, given as ascending blocks."""
         first = self.rows
         for grams in blocks:
-            records = np.empty(grams.size, self.record)
-            records["gram"], records["count"] = grams.columns.T, grams.counts
             with naming_full_disk(self.folder):
-                self.file.write(records.data)
+                self.file.write(as_records(grams).data)
                 self.file.flush()
             self.rows += grams.size
         self.runs.append(range(first, self.rows))

@@ -71,9 +71,14 @@ def predicted(block: Ints, lead: int) -> Mask:
     return wanted
 
 
-def overlapping(stream: Iterable[Ints], size: int, overlap: int) -> Iterator[Ints]:
-    """Cut a stream into blocks of `size` symbols, each led by the `overlap` symbols before it."""
-    held, length = [no_history(overlap)], overlap
+def overlapping(
+    stream: Iterable[Ints], size: int, overlap: int, lead: Ints | None = None
+) -> Iterator[Ints]:
+    """Cut a stream into blocks of `size` symbols, each led by the `overlap` symbols before it.
+
+    The first has this `lead`, or no history.
+    """
+    held, length = [no_history(overlap) if lead is None else lead], overlap
     for symbols in stream:
         held.append(symbols)
         length += len(symbols)

@@ -55,6 +55,21 @@ def first_gram(k: int) -> int:
     return START_NODE + 1 if k == 1 else ABSENT + 1
 
 
+def check_rows(n_grams: Sequence[int]) -> None:
+    if 2 + sum(count + first_gram(1) for count in n_grams) > MAX_ROWS:
+        raise ValueError(
+            f"a model holds under {MAX_ROWS:,} grams, not {sum(n_grams):,}: compile it with "
+            f"`prune=`, or export it"
+        )
+
+
+def extended(keys: Hashes, tokens: Ints, multiplier: int) -> Hashes:
+    """The keys of grams, each followed by one more token."""
+    longer: Hashes = keys + tokens.astype(np.int64, copy=False).view(np.uint64)
+    longer *= np.uint64(multiplier)
+    return longer
+
+
 class Trie:
     """Each order has its own stretch of `pilots` and `slots`, and its own modulus."""
 
@@ -78,8 +93,7 @@ class Trie:
     def rooted(cls, vocab_size: int, n_grams: Sequence[int] = ()) -> Trie:
         """A trie of order 0, with room for this many grams of each further order."""
         sizes = [2, *(count + first_gram(1) for count in n_grams)]
-        if sum(sizes) > MAX_ROWS:
-            raise ValueError(f"a model holds under {MAX_ROWS:,} grams, not {sum(n_grams):,}")
+        check_rows(n_grams)
         n_slots = sum(map(slots_for, sizes))
         keys, ends = np.zeros(sum(sizes), np.uint64), np.zeros(sum(sizes[:-1]), np.int32)
         pilots, slots = np.zeros(n_slots, np.uint8), np.zeros(n_slots, np.int32)
@@ -118,7 +132,7 @@ class Trie:
         below = self.keys[k - 1]
 
         def fill(span: slice) -> None:
-            keys[span] = self.extended(below.take(parents[span]), tokens[span])
+            keys[span] = extended(below.take(parents[span]), tokens[span], self.multiplier)
 
         for_each(fill, spans(0, len(keys)))
         ends[ABSENT] = 1
@@ -162,12 +176,6 @@ class Trie:
             self.add_level(parents, tokens)
 
     # Finding grams by their keys.
-
-    def extended(self, keys: Hashes, tokens: Ints) -> Hashes:
-        """The keys of grams, each followed by one more token."""
-        longer: Hashes = keys + tokens.astype(np.int64, copy=False).view(np.uint64)
-        longer *= np.uint64(self.multiplier)
-        return longer
 
     def find(self, columns: Ints) -> Ints:
         """The node of each gram, given one in each column."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tinyllm.arrays.grams import changes, sorted_values, tally
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ABSENT, ROOT, Trie, first_gram, reporting_damage
+from tinyllm.arrays.trie import ABSENT, ROOT, Trie, extended, first_gram, reporting_damage
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import for_each, spans
 
@@ -77,7 +77,7 @@ class Union:
         def link(span: slice) -> None:
             # A gram's suffix is its parent's suffix, followed by the same token.
             keys = trie.keys[k - 2].take(self.suffix[k - 1].take(parents[span]))
-            rows = trie.rows(k - 1, trie.extended(keys, tokens[span]))
+            rows = trie.rows(k - 1, extended(keys, tokens[span], trie.multiplier))
             suffix[1:][span] = np.maximum(rows - trie.starts[k - 1], ABSENT)
 
         if k > 1:

@@ -21,25 +21,36 @@ from tinyllm.parallel import pmap, spans
 NO_TOKEN = "there is no token to train the model on"
 
 
-class NoTokenError(ValueError):
-    """An error for a whole corpus, but not for one of its files."""
-
-
 def count_in_arrays(
     stream: Iterable[Ints], n: int, budget: Budget | None = None
 ) -> Iterator[Grams]:
     """Blocks of grams with their raw counts. Orders are mixed, but each order ascends."""
-    padding = np.full(n - 1, START, np.int8)
-    rows = runs.run_rows(n, budget)
-    blocks = overlapping(chain(stream, [padding]), rows, n - 1)
-    merged = runs.merge_runs(pmap(lambda block: tally(windows(block, n)), blocks), n, budget)
-    # A window yields a gram of every order, so fewer of them fit than a sort can take.
-    few = (block.cut(span) for block in merged for span in spans(0, block.size, 1 + rows // n))
-    grams = mended(chain.from_iterable(pmap(prefixes, few)))
+    merged = runs.merge_runs(window_tallies(stream, n, budget), n, budget)
+    grams = grams_of_windows(merged, n, budget)
     first = next(grams, None)
     if first is None:
-        raise NoTokenError(NO_TOKEN)
+        raise ValueError(NO_TOKEN)
     return chain([first], grams)
+
+
+def window_tallies(
+    stream: Iterable[Ints],
+    n: int,
+    budget: Budget | None,
+    lead: Ints | None = None,
+    is_end: bool = True,
+) -> Iterator[Grams]:
+    """Sorted runs. A part of a stream has a `lead` of n - 1 symbols, and may not be its end."""
+    padding = np.full(n - 1 if is_end else 0, START, np.int8)
+    blocks = overlapping(chain(stream, [padding]), runs.run_rows(n, budget), n - 1, lead)
+    return pmap(lambda block: tally(windows(block, n)), blocks)
+
+
+def grams_of_windows(ascending: Iterable[Grams], n: int, budget: Budget | None) -> Iterator[Grams]:
+    # A window yields a gram of every order, so fewer of them fit than a sort can take.
+    rows = 1 + runs.run_rows(n, budget) // n
+    few = (block.cut(span) for block in ascending for span in spans(0, block.size, rows))
+    return mended(chain.from_iterable(pmap(prefixes, few)))
 
 
 def windows(symbols: Ints, n: int) -> Ints:

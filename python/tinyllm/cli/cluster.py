@@ -25,4 +25,4 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
         try:
             yield client.get_executor(pure=False)
         except (distributed.KilledWorker, CancelledError) as error:
-            raise OSError(f"the cluster at {address} gave up on a file: {error}") from None
+            raise OSError(f"the cluster at {address} gave up on a task: {error}") from None

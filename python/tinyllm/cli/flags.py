@@ -148,11 +148,12 @@ def add_tokenizer(parser: ArgumentParser) -> None:
 def add_budget(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--memory", type=size, metavar="SIZE", help="such as 1G (default: half of the machine)")
-    add("--temp-dir", metavar="D", help="for sorted runs (default: beside the model)")
+    add("--temp-dir", metavar="D", help="for temporary files (default: beside the output)")
+    add_scheduler(parser)
 
 
 def add_scheduler(parser: ArgumentParser) -> None:
-    what = "share the files among the workers of this Dask scheduler"
+    what = "share the work among the workers of this Dask scheduler"
     parser.add_argument("--scheduler", metavar="ADDRESS", help=what)
 
 

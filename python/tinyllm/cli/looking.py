@@ -43,7 +43,7 @@ def counts(args: Namespace, progress: Progress) -> Result:
     refuse_overwriting(["-"], model_files(args.model))  # as with >> FILE
     progress.stage("reading the counts")
     with open_model(args.model, args.verify, preparing(args)) as opened:
-        file, tokenizer = opened.counts()
+        file, tokenizer = opened.counts_file(), opened.tokenizer()
     k = checked_int("`n=`", args.n, 1, file.settings.n)
     grams = commonest(file.blocks(k, 16 * BLOCK), k, args.top)
     progress.stop()

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
 
 from tinyllm.cli.cluster import dask_executor
 from tinyllm.cli.common import Result, corpus_of, limits_of, preparing, settings_of, tokenizer_of
@@ -12,9 +16,9 @@ from tinyllm.files.compression import suffixes
 from tinyllm.files.outputs import is_stream
 from tinyllm.formats.directory import Written, model_directory, model_files
 from tinyllm.formats.guards import check_model_output, check_outputs
-from tinyllm.lm.pruning import checked_thresholds
-from tinyllm.memory import BYTES_PER_GRAM, needed, require_memory
-from tinyllm.text import TextLM
+from tinyllm.memory import BYTES_PER_GRAM, needed
+from tinyllm.text import TextLM, converting
+from tinyllm.text.corpus import paths_of
 from tinyllm.text.loading import AS_STORED, open_model, tokenizer_paths
 from tinyllm.text.merging import merge
 from tinyllm.text.mixing import checked_choices, mixed
@@ -25,8 +29,7 @@ def train(args: Namespace, progress: Progress) -> Result:
     corpus = corpus_of(args.train, args, progress)
     tokenizer = tokenizer_of(args, corpus)
     progress.stage("counting")
-    with dask_executor(args.scheduler) as executor:
-        how = {"memory": args.memory, "temp_dir": args.temp_dir, "executor": executor}
+    with _resources(args) as how:
         written = train_to_directory(
             corpus, args.out, args.n, tokenizer, args.discount, limits=limits_of(args), **how
         )
@@ -35,24 +38,26 @@ def train(args: Namespace, progress: Progress) -> Result:
 
 def merge_models(args: Namespace, progress: Progress) -> Result:
     progress.stage("merging")
-    how = {"memory": args.memory, "temp_dir": args.temp_dir, "verify": args.verify}
-    return _written(args, merge(args.models, args.out, **how))
+    with _resources(args) as how:
+        return _written(args, merge(args.models, args.out, verify=args.verify, **how))
 
 
 def compile_model(args: Namespace, progress: Progress) -> Result:
-    check_model_output(
-        args.out, with_counts=False, sources=_sources(args, args.model)
-    )  # fail early
-    model = _refined(args, progress)
-    model.compile(args.out, quantize=args.quantize)
-    return _converted(args, model)
+    refining = _refining(args, progress)
+    progress.stage("compiling")
+    with _resources(args) as how:
+        done = converting.compile_model(
+            args.model, args.out, quantize=args.quantize, **refining, **how
+        )
+    return {"out": args.out, **done._asdict()}
 
 
 def export(args: Namespace, progress: Progress) -> Result:
-    check_outputs([args.out], _sources(args, args.model))  # fail early
-    model = _refined(args, progress, args.ids)
-    model.export(args.out, ids=args.ids)
-    return _converted(args, model)
+    refining = _refining(args, progress)
+    progress.stage("exporting")
+    with _resources(args) as how:
+        done = converting.export_model(args.model, args.out, ids=args.ids, **refining, **how)
+    return {"out": args.out, **done._asdict()}
 
 
 def mix(args: Namespace, progress: Progress) -> Result:
@@ -65,10 +70,15 @@ def mix(args: Namespace, progress: Progress) -> Result:
         or args.ids
         or (is_stream(args.out) and not os.path.isdir(args.out))
     )
+    sources = [
+        *chain(*map(model_files, args.models)),
+        *tokenizer_paths(args.tokenizer),
+        *paths_of(dev),
+    ]
     if as_arpa:  # fail early
-        check_outputs([args.out], _sources(args, *args.models))
+        check_outputs([args.out], sources)
     else:
-        check_model_output(args.out, with_counts=False, sources=_sources(args, *args.models))
+        check_model_output(args.out, with_counts=False, sources=sources)
     progress.stage("loading the models")
     parts = []
     for path in args.models:
@@ -84,38 +94,20 @@ def mix(args: Namespace, progress: Progress) -> Result:
     else:
         model.compile(args.out)
     assert model.mixture
-    return {"models": args.models, **model.mixture._asdict(), **_converted(args, model)}
+    written = {"out": args.out, "grams": model.lm.tables.sizes, **settings_of(model)}
+    return {"models": args.models, **model.mixture._asdict(), **written}
 
 
-def _sources(args: Namespace, *models: str) -> list[str]:
-    files = [file for model in models for file in model_files(model)]
-    return [*files, *tokenizer_paths(args.tokenizer), *(args.tune or ())]
+@contextmanager
+def _resources(args: Namespace) -> Iterator[dict[str, Any]]:
+    with dask_executor(args.scheduler) as executor:
+        yield {"memory": args.memory, "temp_dir": args.temp_dir, "executor": executor}
 
 
-def _refined(args: Namespace, progress: Progress, ids: bool = False) -> TextLM:
+def _refining(args: Namespace, progress: Progress) -> dict[str, Any]:
     dev = corpus_of(args.tune, args, progress) if args.tune else None
-    with open_model(args.model, args.verify, preparing(args)) as opened:
-        if args.prune or dev:  # refused before the slow part, if it must be
-            counts, _ = opened.counts()
-            require_memory("prune" if args.prune else "tune", counts.sizes)
-        if args.prune:
-            checked_thresholds(args.prune, counts.settings.n)
-        progress.stage("loading the model")
-        model = TextLM(*opened.load())
-    if dev:
-        progress.stage("tuning")
-        model = model.tuned(dev)
-    progress.stage("pruning")
-    if args.prune:
-        model = model.pruned(args.prune)
-    if args.max_grams:
-        model = model.pruned(max_grams=args.max_grams, ids=ids)
-    progress.stage("writing")
-    return model
-
-
-def _converted(args: Namespace, model: TextLM) -> Result:
-    return {"out": args.out, "grams": model.lm.tables.sizes, **settings_of(model)}
+    how = {"prune": args.prune, "max_grams": args.max_grams, "tune": dev, "verify": args.verify}
+    return {**how, **preparing(args)._asdict()}
 
 
 def _written(args: Namespace, written: Written) -> Result:

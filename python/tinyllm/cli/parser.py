@@ -56,7 +56,6 @@ def _add_train(lm: Any) -> None:
     flags.add_tokenizer(parser)
     flags.add_limits(parser)
     flags.add_budget(parser)
-    flags.add_scheduler(parser)
 
 
 def _add_eval(top: Any) -> None:
@@ -91,6 +90,7 @@ def _add_compile(lm: Any) -> None:
     what = "round values to 2 to 16 bits and pack the grams; 8 makes it about an eighth the size"
     parser.add_argument("--quantize", type=number(int, 2, 16), metavar="BITS", help=what)
     flags.add_refining(parser)
+    flags.add_budget(parser)
 
 
 def _add_export(lm: Any) -> None:
@@ -102,6 +102,7 @@ def _add_export(lm: Any) -> None:
     )
     parser.add_argument("--ids", action="store_true", help="name the tokens by their numbers")
     flags.add_refining(parser)
+    flags.add_budget(parser)
 
 
 def _add_merge(lm: Any) -> None:

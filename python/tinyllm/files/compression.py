@@ -23,6 +23,7 @@ COMPRESSED = {
     ".xz": ("lzma", rb"\xfd7zXZ\x00"),
     ".zst": (ZSTD, rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18\x04\x00{3}"),  # a frame, or pzstd's index
 }
+COMPRESSED[".zstd"] = COMPRESSED[".zst"]
 
 
 def suffixes(path: str) -> tuple[str, str]:
@@ -39,7 +40,7 @@ def compressor(path: str) -> Callable[[bytes], bytes]:
     module = require(COMPRESSED[suffix][0])
     if suffix == ".gz":
         return partial(module.compress, compresslevel=4, mtime=0)
-    if suffix == ".zst":
+    if module.__name__ == ZSTD:
         return partial(module.compress, options={module.CompressionParameter.checksum_flag: 1})
     return partial(module.compress)
 
@@ -57,6 +58,12 @@ def open_bytes(path: str) -> Iterator[io.BufferedReader[Any]]:
                 stream = io.BufferedReader(_decompressed(require(module), stream), HEAD_BYTES)
                 break
         yield stack.enter_context(stream)
+
+
+def is_compressed(path: str) -> bool:
+    with open(path, "rb") as file:
+        head = file.read(16)
+    return bool(suffixes(path)[1]) or any(re.match(magic, head) for _, magic in COMPRESSED.values())
 
 
 def _decompressed(module: Any, source: IO[bytes]) -> Any:

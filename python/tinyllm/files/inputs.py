@@ -6,10 +6,13 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
+from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
 from tinyllm.files import parquet, sniff, tokens
-from tinyllm.files.compression import open_bytes, suffixes
+from tinyllm.files.compression import is_compressed, open_bytes, suffixes
+from tinyllm.files.parts import Stretch, line_cuts
 from tinyllm.files.records import Records, Text, from_rows, parse_records
 
 CHUNK = 1 << 20  # characters or bytes
@@ -35,6 +38,8 @@ class File:
         self.header: dict[str, int] | None = None
         self.field: str | None = None
         self.schema: parquet.Schema | None = None  # of Parquet
+        self.start = 0  # in bytes, if it is a part of a file
+        self._stop: int | None = None
         self.on_read: Callable[[int], object] | None = None
         self._pipe: tuple[ExitStack, IO[bytes]] | None = None
         with sniff.reading(path), ExitStack() as stack:
@@ -57,16 +62,40 @@ class File:
                 "text" if field is None else field,
                 parquet.schema_of(self.path),
             )
-            parquet.route_to(self.field, self.schema)
+            try:
+                parquet.route_to(self.field, self.schema)
+            except ValueError as error:
+                raise ValueError(f"{error}. `field=` names that of the text") from None
         elif field is not None or suffix in RECORD_SUFFIXES:
             self.field = "text" if field is None else field
         elif sniff.begins_with_record(head.decode(self.encoding or "utf-8", "replace")):
             raise ValueError('this looks like JSON Lines; pass `field="text"` to read it as such')
         self._has_lf, self._is_wide = b"\n" in head, sniff.is_wide(head)
 
+    def parts(self, size: int) -> list[File]:
+        """Of about `size` bytes, if it is UTF-8 text that can be read from the middle."""
+        is_text = not self.header and self.schema is None and not self._is_wide
+        if not is_text or self.encoding not in (None, "utf-8") or is_compressed(self.path):
+            return [self]
+        parts = []
+        for start, stop in pairwise(line_cuts(self.path, size)):
+            parts.append(copy(self))
+            parts[-1].start, parts[-1]._stop = start, stop
+        return parts
+
+    @property
+    def name(self) -> str:
+        """For errors, in which a part counts its lines from its own beginning."""
+        return f"{self.path}, from byte {self.start}" if self.start else self.path
+
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
-        with sniff.reading(self.path), ExitStack() as stack:
+        with sniff.reading(self.name), ExitStack() as stack:
+            if self._stop is not None:
+                yield stack.enter_context(
+                    io.BufferedReader(Stretch(self.path, self.start, self._stop))
+                )
+                return
             if not self._pipe:
                 yield stack.enter_context(open_bytes(self.path))
                 return
@@ -131,7 +160,7 @@ class File:
             if self.field is None:
                 yield Records(numbers, lines, lines, [])
             else:
-                with sniff.reading(self.path):
+                with sniff.reading(self.name):
                     records = parse_records(numbers, lines, self.field, lenient)
                 if records.lines:
                     yield records

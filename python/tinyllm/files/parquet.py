@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from tinyllm.extras import require
 from tinyllm.files.compression import suffixes
@@ -35,9 +38,45 @@ def as_value_errors(doing: str) -> Iterator[None]:
         raise ValueError(f"{doing}: {error}") from None
 
 
+def _opened(source: BinaryIO) -> Any:
+    return arrow().parquet.ParquetFile(
+        source,
+        buffer_size=1 << 20,  # or it would read a column's whole row group at once
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's year 9999 would wrap around
+    )
+
+
 def schema_of(path: str) -> Schema:
+    """With a column for an index that pandas has stored only as a range."""
     with as_value_errors("not a usable Parquet file"), open(path, "rb") as file:
-        return arrow().parquet.read_schema(file)
+        schema = _opened(file).schema_arrow
+    if (index := _range_index(schema)) is None:
+        return schema
+    notes, name = schema.pandas_metadata, index[0]
+    described = {
+        "field_name": name,
+        "pandas_type": "int64",
+        "numpy_type": "int64",
+        "metadata": None,
+    }
+    notes["columns"].append({"name": notes["index_columns"][0]["name"], **described})
+    metadata = schema.metadata | {b"pandas": json.dumps(notes | {"index_columns": [name]})}
+    return schema.append(arrow().field(name, "int64")).with_metadata(metadata)
+
+
+def _range_index(schema: Schema) -> tuple[str, int, int] | None:
+    """Its column's name, its start and its step. One that only numbers the rows is left out."""
+    match schema.pandas_metadata:
+        case {
+            "columns": list(),
+            "index_columns": [{"name": name, "start": int(start), "step": int(step)}],
+        }:
+            if (name, start, step) != (None, 0, 1):
+                is_free = isinstance(name, str) and name not in schema.names
+                return name if is_free else "__index_level_0__", start, step
+    return None
 
 
 def route_to(field: str, schema: Schema) -> list[str]:
@@ -51,9 +90,7 @@ def route_to(field: str, schema: Schema) -> list[str]:
             inside = inside.field(name).type
         else:
             return route
-    raise ValueError(
-        f"it has no column {field!r}; `field=` can name {', '.join(schema.names):.200}"
-    )
+    raise ValueError(f"it has no column {field!r}; it has {', '.join(schema.names):.200}")
 
 
 def values(rows: Rows, field: str) -> list[Any]:
@@ -66,31 +103,39 @@ def values(rows: Rows, field: str) -> list[Any]:
 
 def batches(path: str, fields: Sequence[str] | None, size: int) -> Iterator[Rows]:
     """The columns that hold these fields, or all. Each batch has about `size` bytes of them."""
+    schema, done = schema_of(path), 0
+    wanted = schema.names if fields is None else [route_to(field, schema)[0] for field in fields]
     with as_value_errors("damaged or cut short"), open(path, "rb") as source:
-        # With a buffer, it does not read a column's whole row group at once.
-        how = {"buffer_size": 1 << 20, "pre_buffer": False, "page_checksum_verification": True}
-        file = arrow().parquet.ParquetFile(source, **how)
-        names = fields and list({route_to(field, file.schema_arrow)[0] for field in fields})
+        file = _opened(source)
+        index = _range_index(file.schema_arrow)
+        names = fields and [name for name in file.schema_arrow.names if name in wanted]
         for rows in file.iter_batches(FIRST_ROWS, columns=names, use_threads=False):
+            if index:
+                name, start, step = index
+                labels = start + step * np.arange(done, done + len(rows), dtype=np.int64)
+                rows = rows.append_column(name, arrow().array(labels))
             yield rows
-            per_row = rows.nbytes // max(len(rows), 1) + 1
+            done, per_row = done + len(rows), rows.nbytes // max(len(rows), 1) + 1
             file.reader.set_batch_size(min(size // per_row + 1, MAX_ROWS))
 
 
 def only(rows: Rows, chosen: Any) -> Rows:
-    with as_value_errors("its rows cannot be filtered"):
+    try:
         return rows if chosen.all() else rows.filter(chosen)
+    except NotImplementedError:  # as for string_view
+        kept = [rows.slice(place, 1) for place in chosen.nonzero()[0]]
+        return arrow().concat_batches([rows.slice(0, 0), *kept])
 
 
-def joint_schema(schemas: Sequence[Schema], *, widen: bool) -> Schema:
-    """Every column of any. With `widen`, integers in one and floats in another become floats."""
-    with as_value_errors("the inputs' columns do not fit in one Parquet file"):
-        return arrow().unify_schemas(schemas, promote_options="permissive" if widen else "default")
+def joint_schema(schemas: Sequence[Schema]) -> Schema:
+    """Every column of any. Where their types differ, it has the wider."""
+    with as_value_errors("the inputs' columns do not fit in one Parquet file, so write to DIR/"):
+        return arrow().unify_schemas(schemas, promote_options="permissive")
 
 
 def from_records(records: list[dict[str, Any]], schema: Schema | None = None) -> Rows:
     pa = arrow()
-    with as_value_errors("these records cannot be Parquet, where a field has one type"):
+    with as_value_errors("write JSON Lines instead, since in Parquet a field has one type"):
         return pa.RecordBatch.from_struct_array(pa.array(records, schema and pa.struct(schema)))
 
 

@@ -71,6 +71,8 @@ def parse_records(numbers: Iterable[int], lines: list[str], field: str, lenient:
 def from_rows(first: int, rows: parquet.Rows, field: str, lenient: bool) -> Records:
     """A row without text is malformed."""
     texts = parquet.values(rows, field)
+    if bytes in map(type, texts):  # older writers do not mark their text as such
+        texts = [text.decode() if isinstance(text, bytes) else text for text in texts]
     malformed = [place for place, text in enumerate(texts) if type(text) is not str]
     for place in malformed:
         if not lenient:

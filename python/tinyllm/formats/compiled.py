@@ -13,6 +13,7 @@ import json
 import mmap
 import struct
 import zlib
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,6 +23,7 @@ from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import StrPath, blame, json_object
 from tinyllm.files.outputs import writing
 from tinyllm.formats import layouts
+from tinyllm.lm.kneser_ney import Discounts
 from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE, checked_int
 
 MAGIC = b"tinyllm tables\0\0"
@@ -32,16 +34,24 @@ _PREFIX = struct.Struct("<16s3I")
 
 
 def write_tables(path: StrPath, tables: Tables) -> int:
+    return write_arrays(path, layouts.laid_out(tables), tables.vocab_size, tables.estimated)
+
+
+def write_arrays(
+    path: StrPath, contents: layouts.Contents, vocab_size: int, estimated: list[Discounts | None]
+) -> int:
     """Write the file, and return its CRC-32."""
-    fields, arrays = layouts.laid_out(tables)
-    fields |= {"vocab_size": tables.vocab_size, "discounts": tables.estimated}
-    header = json.dumps(fields).encode()
-    parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header]
-    parts += [np.asarray(array, array.dtype.newbyteorder("<")).ravel() for array in arrays]
-    checksum = 0
+    header = json.dumps(
+        contents.fields | {"vocab_size": vocab_size, "discounts": estimated}
+    ).encode()
+    opening = _PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header
+    checksum = zlib.crc32(opening)
     with writing(path) as file:
-        for part in parts:
-            for data in bytes(-file.tell() % ALIGNMENT), part:
+        file.write(opening)
+        for blocks in contents.arrays:
+            padding = np.zeros(-file.tell() % ALIGNMENT, np.uint8)
+            for block in chain([padding], blocks):
+                data = np.asarray(block, block.dtype.newbyteorder("<")).ravel().data
                 file.write(data)
                 checksum = zlib.crc32(data, checksum)
     return checksum

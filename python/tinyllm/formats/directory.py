@@ -76,7 +76,14 @@ def write_counts(
 
 def write_compiled(folder: Path, tokenizer: Preprocessing, tables: Tables) -> None:
     crc = write_tables(folder / TABLES_FILE, tables)
-    model = {"vocab_size": tables.vocab_size, "n": tables.order, "compiled": True}
+    describe_compiled(folder, tokenizer, tables.vocab_size, tables.order, crc)
+
+
+def describe_compiled(
+    folder: Path, tokenizer: Preprocessing, vocab_size: int, n: int, crc: int
+) -> None:
+    """Write all but the tables, whose checksum is `crc`."""
+    model = {"vocab_size": vocab_size, "n": n, "compiled": True}
     _write_config(folder, tokenizer, model, {TABLES_FILE: crc})
 
 

@@ -6,8 +6,8 @@ Each reader gets the header, and a function that maps the next array given its d
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,33 +23,73 @@ from tinyllm.lm.kneser_ney import START
 from tinyllm.lm.ngram import checked_int
 from tinyllm.memory import require_memory
 
+Blocks = Iterable[Array]  # one array of the file, which need not be in memory all at once
 NextArray = Callable[[str, int], Array]
 Parts = tuple[Trie | PackedTrie, Values, Values]  # with the probabilities and the gammas
 
 UNDESCRIBED = "its header does not describe a model"
 
 
-def laid_out(tables: Tables) -> tuple[dict[str, Any], list[Array]]:
+class Contents(NamedTuple):
     """The header's fields, and the arrays in the order in which they are read back."""
+
+    fields: dict[str, Any]
+    arrays: list[Blocks]
+
+
+class RoundedArrays(NamedTuple):
+    exact: Blocks
+    levels: Array
+    codes: Blocks
+    errors: list[float]
+
+
+def exact_layout(
+    *,
+    sizes: list[int],
+    moduli: list[int],
+    seed: int,
+    has_suffixes: bool,
+    **arrays: Blocks,
+) -> Contents:
+    fields = {"levels": sizes, "moduli": moduli, "seed": seed, "suffixes": has_suffixes}
+    names = "keys", "ends", "pilots", "slots", "probs", "gammas"
+    return Contents(fields, [arrays[name] for name in names])
+
+
+def quantized_layout(
+    levels: Sequence[tuple[list[int], Blocks, Blocks]], bits: int, *values: RoundedArrays
+) -> Contents:
+    """`levels` has each order's band sizes, table and low bits."""
+    arrays = [array for _, table, lows in levels for array in (table, lows)]
+    for own in values:
+        arrays += [own.exact, [own.levels], own.codes]
+    rounding = [[own.levels.shape[1], own.errors] for own in values]
+    return Contents({"levels": [x[0] for x in levels], "bits": bits, "rounding": rounding}, arrays)
+
+
+def laid_out(tables: Tables) -> Contents:
     match tables.listed_trie(), tables.probs, tables.gammas:
         case Trie() as trie, Levels() as probs, Levels() as gammas:
-            fields = {
-                "levels": trie.keys.sizes[1:],
-                "moduli": trie.moduli,
-                "seed": trie.seed,
-                "suffixes": trie.has_suffixes,
-            }
-            all_levels = trie.keys, trie.ends, trie.pilots, trie.slots, probs, gammas
-            return fields, [levels.used for levels in all_levels]
-        case PackedTrie() as packed, Rounded() as probs, Rounded() as gammas:
-            arrays: list[Array] = [
-                array for level in packed.levels for array in (level.table, level.lows)
-            ]
-            for values in probs, gammas:
-                arrays += [values.exact, values.levels, values.codes.data]
-            sizes = [level.band_sizes for level in packed.levels]
-            rounding = [[values.levels.shape[1], values.errors] for values in (probs, gammas)]
-            return {"levels": sizes, "bits": probs.bits, "rounding": rounding}, arrays
+            return exact_layout(
+                sizes=trie.keys.sizes[1:],
+                moduli=trie.moduli,
+                seed=trie.seed,
+                has_suffixes=trie.has_suffixes,
+                keys=[trie.keys.used],
+                ends=[trie.ends.used],
+                pilots=[trie.pilots.used],
+                slots=[trie.slots.used],
+                probs=[probs.used],
+                gammas=[gammas.used],
+            )
+        case PackedTrie() as trie, Rounded() as probs, Rounded() as gammas:
+            levels = [(level.band_sizes, [level.table], [level.lows]) for level in trie.levels]
+            values = (
+                RoundedArrays([x.exact], x.levels, [x.codes.data], x.errors)
+                for x in (probs, gammas)
+            )
+            return quantized_layout(levels, probs.bits, *values)
     raise ValueError("these tables cannot be compiled")
 
 

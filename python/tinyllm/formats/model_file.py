@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
 
 from tinyllm.arrays.grams import Grams, joined, no_grams
 from tinyllm.files.errors import blame
-from tinyllm.files.safetensors import map_tensors, save_rows
+from tinyllm.files.safetensors import DTYPES, map_tensors, read_entries, save_rows
 from tinyllm.lm import ngram
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.lm.ngram import Discount, NGramLM
 from tinyllm.parallel import spans
+
+MAX_COUNT = 2**31 - 1
 
 
 class Settings(NamedTuple):
@@ -33,34 +38,57 @@ def write_model(path: Path, settings: Settings, blocks: Iterable[Grams]) -> int:
     return save_rows(path, tensors(), ngram.as_metadata(*settings))
 
 
+def check_counts_fit(counts: Ints) -> None:
+    """Given at least how often each token occurs, so that a long job can stop early."""
+    if counts.max(initial=0) > MAX_COUNT:
+        raise ValueError(
+            f"a token occurs over {MAX_COUNT:,} times, which a model's file cannot hold: train on "
+            f"parts of the text, and mix their models"
+        )
+
+
 class ModelFile:
     """A file of counts whose header is checked. It is read again only if it is still the same."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._identity = file, _identity(file)
-        with blame(file.name):
-            tensors, meta = map_tensors(file)
-            self.settings = Settings(*ngram.stored_settings(tensors, meta))
-        self.sizes = [len(tensors[f"order{k}.counts"]) for k in range(1, self.settings.n + 1)]
+        self._name, self._path = file.name, os.path.abspath(file.name)
+        with self.blamed():
+            self._entries, meta = read_entries(file)
+            shapes = {  # arrays that take no memory, and no addresses either
+                name: np.broadcast_to(np.zeros((), DTYPES[entry.dtype]), entry.shape)
+                for name, entry in self._entries.items()
+            }
+            self.settings = Settings(*ngram.stored_settings(shapes, meta))
+        self.sizes = [len(shapes[f"order{k}.counts"]) for k in range(1, self.settings.n + 1)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process can `read` it, but not `load` it."""
+        return {name: value for name, value in vars(self).items() if name != "_file"}
+
+    def blamed(self) -> AbstractContextManager[None]:
+        return blame(self._name)
 
     def load(self) -> NGramLM:
         """While the file is still open."""
-        with blame(self._file.name):
+        with self.blamed():
             return NGramLM.from_tensors(*map_tensors(self._file))
 
-    def blocks(self, k: int, rows: int) -> Iterator[Grams]:
-        """The grams of order k. It opens the file anew, so a merge of many has few of them open."""
-        with open(self._file.name, "rb") as file, blame(file.name):
+    def read(self, k: int, span: slice) -> Grams:
+        """Some grams of order k. It opens the file anew, so a merge of many has few open."""
+        size, arrays = span.stop - span.start, []
+        with open(self._path, "rb") as file, self.blamed():
             if _identity(file) != self._identity:
                 raise ValueError("it was replaced while it was being read")
-            for span in spans(0, self.sizes[k - 1], rows):
-                # Mapped for each block and copied, so that its pages do not stay in memory.
-                tensors, _ = map_tensors(file)
-                grams, counts = tensors[f"order{k}.grams"][span], tensors[f"order{k}.counts"][span]
-                ngram.checked_grams(grams, counts, self.settings.vocab_size)
-                block = joined([Grams(grams.T, counts)])
-                del tensors, grams, counts
-                yield block
+            for name, width in ("grams", k), ("counts", 1):
+                file.seek(self._entries[f"order{k}.{name}"].offset + 4 * width * span.start)
+                arrays.append(np.frombuffer(file.read(4 * width * size), "<i4"))
+            grams, counts = arrays[0].reshape(size, k), arrays[1]
+            ngram.checked_grams(grams, counts, self.settings.vocab_size)
+        return joined([Grams(grams.T, counts)])
+
+    def blocks(self, k: int, rows: int) -> Iterator[Grams]:
+        return (self.read(k, span) for span in spans(0, self.sizes[k - 1], rows))
 
 
 def _identity(file: BinaryIO) -> tuple[int, ...]:

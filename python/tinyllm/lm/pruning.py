@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tinyllm.arrays.estimation import blank_values, discounting, interpolate_order
+from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT, START_NODE, Trie, first_gram
+from tinyllm.arrays.trie import ROOT, Trie, first_gram
 from tinyllm.lm.kneser_ney import START, Ints, Mask
 from tinyllm.lm.ngram import NGramLM, checked_int
 from tinyllm.memory import require_memory
@@ -26,6 +27,17 @@ def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
     return limits + limits[-1:] * (n - len(limits))
 
 
+def kept_unigrams(
+    unigrams: Grams, limit: int, vocab_size: int, reserved: int | None
+) -> tuple[Mask, Ints]:
+    """Which of them stay, and which tokens stay in the vocabulary."""
+    kept, tokens = unigrams.counts > limit, np.arange(vocab_size)
+    if reserved is None or not limit:  # at 0, even listed words that never occurred stay
+        return kept, tokens
+    kept |= unigrams.columns[0] < reserved
+    return kept, np.union1d(tokens[:reserved], unigrams.columns[0][kept])
+
+
 def prune(
     lm: NGramLM, thresholds: Sequence[int], *, reserved: int | None = None
 ) -> tuple[NGramLM, Ints]:
@@ -39,13 +51,9 @@ def prune(
     limits = checked_thresholds(thresholds, lm.n)
     require_memory("prune", lm.tables.sizes, "the model's")
     kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
-    kept[1][START_NODE] = True
-    tokens = np.arange(lm.vocab_size)
-    if reserved is not None and limits[0]:  # at 0, even listed words that never occurred stay
-        nodes = slice(first_gram(1), None)
-        _, unigrams = trie.links(1, nodes)
-        kept[1][nodes] |= unigrams < reserved
-        tokens = np.union1d(tokens[:reserved], unigrams[kept[1][nodes]])
+    nodes = slice(first_gram(1), None)
+    unigrams = Grams(trie.columns(1, nodes), counts.raw[1][nodes])
+    kept[1][nodes], tokens = kept_unigrams(unigrams, limits[0], lm.vocab_size, reserved)
 
     # Adjusted counts, discounts and totals all come from the data before pruning.
     probs, gammas = blank_values(trie)

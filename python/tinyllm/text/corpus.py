@@ -15,7 +15,8 @@ from tinyllm.files import inputs
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records, Text
-from tinyllm.lm.kneser_ney import START
+from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.memory import Budget
 from tinyllm.parallel import thread_count
 from tinyllm.text.tokenizer import Encoded, Tokenizer
 
@@ -74,6 +75,15 @@ def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) ->
         else:
             with blame(source.path):
                 yield from tokenizer.stream_text(source.chunks(tokenizer.reading), learn)
+
+
+def learned_symbols(
+    texts: Texts | File, learner: Tokenizer, budget: Budget | None
+) -> Iterator[Ints]:
+    for part in stream(texts, learner, learn=True):
+        if budget:
+            budget.check_vocabulary(learner.nbytes)
+        yield part.symbols
 
 
 def documents(

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from typing import Any
 
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import StrPath
 from tinyllm.formats.arpa.names import escaped, unescaped
-from tinyllm.formats.arpa.writer import write_arpa
+from tinyllm.formats.arpa.writer import InMemory, write_arpa
 from tinyllm.formats.foreign import ForeignFile
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
 from tinyllm.text import vocabulary
@@ -25,6 +26,12 @@ AS_WORDS = 'To score text that is already split into its tokens, pass `tokenizer
 
 
 def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) -> None:
+    names, note = arpa_naming(tokenizer, ids)
+    write_arpa(path, InMemory(tables), names, note)
+
+
+def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict[str, Any] | None]:
+    """The tokens' names, unless they are numbered; and the note, unless it is needless."""
     if not ids and not tokenizer.has_names:
         raise ValueError(
             f"ARPA is for words, but this is a model of {tokenizer.name}: train with "
@@ -40,7 +47,7 @@ def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) 
     }
     as_read_anyway = vocabulary.Verbatim().stored().description
     needless = description == as_read_anyway and names == tokenizer.names()
-    write_arpa(path, tables, names, None if needless else note)
+    return names, None if needless else note
 
 
 def room_for_grams(max_grams: object, tokenizer: Tokenizer, ids: bool = False) -> int:
@@ -66,39 +73,54 @@ def imported(
 
     `verbatim` overrides the note.
     """
-    by_name = given is not None and given.vocab_size == given.reserved  # it has no words yet
-    if file.note is None or (by_name and given is not None and given.name == "verbatim"):
-        given = given or Verbatim(options)
-        if isinstance(given, Subwords):
-            given = Pieces(given.segmenter, replace(given.options, lines=False, whole_files=False))
-        if isinstance(given, VocabularyTokenizer):
-            return _with_own_words(file, given, escapes=not given.separator)
-        return _with_ids(file, given, numbered=True), given
-
+    if file.note is None or (given is not None and _is_a_name(given) and given.name == "verbatim"):
+        return _as_told(file, given or Verbatim(options))
     kind, noted, extra = described_kind(file.note.get("tokenizer"))
-    options = noted | options
-    if kind.name in vocabulary.BY_NAME and not file.note.get("ids"):
-        _check_kind(given, kind.name)
-        return _with_own_words(file, vocabulary.BY_NAME[kind.name](options), escapes=True)
-    size = checked_int("its vocab_size", file.note.get("vocab_size"), 1, MAX_VOCAB_SIZE)
-
-    def supplier() -> Tokenizer:
-        if given is None or by_name:
-            raise ValueError(
-                f"ARPA cannot hold this model's tokenizer: {_needed(kind)}. {AS_WORDS}"
-            )
-        if (file.note or {}).get("crc32") != given.checksum():
-            raise ValueError(f"it was made with another tokenizer: {_needed(kind)}")
-        return given
-
-    if kind is Pieces and not file.note.get("ids"):
-        if not isinstance(source := supplier(), Subwords | Pieces):
-            raise ValueError(f"it was made with another tokenizer: {_needed(kind)}")
+    options, numbered, checksum = (
+        noted | options,
+        bool(file.note.get("ids")),
+        file.note.get("crc32"),
+    )
+    if kind is Pieces and not numbered:
+        source = _supplier(given, kind, checksum)
+        if not isinstance(source, Subwords | Pieces):
+            raise ValueError(f"its note has the checksum of {source}, which makes no pieces")
         return _with_own_words(file, Pieces(source.segmenter, options), escapes=False)
     _check_kind(given, kind.name)
-    description = {"name": kind.name, **vars(options), **extra}
-    tokenizer = restored_tokenizer(description, size, lambda name: supplier().stored().files[name])
-    return _with_ids(file, tokenizer, numbered=bool(file.note.get("ids"))), tokenizer
+    if kind.name in vocabulary.BY_NAME and not numbered:
+        return _with_own_words(file, vocabulary.BY_NAME[kind.name](options), escapes=True)
+    tokenizer = restored_tokenizer(
+        {"name": kind.name, **vars(options), **extra},
+        checked_int("its vocab_size", file.note.get("vocab_size"), 1, MAX_VOCAB_SIZE),
+        lambda name: _supplier(given, kind, checksum).stored().files[name],
+    )
+    return _with_ids(file, tokenizer, numbered), tokenizer
+
+
+def _is_a_name(given: Tokenizer) -> bool:
+    """Whether it has no words yet."""
+    return given.vocab_size == given.reserved
+
+
+def _as_told(file: ForeignFile, given: Tokenizer) -> tuple[Tables, Tokenizer]:
+    """For a file whose note is missing, or is overridden."""
+    if isinstance(given, Subwords):
+        given = Pieces(given.segmenter, replace(given.options, lines=False, whole_files=False))
+    if not isinstance(given, VocabularyTokenizer):
+        return _with_ids(file, given, numbered=True), given
+    tables, tokenizer = _with_own_words(file, given, escapes=not given.separator)
+    if isinstance(tokenizer, Pieces):
+        tokenizer.check_words()
+    return tables, tokenizer
+
+
+def _supplier(given: Tokenizer | None, kind: type[Tokenizer], checksum: object) -> Tokenizer:
+    """The `given` tokenizer, if it is the one that made the file."""
+    if given is None or _is_a_name(given):
+        raise ValueError(f"ARPA cannot hold this model's tokenizer: {_needed(kind)}. {AS_WORDS}")
+    if checksum != given.checksum():
+        raise ValueError(f"it was made with another tokenizer: {_needed(kind)}")
+    return given
 
 
 def _check_kind(given: Tokenizer | None, name: str) -> None:

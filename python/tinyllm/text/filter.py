@@ -87,10 +87,17 @@ def filter_corpus(
             for name in dict.fromkeys(kept_in + rejected_in)
         }
         scratch = stack.enter_context(scratch_folder(room(kept_in[0], executor is not None), out))
-        parts = [Part(scratch / str(i), file.schema) for i, file in enumerate(files)]
+        parts = [
+            Part(scratch / str(i), file.schema, file.field or "text")
+            for i, file in enumerate(files)
+        ]
         score = partial(_score, opener, rules, as_json, bool(rejected_in))
         counts, ranks = zip(*run(score, files, [part.path for part in parts]))
         total = sum(counts, Counter[str]())
+        if total["malformed"] == total.total() > 0:
+            raise ValueError(
+                f"no record has a string in {parts[0].field!r}: `field=` names their text"
+            )
         reasons = {verdict: total[verdict] for verdict in VERDICTS[1:]}
         kept, result = np.concatenate(ranks), dict[str, Any]()
         if rules.keep is not None:
@@ -133,7 +140,7 @@ def _check_columns(files: list[File], outputs: list[str], rules: Rules) -> None:
                 )
             sharing[output].append(file.schema)
     for output in filter(parquet.is_named, sharing):
-        parquet.joint_schema(sharing[output], widen=False)
+        parquet.joint_schema(sharing[output])
 
 
 def _score(

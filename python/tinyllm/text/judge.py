@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from tinyllm.files.records import Records, Text
 from tinyllm.layout import json_numbers
 from tinyllm.lm.kneser_ney import Floats, Mask
 from tinyllm.text.model import TextLM
+from tinyllm.text.pieces import Pieces
 from tinyllm.text.rules import MAX_OOV, Rules
 from tinyllm.text.scoring import Scores
-from tinyllm.text.tokenizer import refuse_differences
+from tinyllm.text.subwords import Subwords
+from tinyllm.text.tokenizer import Tokenizer, refuse_differences
 
 VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
 
@@ -34,10 +37,7 @@ class Judge:
         self.model, self._general, self._oov_cost = model, general, unknown_word_cost(model)
         if general is None:
             return
-        named = (
-            ("the model", model.tokenizer.identity()),
-            ("`minus=`", general.tokenizer.identity()),
-        )
+        named = ("the model", _cutting(model.tokenizer)), ("`minus=`", _cutting(general.tokenizer))
         refuse_differences("subtract cross-entropies", *named)
         self._general_oov_cost = unknown_word_cost(general)
         # A small model finds an unknown word likelier than a large one finds a rare word. Unless
@@ -77,8 +77,19 @@ class Judge:
         ours = own.nll + self._evening * own.oov
         theirs = other.nll + self._general_oov_cost * other.oov
         found, usable = np.full(len(ours), math.inf), (own.tokens > 0) & (ours + theirs < math.inf)
-        found[usable] = (ours[usable] - theirs[usable]) / own.tokens[usable]
+        found[usable] = ours[usable] / own.tokens[usable] - theirs[usable] / other.tokens[usable]
         return found
+
+
+def _cutting(tokenizer: Tokenizer) -> dict[str, object]:
+    """What two models must share. Subwords are cut alike, whichever toolkit made the model."""
+    if not isinstance(tokenizer, Subwords | Pieces):
+        return tokenizer.identity()
+    options = replace(tokenizer.options, lines=False, whole_files=False)
+    return {
+        "tokenizer": options.described("subwords"),
+        "tokenizer's checksum": tokenizer.checksum(),
+    }
 
 
 def unknown_word_cost(model: TextLM) -> float:

@@ -105,9 +105,7 @@ class Limits:
         with ExitStack() as stack:
             file = stack.enter_context(tempfile.SpooledTemporaryFile(spool, dir=folder))
             for block in symbols:
-                if learner.vocab_size > len(counts):
-                    counts = np.pad(counts, (0, learner.vocab_size))
-                np.add.at(counts, block[block != START], 1)
+                counts = tallied(counts, block, learner.vocab_size)
                 with naming_full_disk(folder):
                     file.write(block.astype(np.int32).data)
                     file.flush()
@@ -117,6 +115,14 @@ class Limits:
 
 
 NO_LIMITS = Limits()
+
+
+def tallied(counts: Ints, symbols: Ints, vocab_size: int) -> Ints:
+    """`counts` of each id, with these added. It is grown ahead of the vocabulary."""
+    if vocab_size > len(counts):
+        counts = np.pad(counts, (0, vocab_size))
+    np.add.at(counts, symbols[symbols != START], 1)
+    return counts
 
 
 def _listed_words(vocab: Listing, tokenizer: Tokenizer) -> Iterator[str]:

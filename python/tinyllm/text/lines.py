@@ -40,13 +40,13 @@ class LineTokenizer(Tokenizer):
         """Whether the piece's tokens, if they are all known, give it back exactly."""
         return False
 
-    def _check_prepared(self, text: str) -> None:
+    def _check_prepared(self, piece: str) -> None:
         """Refuse to score text that is plainly not of the kind that the model was made from."""
 
     def encode(self, texts: list[Text]) -> Batch:
         text, line_counts = self._joined(texts)
         if len(text) < 2 * inputs.CHUNK:
-            self._check_prepared(text)
+            self._check_prepared("\n" + text)
             symbols = self._closed(self._ids(self._split("\n" + text), False), True, True)
         else:
             symbols = np.concatenate([part.symbols for part in self.stream_text([text], False)])
@@ -84,8 +84,8 @@ class LineTokenizer(Tokenizer):
     def sequence(self, text: Text, lead: int) -> Ints | None:
         if type(text) is not str or "\n" in text or "\r" in text:
             return None
-        self._check_prepared(text)
-        symbols = self._ids(self._split("\n" * lead + text + "\n"), False)
+        self._check_prepared(piece := "\n" * lead + text + "\n")
+        symbols = self._ids(self._split(piece), False)
         symbols[-1] = self.eos
         return symbols if len(symbols) > lead + 1 else None
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 from tinyllm.arrays.tables import NO_COUNTS
 from tinyllm.files import sniff
@@ -63,7 +64,9 @@ class Opened(NamedTuple):
     """A model whose kind is known, but of which nothing large is read until one asks."""
 
     load: Callable[[], Loaded]
-    counts: Callable[[], tuple[ModelFile, Tokenizer]]
+    counts_file: Callable[[], ModelFile]
+    tokenizer: Callable[[], Tokenizer]  # that goes with the counts
+    has_counts: bool
 
 
 class Preparing(NamedTuple):
@@ -86,9 +89,8 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
                 f"`strip_punctuation=True`"
             )
         with directory.open_directory(folder, verify) as stored:
-            yield Opened(
-                lambda: load_directory(stored), lambda: (stored.counts_file(), _tokenizer(stored))
-            )
+            load, tokenizer = partial(load_directory, stored), partial(_tokenizer, stored)
+            yield Opened(load, stored.counts_file, tokenizer, not stored.is_compiled)
         return
     options = Options(bool(how.lowercase), bool(how.strip_punctuation))
     path, given = os.fspath(path), _given_tokenizer(how.tokenizer, options, verify)
@@ -102,7 +104,9 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
             with open(path, "rb") as file:
                 counts = ModelFile(file)
                 chosen = given or default_tokenizer(counts.settings.vocab_size)
-                yield Opened(lambda: (counts.load(), chosen, origin), lambda: (counts, chosen))
+                yield Opened(
+                    lambda: (counts.load(), chosen, origin), lambda: counts, lambda: chosen, True
+                )
             return
         if kind == sniff.TABLES:
             raise ValueError(f"this is {kind}; give the model's directory instead")
@@ -113,7 +117,7 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
             tables, chosen = imported(file, given, options)
             return NGramLM.from_tables(tables), chosen, origin
 
-        yield Opened(load_foreign, _no_counts)
+        yield Opened(load_foreign, _no_counts, _no_counts, False)
 
 
 def is_foreign(path: str) -> bool:
@@ -144,7 +148,7 @@ def tokenizer_paths(tokenizer: Any) -> list[str]:
     return directory.model_files(tokenizer) if is_path else []
 
 
-def _no_counts() -> tuple[ModelFile, Tokenizer]:
+def _no_counts() -> NoReturn:
     raise ValueError(NO_COUNTS)
 
 

@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tinyllm.arrays.grams import Grams, tally
 from tinyllm.arrays.runs import merge_runs, run_rows
 from tinyllm.files.errors import StrPath
+from tinyllm.files.outputs import scratch_folder
 from tinyllm.formats.directory import Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.formats.model_file import ModelFile, Settings
+from tinyllm.formats.model_file import ModelFile, Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import Budget
-from tinyllm.parallel import max_threads, pmap
-from tinyllm.text.limits import Limits
+from tinyllm.parallel import max_threads, pmap, spans
+from tinyllm.shards.counting import Sorted, write_runs, write_sum
+from tinyllm.shards.pieces import Job
 from tinyllm.text.loading import open_model
 from tinyllm.text.tokenizer import Tokenizer, refuse_differences
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+SHARE_ROWS = 1 << 22
 
 
 class _Part(NamedTuple):
@@ -36,44 +44,51 @@ def merge(
     memory: int | str | None = None,
     temp_dir: StrPath | None = None,
     verify: bool = True,
+    executor: Executor | None = None,
 ) -> Written:
-    """Write the sum of trained models to `out`, which may be one of them."""
+    """Write the sum of trained models to `out`, which may be one of them.
+
+    With an `executor`, its workers do the adding. They must see the models, `out` and `temp_dir`.
+    """
     if isinstance(models, str | os.PathLike) or not models:
         raise ValueError(f"expected a list of models' paths, but found {models!r}")
     with replacing_model(out, with_counts=True) as staging:
-        return merge_into(staging, models, Budget.of(memory, temp_dir or staging), verify)
+        budget = Budget.of(memory, temp_dir or staging)
+        parts, joint = _joined(models, budget, verify)
+        settings = parts[0].file.settings._replace(vocab_size=joint.vocab_size)
+        counts, orders = np.zeros(joint.vocab_size, np.int64), range(1, settings.n + 1)
+        for unigrams in chain.from_iterable(_blocks(part, 1, budget) for part in parts):
+            np.add.at(counts, unigrams.columns[0], unigrams.counts)
+        check_counts_fit(counts)
+        if executor is None:
+            with max_threads(budget.threads):
+                blocks = (grams for k in orders for grams in _merged(parts, k, budget))
+                return write_counts(staging, joint.stored(), settings, blocks)
+        with scratch_folder(budget.temp_dir, temp_dir or out) as folder:
+            job, runs = Job(folder, 0, executor), []
+            for k in orders:
+                shares = [(part, span) for part in parts for span in _shares(part, k)]
+                runs.append(job.map(partial(_sort, folder, k, budget), count(), *zip(*shares)))
+            return write_sum(staging, joint.stored(), settings, runs, counts, budget, job)
 
 
-def merge_into(
-    staging: Path,
-    models: Sequence[StrPath],
-    budget: Budget,
-    verify: bool = True,
-    limited: tuple[Limits, Tokenizer] | None = None,
-) -> Written:
-    """If the vocabulary is to be `limited`, the models were counted with that learner."""
+def _joined(
+    models: Sequence[StrPath], budget: Budget, verify: bool
+) -> tuple[list[_Part], Tokenizer]:
     first, joint = _open_counts(models[0], verify)
     parts, expected = [_Part(first, None)], (models[0], _identity(first.settings, joint))
-    if limited:
-        parts, joint = [], deepcopy(limited[1])
-    for model in models[len(parts) :]:
+    for model in models[1:]:
         file, tokenizer = _open_counts(model, verify)
         refuse_differences("merge", expected, (model, _identity(file.settings, tokenizer)))
         new_ids = joint.absorb(tokenizer)
         parts.append(_Part(file, None if new_ids is None else np.append(new_ids, np.int32(START))))
         budget.check_vocabulary(joint.nbytes + tokenizer.nbytes)
-    if limited:
-        joint, final_ids = limited[0].applied(joint, _word_counts(parts, joint.vocab_size, budget))
-        parts = [_Part(file, final_ids[new_ids]) for file, new_ids in parts]
-    settings = first.settings._replace(vocab_size=joint.vocab_size)
-    blocks = (grams for k in range(1, settings.n + 1) for grams in _merged(parts, k, budget))
-    with max_threads(budget.threads):
-        return write_counts(staging, joint.stored(), settings, blocks)
+    return parts, joint
 
 
 def _open_counts(model: StrPath, verify: bool) -> tuple[ModelFile, Tokenizer]:
     with open_model(model, verify) as opened:
-        return opened.counts()
+        return opened.counts_file(), opened.tokenizer()
 
 
 def _identity(settings: Settings, tokenizer: Tokenizer) -> dict[str, object]:
@@ -81,17 +96,24 @@ def _identity(settings: Settings, tokenizer: Tokenizer) -> dict[str, object]:
     return {"order": settings.n, "discount": settings.discount, **tokenizer.identity()}
 
 
-def _word_counts(parts: list[_Part], vocab_size: int, budget: Budget) -> Ints:
-    counts = np.zeros(vocab_size, np.int64)
-    for unigrams in _merged(parts, 1, budget):
-        counts[unigrams.columns[0]] = unigrams.counts
-    return counts
+def _blocks(part: _Part, k: int, budget: Budget, share: slice | None = None) -> Iterator[Grams]:
+    """Its grams of order k, or a share of them, in the joint ids."""
+    file, new_ids = part
+    share = share or slice(0, file.sizes[k - 1])
+    for span in spans(share.start, share.stop, run_rows(k, budget)):
+        grams = file.read(k, span)
+        yield grams if new_ids is None else Grams(new_ids[grams.columns], grams.counts)
 
 
 def _merged(parts: list[_Part], k: int, budget: Budget) -> Iterator[Grams]:
-    def blocks() -> Iterator[Grams]:
-        for file, new_ids in parts:
-            for grams in file.blocks(k, run_rows(k, budget)):
-                yield grams if new_ids is None else Grams(new_ids[grams.columns], grams.counts)
+    blocks = (grams for part in parts for grams in _blocks(part, k, budget))
+    return merge_runs(pmap(lambda grams: tally(*grams), blocks), k, budget)
 
-    return merge_runs(pmap(lambda grams: tally(*grams), blocks()), k, budget)
+
+def _shares(part: _Part, k: int) -> list[slice]:
+    """One for each task."""
+    return spans(0, part.file.sizes[k - 1], SHARE_ROWS) or [slice(0, 0)]
+
+
+def _sort(folder: Path, k: int, budget: Budget, i: int, part: _Part, share: slice) -> Sorted:
+    return write_runs(folder, i, k, (tally(*grams) for grams in _blocks(part, k, budget, share)))

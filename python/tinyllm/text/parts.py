@@ -31,6 +31,7 @@ class Part(NamedTuple):
 
     path: Path
     schema: parquet.Schema | None  # of a Parquet input
+    field: str  # that holds the text
     limit: float = math.inf
     ties: float = math.inf
 
@@ -65,16 +66,17 @@ def assemble(rules: Rules, cutoffs: list[float], output: Output) -> None:
     def in_parquet(part: Part, schema: parquet.Schema | None) -> Iterator[parquet.Rows]:
         if part.schema is not None:
             return documents(part)
-        return (parquet.from_records(_records(data), schema) for data in documents(part))
+        return (parquet.from_records(_records(data, rules), schema) for data in documents(part))
 
     def joint_schema() -> parquet.Schema:
         known = [part.schema for part in output.parts if part.schema is not None]
-        schema = parquet.joint_schema(known, widen=False) if known else None
+        schema = parquet.joint_schema(known) if known else None
         for part in output.parts:
             if part.schema is None:  # JSON says nothing of its types, so it is read twice
                 for rows in in_parquet(part, None):
-                    schema = parquet.joint_schema([schema or rows.schema, rows.schema], widen=True)
-        return _with_our_fields(schema, rules, labelled)
+                    schema = parquet.joint_schema([schema or rows.schema, rows.schema])
+        no_rows = parquet.arrow().schema([(output.parts[0].field, "string")])
+        return _with_our_fields(schema or no_rows, rules, labelled)
 
     with writing(output.place) as file, blame(output.name):
         if parquet.is_named(output.name):
@@ -117,21 +119,22 @@ def _rows(rows: parquet.Rows, chosen: Mask, field: str, labels: Ints | None) -> 
     return rows.append_column(field, parquet.arrow().array(BUCKETS).take(labels))
 
 
-def _with_our_fields(schema: parquet.Schema | None, rules: Rules, labelled: bool) -> parquet.Schema:
+def _with_our_fields(schema: parquet.Schema, rules: Rules, labelled: bool) -> parquet.Schema:
     """At the end, and with their types even if no row has a value to show them by."""
-    pa = parquet.arrow()
-    types = {"ppl": pa.float64(), "oov": pa.int64(), "diff": pa.float64(), "bucket": pa.string()}
-    ours = [pa.field(name, types[name.removeprefix(rules.prefix)]) for name in rules.fields]
-    if rules.labels and not labelled:
-        ours.pop()
-    others = [field for field in schema or () if field.name not in rules.fields]
-    return pa.schema(others + ours, schema and schema.metadata)
+    types = {"ppl": "float64", "oov": "int64", "diff": "float64"}
+    if labelled:
+        types["bucket"] = "string"
+    ours = [(rules.prefix + name, kind) for name, kind in types.items()]
+    others = [field for field in schema if field.name not in rules.fields]
+    return parquet.arrow().schema(
+        others + [x for x in ours if x[0] in rules.fields], schema.metadata
+    )
 
 
-def _records(data: bytes) -> list[dict[str, Any]]:
+def _records(data: bytes, rules: Rules) -> list[dict[str, Any]]:
     def record(line: bytes) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
-            if isinstance(found := json.loads(line), dict):
+            if isinstance(found := json.loads(line), dict) and rules.fields[0] in found:
                 return found
         return {"malformed": line.decode(errors="backslashreplace")}
 

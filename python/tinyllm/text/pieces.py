@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
 from tinyllm.formats.arpa.names import escaped_piece
-from tinyllm.formats.directory import EOS, Preprocessing
+from tinyllm.formats.directory import EOS, UNK, Preprocessing
 from tinyllm.text import segmenters
 from tinyllm.text.segmenters import Segmenter
 from tinyllm.text.subwords import continuation
@@ -68,8 +69,16 @@ class Pieces(Verbatim):
     def typed_markers(self, text: Text) -> tuple[bool, bool]:
         return False, False
 
-    def _check_prepared(self, text: str) -> None:
+    def _check_prepared(self, piece: str) -> None:
         """Here it is this tokenizer that makes the pieces."""
+        mark = self._space_mark
+        if mark and len(re.findall(f" {mark}\\w", piece)) > max(piece.count(" ") / 4, 1):
+            raise ValueError("the text is already cut into pieces: leave out `tokenizer=`")
+
+    def check_words(self) -> None:
+        sample = self.names(range(UNK + 1, min(self.vocab_size, 1000)))
+        if sum(name in self._own_id for name in sample) < len(sample) / 2:
+            raise ValueError("most of its words are no pieces of this `tokenizer=`")
 
     def decode(self, ids: list[int]) -> str:
         names = self.names([token for token in ids if token != EOS])

@@ -112,7 +112,9 @@ class TokenizerJson(Segmenter):
             self.unk = model.get("unk_id", self.id_of.get(model.get("unk_token")))
             self.size = max(self.id_of.values(), default=-1) + 1
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise ValueError(f"not a usable tokenizer.json: {error}") from None
+            raise ValueError(
+                f"not a usable tokenizer.json or SentencePiece .model: {error}"
+            ) from None
 
     def ids(self, texts: list[str]) -> list[list[int]]:
         engine, how = self._engine

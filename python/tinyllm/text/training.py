@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from contextlib import suppress
 from copy import deepcopy
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from tinyllm.arrays.counts import Counts, collect
 from tinyllm.arrays.grams import Grams
-from tinyllm.arrays.windows import NO_TOKEN, NoTokenError, count_in_arrays
+from tinyllm.arrays.windows import count_in_arrays
 from tinyllm.files.errors import StrPath
-from tinyllm.files.inputs import File
+from tinyllm.files.outputs import scratch_folder
 from tinyllm.formats.directory import Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.formats.model_file import Settings
+from tinyllm.formats.model_file import MAX_COUNT, Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.lm.ngram import Discount, checked_settings
 from tinyllm.memory import Budget
 from tinyllm.parallel import max_threads, thread_count
+from tinyllm.shards.pieces import Job
 from tinyllm.text.choosing import new_tokenizer
-from tinyllm.text.corpus import Corpus, Texts, stream
-from tinyllm.text.limits import NO_LIMITS, Limits
-from tinyllm.text.merging import merge_into
+from tinyllm.text.corpus import Corpus, Texts, learned_symbols
+from tinyllm.text.limits import NO_LIMITS, Limits, tallied
+from tinyllm.text.sharing import train_shared
 from tinyllm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def train_to_directory(
 ) -> Written:
     """Count a corpus into a model directory, within `memory`. Loading it does the estimating.
 
-    With an `executor`, its workers count one file each, and this process merges their counts.
+    With an `executor`, its workers do the work. They must see the corpus, `out` and `temp_dir`.
     """
     n, discount, _ = checked_settings(n, discount, None)
     if not isinstance(corpus, Corpus) or not isinstance(tokenizer, Tokenizer):
@@ -72,55 +71,39 @@ def train_to_directory(
     with replacing_model(out, with_counts=True, sources=corpus.paths + limits.paths) as staging:
         tokenizer = limits.learner(tokenizer)
         budget = Budget.of(memory, temp_dir or staging)
-        if executor is None:
-            return _count_into(staging, corpus, n, discount, tokenizer, budget, limits)
-        task = partial(_count_file, staging, n, discount, tokenizer, budget)
-        counted = [folder for folder in executor.map(task, corpus.portable_files()) if folder]
-        if not counted:
-            raise NoTokenError(NO_TOKEN)
-        return merge_into(staging, counted, budget, limited=(limits, tokenizer) if limits else None)
-
-
-def _count_file(
-    staging: Path, n: int, discount: Discount, tokenizer: Tokenizer, budget: Budget, file: File
-) -> Path | None:
-    """A worker's task. Each attempt has a folder of its own, so it is safe to repeat."""
-    folder = staging / os.urandom(8).hex()
-    folder.mkdir()
-    with suppress(NoTokenError):
-        _count_into(folder, file, n, discount, tokenizer, budget, NO_LIMITS)
-        return folder
-    return None
-
-
-def _count_into(
-    folder: Path,
-    texts: Texts | File,
-    n: int,
-    discount: Discount,
-    tokenizer: Tokenizer,
-    budget: Budget,
-    limits: Limits,
-) -> Written:
-    with max_threads(budget.threads):
-        blocks, learned = _count(texts, n, tokenizer, budget, limits)
-        settings = Settings(n, discount, learned.vocab_size)
-        return write_counts(folder, learned.stored(), settings, blocks)
+        if executor is not None:
+            with scratch_folder(budget.temp_dir, temp_dir or out) as folder:
+                job, settings = Job(folder, 0, executor), Settings(n, discount, 0)
+                return train_shared(staging, corpus, settings, tokenizer, limits, budget, job)
+        with max_threads(budget.threads):
+            blocks, learned = _count(corpus, n, tokenizer, budget, limits, for_a_file=True)
+            settings = Settings(n, discount, learned.vocab_size)
+            return write_counts(staging, learned.stored(), settings, blocks)
 
 
 def _count(
-    texts: Texts | File, n: int, tokenizer: Tokenizer, budget: Budget | None, limits: Limits
+    texts: Texts,
+    n: int,
+    tokenizer: Tokenizer,
+    budget: Budget | None,
+    limits: Limits,
+    for_a_file: bool = False,
 ) -> tuple[Iterator[Grams], Tokenizer]:
     """All the text is read before this returns, so the vocabulary is complete."""
     learner = deepcopy(tokenizer)
+    symbols = learned_symbols(texts, learner, budget)
+    if for_a_file:
+        symbols = _until_too_many(symbols, learner)
+    symbols, learned = limits.rewritten(symbols, learner, budget) if limits else (symbols, learner)
+    return count_in_arrays(symbols, n, budget), learned
 
-    def symbols() -> Iterator[Ints]:
-        for part in stream(texts, learner, learn=True):
-            if budget:
-                budget.check_vocabulary(learner.nbytes)
-            yield part.symbols
 
-    final, learned = (
-        limits.rewritten(symbols(), learner, budget) if limits else (symbols(), learner)
-    )
-    return count_in_arrays(final, n, budget), learned
+def _until_too_many(symbols: Iterator[Ints], learner: Tokenizer) -> Iterator[Ints]:
+    """Stop soon after a count has outgrown the file. Until that could be, nothing is tallied."""
+    length, counts = 0, np.zeros(0, np.int64)
+    for block in symbols:
+        length += len(block)
+        if length > MAX_COUNT:
+            counts = tallied(counts, block, learner.vocab_size)
+            check_counts_fit(counts)
+        yield block

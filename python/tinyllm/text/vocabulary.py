@@ -32,6 +32,7 @@ _OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 _OPENING_MARKER = re.compile(r"\n[^\S\n]*<s>(?!\S)", re.ASCII)
+_PROSE = re.compile(r"(?:(?<!\S)[a-z]{2,} ){8}")
 _CLOSING_MARKER = re.compile(r"</s>(?<=\s</s>)[^\S\n]*(?=\n)", re.ASCII)
 
 
@@ -221,17 +222,19 @@ class Verbatim(VocabularyTokenizer):
                 return mark
         return None
 
-    def _check_prepared(self, text: str) -> None:
-        mark = self._space_mark
-        if mark is None or text.count(mark) * 1000 >= len(text):
+    def _check_prepared(self, piece: str) -> None:
+        if (mark := self._space_mark) is None:
             return
-        # SentencePiece marks even a line's first word. Under BPE, a few pieces may have no space.
-        least = 1 if mark == SPACE_MARKS[0] else 6
-        if any(len(line.split()) >= least and mark not in line for line in text.split("\n")):
+        for line in piece.split("\n")[1:-1]:  # the two ends may be parts of long lines
+            # SentencePiece marks even a line's first word. Under BPE, a URL has no mark at all.
+            if mark in line or not (
+                line.strip() if mark == SPACE_MARKS[0] else _PROSE.search(line)
+            ):
+                continue
             needed = "SentencePiece .model" if mark == SPACE_MARKS[0] else "tokenizer.json"
             raise ValueError(
                 f"this is a model of pieces, which begin words with {mark}, but the text is not "
-                f"cut into them: {text.strip()[:40]!r}. Cut it, or open the model's ARPA or KenLM "
+                f"cut into them: {line.strip()[:40]!r}. Cut it, or open the model's ARPA or KenLM "
                 f"file with its {needed} as `tokenizer=`"
             )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tinyllm.arrays.index import Hashes
-from tinyllm.arrays.words import Fields
+from tinyllm.arrays.words import Fields, joined
 from tinyllm.lm.kneser_ney import Floats, Mask
 
 LOG_ZERO = -99.0
@@ -17,7 +17,7 @@ _EACH_BYTE = 0x0101010101010101
 
 
 def cells(texts: Iterable[bytes]) -> Hashes:
-    return np.frombuffer(b"".join(text + FILLER * (-len(text) % 8) for text in texts), "<u8")
+    return np.frombuffer(joined((text + FILLER * (-len(text) % 8) for text in texts), b""), "<u8")
 
 
 _WHOLES = 400  # no float64 has a larger log10

@@ -7,16 +7,16 @@ that UTF-8 never contains, and one pass at the end deletes them.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, Protocol
 
 import numpy as np
 
 from tinyllm.arrays.index import Hashes
-from tinyllm.arrays.packed import PackedTrie
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT, START_NODE, Trie, reporting_damage
+from tinyllm.arrays.trie import ROOT, reporting_damage
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import writing
@@ -28,66 +28,115 @@ from tinyllm.parallel import pmap, spans
 
 BLOCK_LINES = 1 << 14
 
+Part = Callable[[], bytes]  # makes some of the file
+
+
+class Listing(Protocol):
+    """A model's grams, wherever they are kept. Order 1 begins with <s>, which is not in `sizes`."""
+
+    @property
+    def vocab_size(self) -> int: ...
+
+    @property
+    def sizes(self) -> list[int]: ...
+
+    @property
+    def unseen(self) -> float:
+        """The probability of a token that is no unigram."""
+
+    def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
+        """Some of order k, with one in each column; their p; and below the top order, gamma."""
+
+
+class InMemory:
+    """The `Listing` of tables."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables, self._trie = tables, tables.listed_trie()
+        self.vocab_size, self.sizes = tables.vocab_size, tables.sizes
+        self.unseen: float = tables.gammas.scalars()[ROOT] * tables.probs.scalars()[ROOT]
+
+    def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
+        tables, nodes, start = (
+            self._tables,
+            slice(span.start + 1, span.stop + 1),
+            self._trie.starts[k],
+        )
+        rows = slice(start + nodes.start, start + nodes.stop)
+        gammas = tables.gammas.at(rows) if k < tables.order else None
+        return self._trie.columns(k, nodes), tables.probs.at(rows), gammas
+
 
 def write_arpa(
-    path: StrPath, tables: Tables, names: Sequence[str] | None, note: dict[str, Any] | None
+    path: StrPath, model: Listing, names: Sequence[str] | None, note: dict[str, Any] | None
 ) -> None:
     """Without `names`, tokens are named by their numbers. `note` goes into a comment."""
-    compress, trie = compressor(os.fspath(path)), tables.listed_trie()
+    compress = compressor(os.fspath(path))
     with writing(path) as file, reporting_damage():
-        file.writelines(pmap(lambda make: compress(make()), _parts(tables, trie, names, note)))
+        parts = chain(opening(model, names, note), Longer(model, names).parts())
+        file.writelines(pmap(lambda make: compress(make()), parts))
 
 
-def _parts(
-    tables: Tables,
-    trie: Trie | PackedTrie,
-    names: Sequence[str] | None,
-    note: dict[str, Any] | None,
-) -> Iterator[Callable[[], bytes]]:
-    """The file, as functions that each return a part of it."""
-    n, size = tables.order, tables.vocab_size
+def opening(model: Listing, names: Sequence[str] | None, note: dict[str, Any] | None) -> list[Part]:
+    """The header, and a unigram for every token and marker."""
+    size = model.vocab_size
     lacking = [marker for marker in ("</s>", "<unk>") if marker not in (names or ())]
+    (seen,), seen_probs, seen_gammas = model.grams(1, slice(0, model.sizes[0] + 1))
 
     def name(token: int) -> str:
         if 0 <= token < size:
             return names[token] if names else str(token)
         return "<s>" if token == START else lacking[token - size]
 
-    # Longer grams hold only tokens that were seen, which may be few of a large vocabulary.
-    _, seen = trie.links(1, slice(START_NODE, trie.starts[2] - trie.starts[1]))
-    spelling = _Spelling(seen[1:], list(map(name, seen[1:].tolist())))
-    unseen = tables.gammas.take(np.array([ROOT])) * tables.probs.take(np.array([ROOT]))
-
     def unigrams(span: slice) -> bytes:
         tokens = np.arange(span.start, span.stop)
-        nodes = seen.searchsorted(tokens)
-        found = (nodes + trie.starts[1] + START_NODE) * (seen.take(nodes, mode="clip") == tokens)
-        probs = np.where(found, tables.probs.take(found), unseen)
+        places = np.minimum(seen.searchsorted(tokens.astype(seen.dtype)), len(seen) - 1)
+        found = seen.take(places) == tokens
+        probs, gammas = np.where(found, seen_probs.take(places), model.unseen), np.ones(len(tokens))
         probs[(tokens == START) | (tokens >= size)] = 0
-        gammas = tables.gammas.take(found) if n > 1 else np.ones(len(tokens))
+        if seen_gammas is not None:
+            gammas[found] = seen_gammas.take(places[found])
         rows = np.arange(len(tokens))
-        return _Spelling(rows, list(map(name, tokens.tolist()))).lines(rows[None], probs, gammas)
-
-    def grams(k: int, span: slice) -> bytes:
-        rows = slice(trie.starts[k] + span.start, trie.starts[k] + span.stop)
-        gammas = tables.gammas.at(rows) if k < n else None
-        return spelling.lines(trie.columns(k, span), tables.probs.at(rows), gammas)
+        return _Spelling(rows, map(name, tokens.tolist())).lines(rows[None], probs, gammas)
 
     listed = size + len(lacking)
-    sizes = [listed + 1, *(tables.sizes[1:] or [0])]  # KenLM loads no file without order 2
+    sizes = [listed + 1, *_higher_sizes(model)]
     header = b"\\data\\" + b"".join(b"\nngram %d=%d" % x for x in enumerate(sizes, 1))
-    yield partial(bytes, note_line(note) + header if note else header)
-    for k, count in enumerate(sizes, 1):
-        yield partial(bytes, b"\n\n\\%d-grams:" % k)
-        if k == 1:
-            yield from (partial(unigrams, span) for span in spans(START, listed, BLOCK_LINES))
-        else:
-            yield from (partial(grams, k, span) for span in spans(1, count + 1, BLOCK_LINES))
-    yield partial(bytes, b"\n\n\\end\\\n")
+    parts: list[Part] = [partial(bytes, note_line(note) + header if note else header), _heading(1)]
+    parts += (partial(unigrams, span) for span in spans(START, listed, BLOCK_LINES))
+    return parts
+
+
+class Longer:
+    """The rest of the file."""
+
+    def __init__(self, model: Listing, names: Sequence[str] | None) -> None:
+        # These grams hold only tokens that were seen, which may be few of a large vocabulary.
+        (seen,), _, _ = model.grams(1, slice(1, model.sizes[0] + 1))
+        spelled = map(names.__getitem__ if names else str, map(int, seen))
+        self._model, self._spelling = model, _Spelling(seen, spelled)
+
+    def parts(self) -> list[Part]:
+        parts: list[Part] = []
+        for k, size in enumerate(_higher_sizes(self._model), 2):
+            parts.append(_heading(k))
+            parts += (partial(self._lines, k, span) for span in spans(0, size, BLOCK_LINES))
+        return [*parts, partial(bytes, b"\n\n\\end\\\n")]
+
+    def _lines(self, k: int, span: slice) -> bytes:
+        return self._spelling.lines(*self._model.grams(k, span))
+
+
+def _higher_sizes(model: Listing) -> list[int]:
+    return model.sizes[1:] or [0]  # KenLM loads no file without order 2
+
+
+def _heading(k: int) -> Part:
+    return partial(bytes, b"\n\n\\%d-grams:" % k)
 
 
 class _Spelling:
-    def __init__(self, tokens: Ints, names: list[str]) -> None:
+    def __init__(self, tokens: Ints, names: Iterable[str]) -> None:
         # The entry before the last keeps room for a number, and the last is what START indexes.
         words = [*(b" " + name.encode() for name in names), FILLER * 16, b" <s>"]
         self._room = int(tokens.max(initial=0)) + 1

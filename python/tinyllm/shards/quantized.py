@@ -1,0 +1,162 @@
+"""The file of quantized tables, from a model in pieces.
+
+Packed grams ascend by band first, so each order is sorted again: every piece sorts itself, samples
+show where to cut the whole into equal stretches, and a task merges each of those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays import packed, rounded
+from tinyllm.arrays.bits import PADDING, packed_stream
+from tinyllm.arrays.levels import Array
+from tinyllm.arrays.rounded import EXACT_ORDERS, Rounding
+from tinyllm.formats.compiled import write_arrays
+from tinyllm.formats.layouts import RoundedArrays, quantized_layout
+from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.parallel import pmap
+from tinyllm.shards.estimation import Level, StoredModel
+from tinyllm.shards.linking import links_of
+from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends
+
+
+class _Moved(NamedTuple):
+    """One order, in its new sequence."""
+
+    band_sizes: list[int]
+    keys: Pieces
+    values: list[Pieces]  # the probabilities, and the gammas unless it is the top order
+
+
+class _Coded(NamedTuple):
+    rounding: Rounding
+    codes: Files
+
+
+def write_quantized(path: Path, model: StoredModel, bits: int, job: Job) -> int:
+    """Write the file, and return its CRC-32."""
+    orders, new_parents = [], None
+    for k, level in enumerate(model.levels, 1):
+        moved, new_parents = _moved(level, new_parents, model.vocab_size, k, job)
+        orders.append(moved)
+    values = [own for order in orders[EXACT_ORDERS - 1 :] for own in order.values]
+    coded = job.map(partial(_code, bits), values)  # the orders in turn, each p before its gammas
+    return job.run(partial(_write, path, model, bits, orders, [coded[::2], coded[1::2]]))
+
+
+def _moved(
+    level: Level, new_parents: Pieces | None, vocab_size: int, k: int, job: Job
+) -> tuple[_Moved, Pieces]:
+    """It also gives each gram's new position."""
+    old, numbers = (
+        [level.probs, level.gammas] if level.gammas else [level.probs],
+        level.places.numbers,
+    )
+    types = [np.int64, *(float for _ in old)]  # the keys, and the values
+    sent = [job.files(f"sent{k}-{j}", dtype) for j, dtype in enumerate(types)]
+    ranking, replies = job.files(f"ranks{k}", np.int32), job.files(f"replies{k}", np.int32)
+    stride = max(job.rows // 2 // max(len(numbers), 1), 1)
+    sort = partial(_sort, level.places, old, new_parents, vocab_size, stride, ranking, sent)
+    found = job.map(sort, numbers)
+    samples = np.sort(np.concatenate([[0], *(own for own, _ in found)]))
+    firsts = samples[:: max(job.rows // 2 // stride, 1)]
+    routes = Routes.of(job.map(partial(_ends, sent[0], firsts), numbers), len(firsts))
+    cuts = cuts_of(np.diff(routes.ends).sum(0))
+    keys, *values = new = [
+        job.pieces(f"moved{k}-{j}", dtype, cuts) for j, dtype in enumerate(types)
+    ]
+    job.map(partial(_merge, sent, new, replies), keys.numbers, routes.inboxes())
+    positions = job.pieces(f"positions{k}", np.int32, level.places.cuts)
+    if level.gammas:
+        job.map(
+            partial(_settle, ranking, replies, positions.files), numbers, routes.back().inboxes()
+        )
+    for used in *sent, ranking, replies, *(pieces.files for pieces in [level.places, *old]):
+        used.remove()
+    band_sizes = sum((own for _, own in found), np.zeros(packed.n_bands(vocab_size), np.int64))
+    return _Moved(band_sizes.tolist(), keys, values), positions
+
+
+def _sort(
+    places: Pieces,
+    values: list[Pieces],
+    new_parents: Pieces | None,
+    vocab_size: int,
+    stride: int,
+    ranking: Files,
+    sent: list[Files],
+    i: int,
+) -> tuple[Ints, Ints]:
+    """Returns a sample of its keys, and how many it has in each band."""
+    parents, tokens = links_of(places.files.get(i))
+    parents = new_parents.take(parents) if new_parents else parents
+    keys = packed.band_keys(parents + 1, tokens)  # as nodes, which count ABSENT
+    ranks = keys.argsort()
+    keys = keys.take(ranks)
+    ranking.put(i, ranks)
+    sent[0].put(i, keys)
+    for own, files in zip(values, sent[1:]):
+        files.put(i, own.read(places.span(i)).take(ranks))
+    return keys[stride::stride].copy(), packed.band_sizes(keys, vocab_size)
+
+
+def _ends(keys: Files, firsts: Ints, i: int) -> Ints:
+    return stretch_ends(keys.get(i), firsts)
+
+
+def _merge(sent: list[Files], new: list[Pieces], replies: Files, i: int, inbox: Ints) -> None:
+    ranks = sent[0].all_received(inbox).argsort()
+    for files, pieces in zip(sent, new):
+        pieces.files.put(i, files.all_received(inbox).take(ranks))
+    positions = np.empty(len(ranks), np.int32)
+    positions[ranks] = np.arange(new[0].cuts[i], new[0].cuts[i + 1])
+    replies.put(i, positions)
+
+
+def _settle(ranking: Files, replies: Files, positions: Files, i: int, inbox: Ints) -> None:
+    found = np.empty(ranking.size(i), np.int32)
+    found[ranking.get(i)] = replies.all_received(inbox)
+    positions.put(i, found)
+
+
+def _code(bits: int, values: Pieces) -> _Coded:
+    rounding = Rounding.fitted(values.blocks, bits)
+    codes = Files(f"{values.files.stem} codes", np.dtype(np.uint16))
+    codes.put(0, pmap(rounding.codes, values.blocks()))
+    return _Coded(rounding, codes)
+
+
+def _write(
+    path: Path, model: StoredModel, bits: int, orders: list[_Moved], coded: list[list[_Coded]]
+) -> int:
+    def all_codes(absent: float, own: list[_Coded]) -> Iterator[Ints]:
+        for rounding, codes in own:
+            yield rounding.codes(np.array([absent]))
+            yield from codes.blocks(0)
+
+    def values(
+        absent: float, root: float, unigrams: list[Pieces], own: list[_Coded]
+    ) -> RoundedArrays:
+        exact: list[Floats] = [np.array([absent, root])]
+        for pieces in unigrams:  # there are no gammas of order 1 in a unigram model
+            exact += [np.array([absent]), *pieces.blocks()]
+        errors = [0.0] * (1 + len(unigrams)) + [rounding.error for rounding, _ in own]
+        codes = chain(packed_stream(all_codes(absent, own), bits), [PADDING])
+        return RoundedArrays(exact, rounded.table_of([x.rounding for x in own]), codes, errors)
+
+    levels: list[tuple[list[int], Iterator[Array], Iterator[Array]]] = []
+    for (band_sizes, keys, _), n_parents in zip(orders, [2, *(x.keys.size + 1 for x in orders)]):
+        layout = packed.Layout.of(band_sizes, n_parents)
+        levels.append((band_sizes, layout.table(keys.read), layout.lows(keys.read)))
+    probs = values(0.0, 1 / model.vocab_size, orders[0].values[:1], coded[0])
+    gammas = values(1.0, model.root_gamma, orders[0].values[1:], coded[1])
+    return write_arrays(
+        path, quantized_layout(levels, bits, probs, gammas), model.vocab_size, model.estimated
+    )

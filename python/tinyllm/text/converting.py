@@ -1,0 +1,194 @@
+"""Compile or export a saved model. From counts, it need not fit in memory, or on one machine."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tinyllm.arrays.rounded import MAX_BITS, MIN_BITS
+from tinyllm.arrays.trie import check_rows
+from tinyllm.files.errors import StrPath
+from tinyllm.files.outputs import scratch_folder
+from tinyllm.formats import directory
+from tinyllm.formats.guards import check_model_output, check_outputs, replacing_model
+from tinyllm.formats.model_file import ModelFile
+from tinyllm.lm.ngram import checked_int
+from tinyllm.lm.pruning import checked_thresholds, kept_unigrams
+from tinyllm.memory import Budget, needed, planning
+from tinyllm.parallel import max_threads
+from tinyllm.shards import arpa
+from tinyllm.shards.estimation import Pruning, StoredModel, estimate
+from tinyllm.shards.exact import write_exact
+from tinyllm.shards.pieces import Job
+from tinyllm.shards.quantized import write_quantized
+from tinyllm.text.corpus import Texts, paths_of
+from tinyllm.text.destinations import room
+from tinyllm.text.exchange import arpa_naming
+from tinyllm.text.loading import Opened, Preparing, open_model, tokenizer_paths
+from tinyllm.text.model import TextLM
+from tinyllm.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+class Converted(NamedTuple):
+    grams: list[int]  # of each order
+    n: int
+    vocab_size: int
+    tokenizer: str
+
+
+@dataclass(frozen=True)
+class _How:
+    """The keyword arguments that compiling and exporting share."""
+
+    prune: Sequence[int] | None = None
+    max_grams: int | None = None
+    tune: Texts | None = None
+    memory: int | str | None = None
+    temp_dir: StrPath | None = None
+    executor: Executor | None = None
+    verify: bool = True
+    tokenizer: Any = None
+    lowercase: bool = False
+    strip_punctuation: bool = False
+
+    @property
+    def whole_jobs(self) -> list[str]:
+        """Those that are asked for, of the jobs that need the whole model in memory."""
+        return [
+            job for job, x in (("tune", self.tune), ("shrink", self.max_grams)) if x is not None
+        ]
+
+    def sources(self, model: StrPath) -> list[str]:
+        return [
+            *directory.model_files(model),
+            *tokenizer_paths(self.tokenizer),
+            *paths_of(self.tune),
+        ]
+
+
+def compile_model(
+    model: StrPath, out: StrPath, *, quantize: int | None = None, **how: Any
+) -> Converted:
+    """As `TextLM.load(model).compile(out)`, byte for byte, but in `memory`, or by an `executor`.
+
+    It also takes `prune` (thresholds), `max_grams`, `tune`, `temp_dir`, and what `load` takes.
+    """
+    chosen, writing = _How(**how), "compile" if quantize is None else "quantize"
+    if quantize is not None:
+        quantize = checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
+    check_model_output(out, with_counts=False, sources=chosen.sources(model))  # before the work
+    with _opened(model, chosen, writing) as (opened, in_pieces):
+        if not in_pieces:
+            whole = _refined(opened, chosen)
+            whole.compile(out, quantize=quantize)
+            return _report(whole.lm.tables.sizes, whole.tokenizer)
+        file, tokenizer, pruning = _counts(opened, chosen)
+    if not pruning:
+        check_rows(file.sizes)
+    described, report = tokenizer.stored(), _report([], tokenizer)
+    del opened, tokenizer  # its vocabulary takes room that the pieces need
+    with (
+        replacing_model(out, with_counts=False, sources=chosen.sources(model)) as staging,
+        _estimated(file, pruning, chosen, staging, out) as (stored, job),
+    ):
+        check_rows(stored.sizes)
+        path = staging / directory.TABLES_FILE
+        crc = (
+            write_quantized(path, stored, quantize, job)
+            if quantize
+            else write_exact(path, stored, job)
+        )
+        directory.describe_compiled(staging, described, stored.vocab_size, len(stored.sizes), crc)
+    return report._replace(grams=stored.sizes, n=len(stored.sizes))
+
+
+def export_model(model: StrPath, out: StrPath, *, ids: bool = False, **how: Any) -> Converted:
+    """As `TextLM.load(model).export(out)`. The other arguments are those of `compile_model`."""
+    chosen, out = _How(**how), os.fspath(out)
+    check_outputs([out], chosen.sources(model))  # before the work
+    with _opened(model, chosen, "export") as (opened, in_pieces):
+        if not in_pieces:
+            whole = _refined(opened, chosen, ids)
+            whole.export(out, ids=ids)
+            return _report(whole.lm.tables.sizes, whole.tokenizer)
+        file, tokenizer, pruning = _counts(opened, chosen)
+    (names, note), report = arpa_naming(tokenizer, ids), _report([], tokenizer)
+    del opened, tokenizer
+    with _estimated(file, pruning, chosen, room(out, chosen.executor is not None), out) as (
+        stored,
+        job,
+    ):
+        arpa.export(out, stored, names, note, job)
+    return report._replace(grams=stored.sizes, n=len(stored.sizes))
+
+
+def _report(sizes: list[int], tokenizer: Tokenizer) -> Converted:
+    return Converted(sizes, len(sizes), tokenizer.vocab_size, tokenizer.name)
+
+
+@contextmanager
+def _opened(model: StrPath, how: _How, writing: str) -> Iterator[tuple[Opened, bool]]:
+    """The model, and whether to work on it in pieces. If not, what will not fit is refused."""
+    if how.prune is not None and how.max_grams is not None:
+        raise ValueError("pruning takes either `prune=` or `max_grams=`")
+    budget, jobs = Budget.of(how.memory, how.temp_dir), [*how.whole_jobs, writing]
+    preparing = Preparing(how.tokenizer, how.lowercase, how.strip_punctuation)
+    with open_model(model, how.verify, preparing) as opened:
+        file = opened.counts_file() if opened.has_counts or how.prune or how.tune else None
+        if file and how.prune is not None:
+            checked_thresholds(how.prune, file.settings.n)
+            jobs.append("prune")
+        if file and not how.whole_jobs:
+            fits = max(needed(job, file.sizes) for job in jobs) <= budget.total
+            if how.executor or not fits:
+                yield opened, True
+                return
+        if how.executor:
+            raise ValueError(
+                "workers can only estimate from counts, and can neither tune nor prune to a size: "
+                "do this on one machine"
+            )
+        with planning(jobs, None if how.memory is None else budget.total):
+            yield opened, False
+
+
+def _refined(opened: Opened, how: _How, ids: bool = False) -> TextLM:
+    model = TextLM(*opened.load())
+    if how.tune is not None:
+        model = model.tuned(how.tune)
+    if how.prune is not None or how.max_grams is not None:
+        model = model.pruned(how.prune, max_grams=how.max_grams, ids=ids)
+    return model
+
+
+def _counts(opened: Opened, how: _How) -> tuple[ModelFile, Tokenizer, Pruning | None]:
+    file = opened.counts_file()
+    Budget.of(how.memory, how.temp_dir).piece_rows(file.sizes)  # before the vocabulary is built
+    tokenizer = opened.tokenizer()
+    if how.prune is None:
+        return file, tokenizer, None
+    limits, unigrams = (
+        checked_thresholds(how.prune, file.settings.n),
+        file.read(1, slice(0, file.sizes[0])),
+    )
+    kept, tokens = kept_unigrams(unigrams, limits[0], file.settings.vocab_size, tokenizer.reserved)
+    return file, tokenizer.only(tokens), Pruning(limits, kept, tokens)
+
+
+@contextmanager
+def _estimated(
+    file: ModelFile, pruning: Pruning | None, how: _How, beside: StrPath, out: StrPath
+) -> Iterator[tuple[StoredModel, Job]]:
+    budget = Budget.of(how.memory, how.temp_dir or beside)
+    with (
+        scratch_folder(budget.temp_dir, how.temp_dir or out) as folder,
+        max_threads(budget.threads),
+    ):
+        job = Job(folder, budget.piece_rows(file.sizes), how.executor)
+        yield estimate(file, job, pruning), job

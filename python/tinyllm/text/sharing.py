@@ -1,0 +1,140 @@
+"""Train on a cluster. Workers turn parts of the text into ids, and count once those are final.
+
+All that this process does is to join the parts' vocabularies, in the order of the text.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.symbols import narrowed, no_history
+from tinyllm.arrays.windows import NO_TOKEN, window_tallies
+from tinyllm.files.inputs import File
+from tinyllm.files.outputs import writing
+from tinyllm.formats.directory import Written
+from tinyllm.formats.model_file import Settings, check_counts_fit
+from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.memory import Budget
+from tinyllm.shards.counting import Sorted, write_runs, write_sum
+from tinyllm.shards.pieces import Files, Job
+from tinyllm.text.corpus import Corpus, learned_symbols
+from tinyllm.text.limits import Limits, tallied
+from tinyllm.text.raw_bytes import Bytes
+from tinyllm.text.tokenizer import Tokenizer
+
+PARTS, MIN_PART_BYTES, MAX_PART_BYTES = 64, 1 << 23, 1 << 30
+
+
+class _Encoded(NamedTuple):
+    """What a worker has learned of one part, in that part's own ids."""
+
+    tokenizer: Tokenizer
+    counts: Ints
+    ending: Ints  # its last n - 1 symbols
+
+
+def train_shared(
+    staging: Path,
+    corpus: Corpus,
+    settings: Settings,
+    learner: Tokenizer,
+    limits: Limits,
+    budget: Budget,
+    job: Job,
+) -> Written:
+    """The `vocab_size` of the `settings` is yet to be found."""
+    parts, n = _parts(corpus, learner), settings.n
+    symbols, new_ids = job.files("symbols", np.int32), job.files("ids", np.int32)
+    with writing(job.folder / "learner", durable=False) as file:
+        pickle.dump(learner, file)
+    job.map(partial(_encode, job.folder, n, budget, symbols), range(len(parts)), parts)
+
+    joint, counts, leads = deepcopy(learner), np.zeros(0, np.int64), [no_history(n - 1)]
+    for i in range(len(parts)):
+        part = _loaded(job.folder / f"encoded.{i}")
+        ids = joint.absorb(part.tokenizer)
+        budget.check_vocabulary(joint.nbytes + part.tokenizer.nbytes)
+        ids = np.append(np.arange(joint.vocab_size) if ids is None else ids, START)
+        new_ids.put(i, ids)
+        counts = np.pad(counts, (0, joint.vocab_size - len(counts)))
+        counts[ids[:-1]] += part.counts
+        leads.append(np.append(leads[-1], ids[part.ending])[len(part.ending) :])
+    if not counts.any():
+        raise ValueError(NO_TOKEN)
+    final_ids = np.append(np.arange(joint.vocab_size), START)
+    if limits:
+        joint, final_ids = limits.applied(joint, counts)
+        counts = np.bincount(final_ids[: len(counts)], counts, joint.vocab_size).astype(np.int64)
+    check_counts_fit(counts)
+    new_ids.put(len(parts), final_ids)
+
+    sort = partial(_sort, job.folder, n, budget, symbols, new_ids, len(parts))
+    runs = job.map(sort, range(len(parts)), leads)
+    symbols.remove()
+    settings = settings._replace(vocab_size=joint.vocab_size)
+    return write_sum(staging, joint.stored(), settings, [runs], counts, budget, job)
+
+
+def _parts(corpus: Corpus, tokenizer: Tokenizer) -> list[File]:
+    files = corpus.portable_files()
+    size = sum(os.path.getsize(file.path) for file in files) // PARTS
+    size = min(max(size, MIN_PART_BYTES), MAX_PART_BYTES)
+    if tokenizer.options.whole_files and not isinstance(tokenizer, Bytes):
+        return files  # subwords may span a line break
+    return [part for file in files for part in file.parts(size)]
+
+
+def _loaded(path: Path) -> _Encoded:
+    with open(path, "rb") as file:
+        found: _Encoded = pickle.load(file)
+    return found
+
+
+def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, part: File) -> None:
+    with open(folder / "learner", "rb") as source:
+        learner = pickle.load(source)
+    counts, ending = np.zeros(0, np.int64), np.zeros(0, np.int32)
+
+    def blocks() -> Iterator[Ints]:
+        nonlocal counts, ending
+        found = learned_symbols(part, learner, budget)
+        if part.start and part.field is None and isinstance(learner, Bytes) and learner.eos is None:
+            next(found)  # <s>, but the file is one sequence, which began in an earlier part
+        for block in found:
+            counts = tallied(counts, block, learner.vocab_size)
+            ending = np.append(ending, block[-n:])
+            ending = ending[max(len(ending) - (n - 1), 0) :]
+            yield block
+
+    symbols.put(i, blocks())
+    counts = np.pad(counts, (0, learner.vocab_size))[: learner.vocab_size]
+    with writing(folder / f"encoded.{i}", durable=False) as file:
+        pickle.dump(_Encoded(learner, counts, ending), file)
+
+
+def _sort(
+    folder: Path,
+    n: int,
+    budget: Budget,
+    symbols: Files,
+    new_ids: Files,
+    n_parts: int,
+    i: int,
+    lead: Ints,
+) -> Sorted:
+    """It takes the windows that end in this part. `lead` is what comes before it."""
+    final_ids = new_ids.get(n_parts)
+    ids = final_ids[new_ids.get(i)]
+    stream = (narrowed(ids[block]) for block in symbols.blocks(i))
+    lead = np.where(lead < 0, lead, final_ids[lead.clip(0)])
+    return write_runs(
+        folder, i, n, window_tallies(stream, n, budget, lead, is_end=i + 1 == n_parts)
+    )
