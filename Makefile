@@ -14,7 +14,7 @@ test: $(VENV)/with-test
 	$(RUN) -m pytest -q
 
 # Against other toolkits and the optional extras. Compiles KenLM, and needs Boost and IRSTLM.
-test-peers: $(VENV)/with-peers $(VENV)/decoder
+test-peers: $(VENV)/with-peers $(VENV)/bare-peers
 	$(RUN) -m pytest -q python/tests/peers
 
 lint: $(VENV)/with-dev
@@ -34,7 +34,7 @@ examples: $(VENV)/with-test
 # 100,000 inputs for each parser, under a cap on memory and time.
 fuzz: $(VENV)/with-fuzz
 	for parser in safetensors model_file token_file arpa directory compiled quantized version_1 \
-			probing trie small_trie; do \
+			probing trie small_trie phrases; do \
 		$(RUN) python/tests/formats/test_fuzz.py $$parser || exit 1; \
 	done
 
@@ -49,7 +49,7 @@ mutate-all: $(VENV)/with-dev
 	$(RUN) course/mutants/mutate.py core others
 
 # Side by side with KenLM. For chosen rows: make bench ARGS="--words 1 --only word sentence"
-bench: $(VENV)/with-bench $(VENV)/decoder
+bench: $(VENV)/with-bench $(VENV)/bare-peers
 	$(RUN) python/benchmarks/bench.py $(ARGS)
 
 # Corpora larger than the memory budget. Needs 50 GB of disk, and 20 minutes.
@@ -60,9 +60,9 @@ $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)
 	touch $@
 
-# It asks for numpy 1, but also runs on numpy 2.
-$(VENV)/decoder: $(VENV)/ready
-	$(RUN) -m pip install -q --no-deps pyctcdecode==0.5.0 pygtrie
+# Peers that ask for more than they need here, such as numpy 1.
+$(VENV)/bare-peers: $(VENV)/ready
+	$(RUN) -m pip install -q --no-deps pyctcdecode==0.5.0 pygtrie tokengrams==0.3.3 infini-gram==2.6.0 tqdm
 	touch $@
 
 $(VENV)/with-%: pyproject.toml $(VENV)/ready

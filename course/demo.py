@@ -1,4 +1,4 @@
-"""Train a byte 4-gram on Python's own reference manual, and evaluate it on held-out topics."""
+"""Train a byte 4-gram on Python's own reference manual, evaluate it, and say what that means."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from tinyllm.cli.main import main
+from tinyllm.text import Corpus, TextLM
 
 folder = Path(".demo")
 folder.mkdir(exist_ok=True)
@@ -25,3 +26,23 @@ for command in (
     print(f"$ tinyllm {command}")
     if status := main(command.split()):
         sys.exit(status)
+
+print("\nbpb is bits per byte: how surprised the model is by text that it has not seen.")
+print("A model of order n looks at the n - 1 bytes before each one.\n")
+print(f"  guessing  8.00  {'#' * 40}")
+train, held_out = Corpus(folder / "train.txt"), Corpus(folder / "held-out.txt")
+for n in range(1, 7):
+    model = TextLM.train(train, n, tokenizer="bytes")
+    bits = model.evaluate(held_out)["bpb"]
+    print(f"  order {n}   {bits:.2f}  {'#' * round(5 * bits)}")
+sample = "The " + model.generate("The ", 120, temperature=0.7)
+print(f"\nOrder {n} writes: {' '.join(sample.split())[:80]!a}")
+
+program = Path(sys.executable).with_name("tinyllm")
+print(f"""
+Next, try these. The program is {program}
+  cd {folder}
+  tinyllm generate --model model --prompt "A class " --max-tokens 200
+  tinyllm lm compare --train train.txt --data held-out.txt
+  tinyllm lm --help
+Or read python/tinyllm/lm/ngram.py, with course/notebooks/ngram.ipynb beside it.""")

@@ -36,9 +36,12 @@ OTHERS = [
     ),
     *(f"arrays/{name}.py" for name in "backoff union visits".split()),
     "extras.py",
-    *(f"arrays/{name}.py" for name in "bits packed quantized rounded words".split()),
-    *(f"files/{name}.py" for name in "compression folders inputs records sniff".split()),
-    *("text/*", "formats/*", "infer/*"),
+    *(f"arrays/{name}.py" for name in "bits packed probing quantized rounded words".split()),
+    *(
+        f"files/{name}.py"
+        for name in "compression fields folders inputs parts records sniff".split()
+    ),
+    *("text/*", "formats/*", "infer/*", "phrases/*", "shards/*", "kenlm.py"),
 ]
 CORE_TESTS = [
     *("l2-1-ngram", "lm", "arrays", "neighbours", "test_machine.py"),
@@ -55,6 +58,7 @@ JOBS = {
             *(f"lm/test_{name}.py" for name in "uses mixing shrinking tuning".split()),
             "neighbours/test_spec.py",
             "files",
+            "phrases",
             "formats",
             "text",
             "cli",

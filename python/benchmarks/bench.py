@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jobs
 import numpy as np
+import phrases
 import quality
 from measure import Table
 from models import Models
@@ -23,6 +24,7 @@ ROWS = {
     for name, job in vars(jobs).items()
     if getattr(job, "__module__", None) == "jobs" and not name.startswith("_")
 }
+ROWS["phrases"] = phrases.phrases
 
 
 def draw(path: Path, tables: dict[str, Table]) -> None:

@@ -1,7 +1,8 @@
 """Run the examples in Markdown files against the installed package. It needs only numpy.
 
 A `pycon` block is a doctest. In a `console` block, each `$` line is a command, and any lines after
-it are what it must print, with `...` for anything. Each page starts where `make demo` leaves off.
+it are what it must print, with `...` for anything. They follow `make demo`: the README's in the
+folder that it ran in, and the manual's in `.demo`.
 """
 
 import doctest
@@ -18,6 +19,9 @@ FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 def failures_in_console(block):
     for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
+        if command.startswith("cd "):
+            os.chdir(command.removeprefix("cd "))
+            continue
         done = subprocess.run(command, shell=True, capture_output=True, encoding="utf-8")
         matches = doctest.OutputChecker().check_output(expected or "...", done.stdout, FLAGS)
         if done.returncode or not matches:
@@ -32,7 +36,7 @@ def main(pages):
         blocks = re.findall(r"^```(pycon|console)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.executable, DEMO], cwd=folder, check=True, capture_output=True)
-            os.chdir(Path(folder, ".demo"))
+            os.chdir(folder if page.name == "README.md" else Path(folder, ".demo"))
             names = {}
             for kind, block in blocks:
                 if kind == "pycon":

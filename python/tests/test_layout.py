@@ -17,6 +17,7 @@ LAYERS = [
         f"lm.{name}"
         for name in "baselines mixing pruning sampling shrinking smoothers tuning".split()
     ],
+    ["phrases"],
     ["lm.ngram"],
     ["arrays"],
     ["lm.kneser_ney"],
@@ -85,7 +86,17 @@ def test_of_the_neighbours_only_the_contracts_names_are_used(imports):
 
 def test_the_folders_shared_with_the_course_are_namespaces(source):
     packages = {path.parent.name for path in source.rglob("__init__.py")}
-    assert packages == {"arpa", "arrays", "cli", "files", "formats", "kenlm", "shards", "text"}
+    assert packages == {
+        "arpa",
+        "arrays",
+        "cli",
+        "files",
+        "formats",
+        "kenlm",
+        "phrases",
+        "shards",
+        "text",
+    }
 
 
 def test_no_approx_has_a_hidden_absolute_tolerance():

@@ -16,7 +16,7 @@ import pytest
 
 from tinyllm.cli.main import main
 from tinyllm.files import outputs
-from tinyllm.text import TextLM
+from tinyllm.text import PhraseIndex, TextLM
 
 # The two texts have as many words, so that a mixture of their models would fit together.
 TEXTS = {"old": ["a b c", "a b"], "new": ["c c b a"]}
@@ -29,6 +29,7 @@ COMMANDS = {
     "pieces": "lm compile --model {0} --memory 200M --out out/model",
     "rounded pieces": "lm compile --model {0} --memory 200M --quantize 8 --prune 0 --out out/model",
     "exported pieces": "lm export --model {0} --memory 200M --out out/file",
+    "index": "lm index --train {0}.txt --out out/model",
     "export": "lm export --model {0} --out out/file",
     "keep": "lm filter --model old --data {0}.txt old.txt --keep 50% --out out/file",
     "filter": "lm filter --model old --data {0}.txt --buckets --out out/file",
@@ -107,7 +108,7 @@ def test_a_kill_leaves_the_old_result_once_it_is_opened(command):
             break
         assert status == -signal.SIGKILL
         if os.path.isdir("out/model"):
-            TextLM.load("out/model")
+            (PhraseIndex.open if "index" in command else TextLM.load)("out/model")
         assert contents("out", hidden=False) == contents("old.out")
     assert step > 4
 

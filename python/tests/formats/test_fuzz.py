@@ -25,7 +25,7 @@ with atheris.instrument_imports(["tinyllm"]) if __name__ == "__main__" else null
     from tinyllm.io.safetensors import load_safetensors, save_safetensors
     from tinyllm.io.tokens import open_tokens
     from tinyllm.lm.ngram import NGramLM
-    from tinyllm.text import Corpus, TextLM
+    from tinyllm.text import Corpus, PhraseIndex, TextLM
     from tinyllm.text.tokenizer import Tokenizer
 
 MODELS = next(filter(Path.exists, (p / "course/fixtures/models" for p in Path(__file__).parents)))
@@ -40,6 +40,8 @@ def seeds():
     model.compile("input.compiled")
     model.compile("seed.quantized", quantize=3)
     model.export("seed.arpa")
+    PhraseIndex.build(TEXTS, "input.index")
+    two_parts = Path("input.index/index.phrases").read_bytes()
     save_safetensors("seed", {"a": np.ones((2, 1), "f4"), "b": np.uint8([1])}, {"k": "v"})
     tables = Path("input.compiled/model.tables").read_bytes()
     config = json.loads(Path("input.dir/config.json").read_text())
@@ -55,6 +57,7 @@ def seeds():
         probing: (KENLM / "probing.bin").read_bytes(),
         trie: (KENLM / "trie.bin").read_bytes(),
         small_trie: (KENLM / "small-trie.bin").read_bytes(),
+        phrases: two_parts + two_parts[16:],
         version_1: (MODELS / "compiled-words/model.tables").read_bytes(),
     }
 
@@ -93,6 +96,15 @@ def trie(data):
 
 def small_trie(data):
     return arpa(data)
+
+
+def phrases(data):
+    written("input.index/index.phrases", data)
+    index = PhraseIndex.open("input.index", verify=False)
+    for phrase in "a", "a b", "b é b":
+        assert len(index.find(phrase, 99)) <= index.count(phrase)
+        assert all(0 < p <= 1 for _, p in index.predict(phrase) + index.predict())
+    assert len(index.overlap([*TEXTS, "a b " * 40], 2).share) == 4
 
 
 def directory(data):
@@ -159,7 +171,7 @@ def mutated(data, rng):
 
 TABLES = compiled, quantized, version_1, probing  # mapped, so damage can reach the scores
 PARSERS = [safetensors, model_file, token_file, arpa, directory, compiled, quantized, version_1]
-PARSERS += [probing, trie, small_trie]
+PARSERS += [probing, trie, small_trie, phrases]
 
 
 @pytest.mark.parametrize("parser", PARSERS)

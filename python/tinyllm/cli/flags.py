@@ -110,7 +110,7 @@ def add_opening(parser: ArgumentParser) -> None:
 
 
 def add_verify(parser: ArgumentParser) -> None:
-    what = "check the model's files against their checksums first (the default)"
+    what = "check the files against their checksums first (the default)"
     parser.add_argument("--verify", action=BooleanOptionalAction, default=True, help=what)
 
 
@@ -135,8 +135,7 @@ def add_tokenizer(parser: ArgumentParser) -> None:
     add("--lines", action="store_true", help="bytes, subwords: each line is a sequence")
     add("--whole-files", action="store_true", help="subwords: each plain file is a sequence")
     add("--eos", metavar="NAME", help="subwords: the end token (default: guessed)")
-    add("--lowercase", action="store_true", help="lower-case the text, now and when scoring")
-    add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
+    add_cleaning(parser)
     add(
         "--vocab-size",
         type=number(int, 1, 1 << 26),
@@ -145,10 +144,31 @@ def add_tokenizer(parser: ArgumentParser) -> None:
     )
 
 
-def add_budget(parser: ArgumentParser) -> None:
+def add_cleaning(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--memory", type=size, metavar="SIZE", help="such as 1G (default: half of the machine)")
-    add("--temp-dir", metavar="D", help="for temporary files (default: beside the output)")
+    add("--lowercase", action="store_true", help="lower-case the text, now and in every query")
+    add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
+
+
+def add_index(parser: ArgumentParser) -> None:
+    parser.add_argument("--index", required=True, metavar="DIR", help="as lm index wrote it")
+    add_verify(parser)
+
+
+def add_id_field(parser: ArgumentParser) -> None:
+    parser.add_argument("--id-field", metavar="NAME", help='copy this field of a record, as "id"')
+
+
+def add_memory(parser: ArgumentParser) -> None:
+    what = "such as 1G (default: half of the machine)"
+    parser.add_argument("--memory", type=size, metavar="SIZE", help=what)
+
+
+def add_budget(parser: ArgumentParser) -> None:
+    add_memory(parser)
+    parser.add_argument(
+        "--temp-dir", metavar="D", help="for temporary files (default: beside the output)"
+    )
     add_scheduler(parser)
 
 

@@ -5,47 +5,26 @@ from __future__ import annotations
 from argparse import (
     ArgumentParser,
     Namespace,
-    RawDescriptionHelpFormatter,
 )
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyllm.cli import flags
-from tinyllm.cli.flags import Once, discount, number, order, prompt, share
+from tinyllm.cli.flags import discount, number, order, prompt, share
+from tinyllm.cli.tree import add_commands, command, described, group
 from tinyllm.version import __version__
 
 TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
 EVAL = "tinyllm eval --model model --data held-out.txt"
 
 
-def _described(summary: str, examples: Sequence[str]) -> dict[str, Any]:
-    epilog = "examples:\n" + "".join(f"  {example}\n" for example in examples)
-    return {
-        "description": summary,
-        "epilog": epilog,
-        "formatter_class": RawDescriptionHelpFormatter,
-    }
-
-
-def _group(parent: Any, name: str, summary: str, *examples: str) -> Any:
-    parser = parent.add_parser(name, help=summary, **_described(summary, examples))
-    return parser.add_subparsers(required=True, metavar="COMMAND")
-
-
-def _command(parent: Any, name: str, run: str, summary: str, *examples: str) -> ArgumentParser:
-    parser: ArgumentParser = parent.add_parser(name, help=summary, **_described(summary, examples))
-    parser.register("action", None, Once)
-    parser.set_defaults(run=run, parser=parser)
-    parser.add_argument(
-        "--threads", type=number(int, 1), metavar="N", help="use at most N cores (default: all)"
-    )
-    return parser
-
-
 def _add_train(lm: Any) -> None:
+    add_commands(group(lm, "train", "train a model", TRAIN), {"kinds of model": [_add_ngram]})
+
+
+def _add_ngram(train: Any) -> None:
     words = "tinyllm lm train ngram --n 5 --tokenizer words --train a.txt b.jsonl.gz --out model"
-    train = _group(lm, "train", "train a model", TRAIN)
-    parser = _command(
+    parser = command(
         train, "ngram", "making.train", "count a Kneser-Ney n-gram model", TRAIN, words
     )
     add = parser.add_argument
@@ -59,22 +38,22 @@ def _add_train(lm: Any) -> None:
 
 
 def _add_eval(top: Any) -> None:
-    parser = _command(top, "eval", "using.evaluate", "the perplexity of a whole corpus", EVAL)
+    parser = command(top, "eval", "using.evaluate", "the perplexity of a whole corpus", EVAL)
     flags.add_model(parser)
     flags.add_files(parser, "--data")
 
 
 def _add_score(lm: Any) -> None:
     example = "tinyllm lm score --model model --data sentences.txt --per-token"
-    parser = _command(lm, "score", "using.score", "score each line or record", example)
+    parser = command(lm, "score", "using.score", "score each line or record", example)
     flags.add_model(parser)
     flags.add_files(parser, "--data")
     parser.add_argument("--per-token", action="store_true", help="add each token's NLL and order")
-    parser.add_argument("--id-field", metavar="NAME", help='copy this field of a record, as "id"')
+    flags.add_id_field(parser)
 
 
 def _add_info(lm: Any) -> None:
-    parser = _command(
+    parser = command(
         lm, "info", "looking.info", "describe a model", "tinyllm lm info --model model"
     )
     flags.add_model(parser)
@@ -82,7 +61,7 @@ def _add_info(lm: Any) -> None:
 
 def _add_compile(lm: Any) -> None:
     example = "tinyllm lm compile --model model --out compiled"
-    parser = _command(
+    parser = command(
         lm, "compile", "making.compile_model", "precompute tables that open quickly", example
     )
     flags.add_model(parser)
@@ -95,7 +74,7 @@ def _add_compile(lm: Any) -> None:
 
 def _add_export(lm: Any) -> None:
     example = "tinyllm lm export --model model --out model.arpa.gz"
-    parser = _command(lm, "export", "making.export", "write a model as ARPA", example)
+    parser = command(lm, "export", "making.export", "write a model as ARPA", example)
     flags.add_model(parser)
     parser.add_argument(
         "--out", required=True, metavar="F", help="F.arpa or F.arpa.gz; - is stdout"
@@ -107,7 +86,7 @@ def _add_export(lm: Any) -> None:
 
 def _add_merge(lm: Any) -> None:
     example = "tinyllm lm merge old-model new-text-model --out model"
-    parser = _command(
+    parser = command(
         lm, "merge", "making.merge_models", "add up the counts of trained models", example
     )
     parser.add_argument("models", nargs="+", metavar="MODEL")
@@ -118,7 +97,7 @@ def _add_merge(lm: Any) -> None:
 
 def _add_mix(lm: Any) -> None:
     example = "tinyllm lm mix general.arpa domain --tune dev.txt --out mixed"
-    parser = _command(lm, "mix", "making.mix", "blend models into one", example)
+    parser = command(lm, "mix", "making.mix", "blend models into one", example)
     add, how = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
     add("models", nargs="+", metavar="MODEL")
     flags.add_tune(how, "learn the weights from this held-out text")
@@ -135,7 +114,7 @@ def _add_mix(lm: Any) -> None:
 
 def _add_counts(lm: Any) -> None:
     example = "tinyllm lm counts --model model --n 2 --top 20"
-    parser = _command(lm, "counts", "looking.counts", "grams and their counts", example)
+    parser = command(lm, "counts", "looking.counts", "grams and their counts", example)
     flags.add_model(parser)
     parser.add_argument("--n", required=True, type=order, metavar="K", help="the grams' order")
     what = "only the N most frequent (default: all)"
@@ -144,7 +123,7 @@ def _add_counts(lm: Any) -> None:
 
 def _add_predict(lm: Any) -> None:
     example = 'tinyllm lm predict --model model --prompt "one of the" --top 5'
-    parser = _command(lm, "predict", "using.predict", "the likeliest next tokens", example)
+    parser = command(lm, "predict", "using.predict", "the likeliest next tokens", example)
     flags.add_model(parser)
     parser.add_argument("--prompt", type=prompt, default="", metavar="T", help="the text so far")
     parser.add_argument("--top", type=number(int, 1), default=10, metavar="K", help="default: 10")
@@ -154,7 +133,7 @@ def _add_predict(lm: Any) -> None:
 
 def _add_generate(top: Any) -> None:
     example = 'tinyllm generate --model model --prompt "Once" --max-tokens 200 --top-p 0.9'
-    parser = _command(top, "generate", "using.generate", "continue a prompt", example)
+    parser = command(top, "generate", "using.generate", "continue a prompt", example)
     flags.add_model(parser)
     add, how = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--prompt", type=prompt, default="", metavar="T", help="the text so far")
@@ -170,7 +149,7 @@ def _add_generate(top: Any) -> None:
 def _add_filter(lm: Any) -> None:
     start = "tinyllm lm filter --model model --data web.jsonl.gz --out"
     examples = f"{start} kept.jsonl --max-ppl 500", f"{start} best/ --keep 10%%"
-    parser = _command(
+    parser = command(
         lm, "filter", "using.filter_documents", "keep, label or annotate by perplexity", *examples
     )
     flags.add_model(parser)
@@ -191,7 +170,13 @@ def _add_filter(lm: Any) -> None:
 
 def _add_compare(lm: Any) -> None:
     example = "tinyllm lm compare --train train.txt --data held-out.txt --n 1 2 3 4"
-    parser = _command(lm, "compare", "looking.compare_estimators", "estimators, by order", example)
+    parser = command(
+        lm,
+        "compare",
+        "looking.compare_estimators",
+        "perplexity of several estimators, by order",
+        example,
+    )
     flags.add_files(parser, "--train", "--data")
     add = parser.add_argument
     add("--n", nargs="+", type=order, default=[1, 2, 3, 4], help="the orders (default: 1 2 3 4)")
@@ -204,16 +189,57 @@ def _add_compare(lm: Any) -> None:
     flags.add_limits(parser)
 
 
+def _add_index(lm: Any) -> None:
+    example = "tinyllm lm index --train corpus.jsonl.zst --lowercase --out index"
+    parser = command(lm, "index", "searching.index", "index every phrase of a corpus", example)
+    add = parser.add_argument
+    flags.add_files(parser, "--train")
+    add("--out", required=True, metavar="DIR", help="the directory to write")
+    what = "words (default), verbatim, chars, bytes, a tokenizer.json, or a .model"
+    add("--tokenizer", default="words", metavar="T", help=what)
+    add("--whole-files", action="store_true", help="a plain file is one document, not each line")
+    flags.add_cleaning(parser)
+    flags.add_memory(parser)
+
+
+def _add_find(lm: Any) -> None:
+    example = 'tinyllm lm find --index index --phrase "to be or not to be"'
+    parser = command(lm, "find", "searching.find", "count a phrase, and show where it is", example)
+    add = parser.add_argument
+    flags.add_index(parser)
+    add("--phrase", required=True, type=prompt, metavar="P", help="text; for token files, ids")
+    add("--limit", type=number(int, 0), default=10, metavar="N", help="places (default: 10)")
+    add("--top", type=number(int, 1), default=10, metavar="K", help="next tokens (default: 10)")
+
+
+def _add_overlap(lm: Any) -> None:
+    example = "tinyllm lm overlap --index index --data benchmark.jsonl --field question"
+    parser = command(lm, "overlap", "searching.overlap", "check texts for copied passages", example)
+    flags.add_index(parser)
+    flags.add_files(parser, "--data")
+    what = "how many tokens in a row make a match (default: 13)"
+    parser.add_argument("--length", type=number(int, 1), default=13, metavar="N", help=what)
+    flags.add_id_field(parser)
+
+
+def _add_lm(top: Any) -> None:
+    groups: dict[str, list[Callable[[Any], None]]] = {
+        "make a model": [_add_train, _add_merge, _add_mix],
+        "make it small, fast or portable": [_add_compile, _add_export],
+        "use it (see also tinyllm eval and tinyllm generate)": [
+            _add_score,
+            _add_predict,
+            _add_filter,
+        ],
+        "look inside": [_add_info, _add_counts, _add_compare],
+        "search a corpus for phrases of any length": [_add_index, _add_find, _add_overlap],
+    }
+    add_commands(group(top, "lm", "train, inspect and use n-gram models", TRAIN), groups)
+
+
 def parse(argv: Sequence[str] | None) -> Namespace:
     summary = "N-gram language models. The last line of every command's output is JSON."
-    parser = ArgumentParser(prog="tinyllm", **_described(summary, [TRAIN, EVAL]))
+    parser = ArgumentParser(prog="tinyllm", **described(summary, [TRAIN, EVAL]))
     parser.add_argument("--version", action="version", version=f"tinyllm-ngram {__version__}")
-    top = parser.add_subparsers(required=True, metavar="COMMAND")
-    lm = _group(top, "lm", "train, inspect and use n-gram models", TRAIN)
-    for add in _add_train, _add_score, _add_predict, _add_filter, _add_compare:
-        add(lm)
-    for add in _add_info, _add_counts, _add_compile, _add_export, _add_merge, _add_mix:
-        add(lm)
-    _add_eval(top)
-    _add_generate(top)
+    add_commands(parser, {"commands": [_add_lm, _add_eval, _add_generate]})
     return parser.parse_args(argv)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from tinyllm.arrays.scorer import with_no_history
 from tinyllm.files.errors import blame
+from tinyllm.files.inputs import File
 from tinyllm.files.records import Records
 from tinyllm.layout import json_numbers, strict_json
 from tinyllm.lm.kneser_ney import Floats
@@ -21,6 +22,25 @@ from tinyllm.sums import exact_sum
 from tinyllm.text import Corpus, TextLM, scoring
 from tinyllm.text.corpus import documents
 from tinyllm.text.tokenizer import Batch
+
+
+def check_ids(corpus: Corpus, id_field: str | None) -> list[str]:
+    """The fields to read besides the text."""
+    for file in corpus.files:
+        if id_field is not None and file.field is None:
+            raise ValueError(f"{file.path}: plain lines have no `id_field=`; records do")
+    return [] if id_field is None else [id_field]
+
+
+def places_of(corpus: Corpus, file: File, records: Records, id_field: str | None) -> list[str]:
+    """For each document, the fields of JSON that say which it is."""
+    whose = f'"file": {json.dumps(file.path)}, ' if len(corpus.files) > 1 else ""
+    places = [f'{whose}"line": {line}' for line in records.numbers]
+    if id_field is None:
+        return places
+    with blame(file.path):
+        ids = map(strict_json, records.values(id_field))
+        return [f'{place}, "id": {value}' for place, value in zip(places, ids)]
 
 
 class ScoreReport:
@@ -33,14 +53,10 @@ class ScoreReport:
 
     def lines(self, corpus: Corpus) -> Iterator[str]:
         """The lines of JSON, many in each string."""
-        others = [] if self._id_field is None else [self._id_field]
+        others = check_ids(corpus, self._id_field)
         for file in corpus.files:
-            if others and file.field is None:
-                raise ValueError(f"{file.path}: plain lines have no `id_field=`; records do")
-        for file in corpus.files:
-            opening = f'{{"file": {json.dumps(file.path)}, ' if len(corpus.files) > 1 else "{"
             records = documents(file, self._tokenizer, others=others)
-            for text, scores, ppl in pmap(partial(self._score, file.path, opening), records):
+            for text, scores, ppl in pmap(partial(self._score, corpus, file), records):
                 self._ppl.append(ppl)
                 self._nll.append(exact_sum(scores.nll))
                 self._tokens += int(scores.tokens.sum())
@@ -58,19 +74,14 @@ class ScoreReport:
         }
 
     def _score(
-        self, path: str, opening: str, records: Records
+        self, corpus: Corpus, file: File, records: Records
     ) -> tuple[str, scoring.Scores, Floats]:
         batch = self._tokenizer.encode(records.texts)
         nll = scoring.symbol_nll(self._scorer, batch)
         scores = scoring.score_documents(self._scorer, self._tokenizer, batch, nll)
         ppl = scores.ppl
-        places: Iterable[object] = records.numbers
-        if self._id_field is not None:
-            with blame(path):
-                ids = map(strict_json, records.values(self._id_field))
-                places = [f'{line}, "id": {value}' for line, value in zip(records.numbers, ids)]
         rows = zip(
-            places,
+            places_of(corpus, file, records, self._id_field),
             json_numbers(scores.nll),
             json_numbers(scores.logprob / math.log(10)),
             scores.tokens.tolist(),
@@ -79,9 +90,9 @@ class ScoreReport:
             self._per_token(batch, nll) if self._with_tokens else [""] * len(ppl),
         )
         text = "".join(
-            f'{opening}"line": {line}, "nll": {nats}, "log10_prob": {log10}, "tokens": {tokens}, '
+            f'{{{place}, "nll": {nats}, "log10_prob": {log10}, "tokens": {tokens}, '
             f'"oov": {oov}, "ppl": {value}{more}}}\n'
-            for line, nats, log10, tokens, oov, value, more in rows
+            for place, nats, log10, tokens, oov, value, more in rows
         )
         return text, scores, ppl
 

@@ -21,11 +21,13 @@ PACKED = {
 }
 SAFETENSORS = "a safetensors model file"
 TABLES = "the tables of a compiled model"
+INDEX = "the file of a phrase index"
 KENLM = "a KenLM binary model"
 ARPA = "an ARPA model"
 MODELS = {
     KENLM: rb"\Ammap lm http",
     SAFETENSORS: rb'(?s)\A.{4}\x00{4}\{\s*"',
+    INDEX: rb"\Atinyllm phrases\x00",
     TABLES: rb"\Atinyllm tables\x00",
     # Prose may quote ARPA, so the head must also end in entries or in the closing line.
     ARPA: rb"(?s)\\data\\\s+ngram\s+1\s*=.*(\\end\\\s*|(\n *-?\d|-grams:)[^\n]*\n\s*[^\n]*)\Z",

@@ -1,4 +1,4 @@
-"""A model directory: `config.json`, the counts or the compiled tables, and the tokenizer's file."""
+"""A directory: `config.json`; counts, compiled tables or an index; and the tokenizer's file."""
 
 from __future__ import annotations
 
@@ -23,8 +23,11 @@ from tinyllm.lm.ngram import MAX_VOCAB_SIZE, NGramLM, checked_int
 from tinyllm.parallel import started
 
 FORMAT = 1
+MODEL, INDEX = "ngram", "phrases"  # what a directory holds, as its `tl_arch` says
+KINDS = {MODEL: "an n-gram model", INDEX: "a phrase index"}
 COUNTS_FILE = "model.safetensors"
 TABLES_FILE = "model.tables"
+INDEX_FILE = "index.phrases"
 WORDS_FILE = "model.words.txt"
 SUBWORDS_FILE = "model.tokenizer.json"
 SENTENCEPIECE_FILE = "model.sentencepiece"
@@ -32,6 +35,7 @@ OWN_FILES = (
     CONFIG_FILE,
     COUNTS_FILE,
     TABLES_FILE,
+    INDEX_FILE,
     WORDS_FILE,
     SUBWORDS_FILE,
     SENTENCEPIECE_FILE,
@@ -87,12 +91,19 @@ def describe_compiled(
     _write_config(folder, tokenizer, model, {TABLES_FILE: crc})
 
 
+def describe_index(
+    folder: Path, tokenizer: Preprocessing, vocab_size: int, sources: list[Any], crc: int
+) -> None:
+    entries = {"tl_arch": INDEX, "vocab_size": vocab_size, "sources": sources}
+    _write_config(folder, tokenizer, entries, {INDEX_FILE: crc})
+
+
 def _write_config(
     folder: Path, tokenizer: Preprocessing, model: dict[str, Any], checksums: dict[str, int]
 ) -> None:
     """Write the tokenizer's files and the config, which also holds the entries of `model`."""
     config = {
-        "tl_arch": "ngram",
+        "tl_arch": MODEL,
         "tl_format": FORMAT,
         "tl_tokenizer": "bytes" if tokenizer.description["name"] == "bytes" else "file",
         **model,
@@ -134,14 +145,14 @@ class Place(NamedTuple):
 class Directory:
     """The files of one model, all opened at one moment. So a later save cannot mix them."""
 
-    def __init__(self, folder: Path, stack: ExitStack, verify: bool) -> None:
+    def __init__(self, folder: Path, stack: ExitStack, verify: bool, arch: str) -> None:
         self.folder = folder
         with settled(folder, OWN_FILES):
             if not (folder / CONFIG_FILE).exists():
-                raise ValueError(f"{folder}: no {CONFIG_FILE}, so not a model")
+                raise ValueError(f"{folder}: no {CONFIG_FILE}, so not {KINDS[arch]}")
             text = (folder / CONFIG_FILE).read_bytes()
             with blame(folder / CONFIG_FILE):
-                self.config = _checked_config(text)
+                self.config = _checked_config(text, arch)
             self._checksums: dict[str, Any] = self.config.get("crc32", {})
             names = {*OWN_FILES, COURSE_TOKENIZER_FILE, *self._checksums}
             self._files = {
@@ -157,7 +168,7 @@ class Directory:
     def _begin_check(self, name: str) -> Callable[[], int]:
         """Large tables are checked on another core, while this one builds the vocabulary."""
         file = self._opened(name)
-        if name == TABLES_FILE and os.fstat(file.fileno()).st_size > LARGE_BYTES:
+        if name in (TABLES_FILE, INDEX_FILE) and os.fstat(file.fileno()).st_size > LARGE_BYTES:
             return started(partial(checksum_of_map, file))
         return partial(checksum, file)
 
@@ -174,19 +185,19 @@ class Directory:
         return name in self._files
 
     def read(self, name: str) -> bytes:
-        return self._file(name).read()
+        return self.file(name).read()
 
     def counts_file(self) -> ModelFile:
         if self.is_compiled:
             raise ValueError(f"{self.folder}: {NO_COUNTS}")
-        file = ModelFile(self._file(COUNTS_FILE))
+        file = ModelFile(self.file(COUNTS_FILE))
         self._check_described(COUNTS_FILE, file.settings.n, file.settings.vocab_size)
         return file
 
     def load(self) -> NGramLM:
         if not self.is_compiled:
             return self.counts_file().load()
-        tables = MappedTables(self.place, open_tables(self._file(TABLES_FILE)))
+        tables = MappedTables(self.place, open_tables(self.file(TABLES_FILE)))
         self._check_described(TABLES_FILE, tables.order, tables.vocab_size)
         return NGramLM.from_tables(tables)
 
@@ -203,7 +214,7 @@ class Directory:
             raise FileError(f"{self.folder}: {name} is missing")
         return self._files[name]
 
-    def _file(self, name: str) -> BinaryIO:
+    def file(self, name: str) -> BinaryIO:
         self.finish_checks(name)
         self.verified &= name in self._checksums
         self._opened(name).seek(0)
@@ -218,19 +229,19 @@ class Directory:
 
 
 @contextmanager
-def open_directory(folder: StrPath, verify: bool) -> Iterator[Directory]:
+def open_directory(folder: StrPath, verify: bool, arch: str = MODEL) -> Iterator[Directory]:
     """With `verify`, every file that has a checksum is checked: before its use, if it is used."""
     with ExitStack() as stack:
-        directory = Directory(Path(folder), stack, verify)
+        directory = Directory(Path(folder), stack, verify, arch)
         yield directory
         directory.finish_checks()
 
 
 @contextmanager
-def reopen(place: Place) -> Iterator[Directory]:
-    with open_directory(place.folder, place.verify) as directory:
+def reopen(place: Place, arch: str = MODEL) -> Iterator[Directory]:
+    with open_directory(place.folder, place.verify, arch) as directory:
         if directory.place != place:
-            raise ValueError(f"{place.folder} has another checksum than the model that was pickled")
+            raise ValueError(f"{place.folder} has another checksum than what was pickled")
         yield directory
 
 
@@ -250,10 +261,10 @@ def _reopened_tables(place: Place) -> Tables:
         return directory.load().tables
 
 
-def _checked_config(text: bytes) -> dict[str, Any]:
+def _checked_config(text: bytes, arch: str) -> dict[str, Any]:
     config = json_object(text)
-    if config.get("tl_arch") != "ngram":
-        raise ValueError(f"not an n-gram model: its tl_arch is {config.get('tl_arch')!r}")
+    if config.get("tl_arch") != arch:
+        raise ValueError(f"not {KINDS[arch]}: its tl_arch is {config.get('tl_arch')!r}")
     if config.get("tl_format", 1) != FORMAT:
         raise ValueError(f"its tl_format is {config['tl_format']!r}; this release reads {FORMAT}")
     checked_int("vocab_size", config.get("vocab_size"), 1, MAX_VOCAB_SIZE)

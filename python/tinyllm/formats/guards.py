@@ -20,32 +20,38 @@ from tinyllm.files.outputs import (
     refuse_overwriting,
     scratch_folder,
 )
-from tinyllm.formats.directory import COUNTS_FILE, COURSE_TOKENIZER_FILE, OWN_FILES
+from tinyllm.formats.directory import COUNTS_FILE, COURSE_TOKENIZER_FILE, KINDS, MODEL, OWN_FILES
 
 
 @contextmanager
 def replacing_model(
-    out: StrPath, *, with_counts: bool, sources: Sequence[StrPath] = ()
+    out: StrPath, *, with_counts: bool, sources: Sequence[StrPath] = (), arch: str = MODEL
 ) -> Iterator[Path]:
     """A folder in which to write a model. It replaces the one in `out` if the block succeeds."""
-    check_model_output(out, with_counts=with_counts, sources=sources)  # before the work
+    check_model_output(out, with_counts=with_counts, sources=sources, arch=arch)  # before the work
     folder = Path(os.path.abspath(out))
     with created_folder(folder), scratch_folder(folder, folder) as staging:
         yield staging
         with settled(folder, OWN_FILES):
-            _check_folder(folder, with_counts, sources)  # another process may have saved meanwhile
+            _check_folder(
+                folder, with_counts, sources, arch
+            )  # another process may have saved meanwhile
             swap(staging, folder, OWN_FILES)
 
 
-def check_model_output(out: StrPath, *, with_counts: bool, sources: Sequence[StrPath]) -> None:
+def check_model_output(
+    out: StrPath, *, with_counts: bool, sources: Sequence[StrPath], arch: str = MODEL
+) -> None:
     if descriptor(out) is not None:
-        raise ValueError(f"a model is a directory, so it cannot be written to {os.fspath(out)}")
+        raise ValueError(
+            f"{KINDS[arch]} is a directory, so it cannot be written to {os.fspath(out)}"
+        )
     with settled(Path(out), OWN_FILES):
-        _check_folder(Path(out), with_counts, sources)
+        _check_folder(Path(out), with_counts, sources, arch)
 
 
-def _check_folder(folder: Path, with_counts: bool, sources: Sequence[StrPath]) -> None:
-    _refuse_foreign(folder)
+def _check_folder(folder: Path, with_counts: bool, sources: Sequence[StrPath], arch: str) -> None:
+    _refuse_foreign(folder, arch)
     if not with_counts and (folder / COUNTS_FILE).exists():
         raise ValueError(
             f"{folder} holds a trained model, whose counts would be lost: "
@@ -80,25 +86,25 @@ def _is_part_of_model(path: StrPath) -> bool:
     for place in links(path):
         config = place.parent / CONFIG_FILE
         if place.name in (*OWN_FILES, COURSE_TOKENIZER_FILE) and config.is_file():
-            return _says_ngram(config) or _holds_a_model(path)
+            return any(_says(config, arch) for arch in KINDS) or _holds_a_model(path)
     return _holds_a_model(path)
 
 
 def _holds_a_model(path: StrPath) -> bool:
-    return sniff.model_kind(_head(path)) in (sniff.SAFETENSORS, sniff.TABLES)
+    return sniff.model_kind(_head(path)) in (sniff.SAFETENSORS, sniff.TABLES, sniff.INDEX)
 
 
-def _refuse_foreign(folder: Path) -> None:
+def _refuse_foreign(folder: Path, arch: str) -> None:
     """Other programs also call their files config.json and model.safetensors."""
     telling = next(filter(Path.is_file, [folder / name for name in OWN_FILES]), None)
-    if telling and not _says_ngram(telling):
+    if telling and not _says(telling, arch):
         raise ValueError(
-            f"{telling} is not an n-gram model's: choose another directory, or remove it"
+            f"{telling} is not {KINDS[arch]}'s: choose another directory, or remove it"
         )
 
 
-def _says_ngram(path: Path) -> bool:
-    return bool(re.search(rb'"tl_arch"\s*:\s*"ngram"', _head(path)))
+def _says(path: Path, arch: str) -> bool:
+    return bool(re.search(rb'"tl_arch"\s*:\s*"%s"' % arch.encode(), _head(path)))
 
 
 def _head(path: StrPath) -> bytes:

@@ -1,4 +1,4 @@
-"""Language models of text: `TextLM`, and `Corpus` for files."""
+"""Language models of text: `TextLM`; `PhraseIndex`; and `Corpus` for files."""
 
 from tinyllm.lm import ngram
 
@@ -12,5 +12,6 @@ if not hasattr(ngram, "accelerator"):
 
 from tinyllm.text.corpus import Corpus
 from tinyllm.text.model import TextLM
+from tinyllm.text.phrases import PhraseIndex
 
-__all__ = ["Corpus", "TextLM"]
+__all__ = ["Corpus", "PhraseIndex", "TextLM"]

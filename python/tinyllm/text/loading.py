@@ -89,7 +89,7 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
                 f"`strip_punctuation=True`"
             )
         with directory.open_directory(folder, verify) as stored:
-            load, tokenizer = partial(load_directory, stored), partial(_tokenizer, stored)
+            load, tokenizer = partial(load_directory, stored), partial(stored_tokenizer, stored)
             yield Opened(load, stored.counts_file, tokenizer, not stored.is_compiled)
         return
     options = Options(bool(how.lowercase), bool(how.strip_punctuation))
@@ -108,7 +108,7 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
                     lambda: (counts.load(), chosen, origin), lambda: counts, lambda: chosen, True
                 )
             return
-        if kind == sniff.TABLES:
+        if kind in (sniff.TABLES, sniff.INDEX):
             raise ValueError(f"this is {kind}; give the model's directory instead")
         sniff.refuse_packed(path, stream.peek())
 
@@ -136,7 +136,7 @@ def _kind(path: str, head: bytes) -> str:
 
 
 def load_directory(stored: Directory) -> Loaded:
-    tokenizer, lm = _tokenizer(stored), stored.load()
+    tokenizer, lm = stored_tokenizer(stored), stored.load()
     files = tuple(directory.model_files(stored.folder))
     place = stored.place if stored.is_compiled else None
     return lm, tokenizer, Origin(files, (), stored.verified, place, stored.n_bytes)
@@ -144,7 +144,11 @@ def load_directory(stored: Directory) -> Loaded:
 
 def tokenizer_paths(tokenizer: Any) -> list[str]:
     """The files behind an argument `tokenizer`."""
-    is_path = isinstance(tokenizer, str | os.PathLike) and tokenizer not in ("bytes", *BY_NAME)
+    is_path = isinstance(tokenizer, str | os.PathLike) and tokenizer not in (
+        "bytes",
+        "ids",
+        *BY_NAME,
+    )
     return directory.model_files(tokenizer) if is_path else []
 
 
@@ -157,7 +161,7 @@ def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenize
         return None
     if tokenizer_paths(tokenizer) and (folder := directory.model_directory(tokenizer)):
         with directory.open_directory(folder, verify) as stored:
-            found = _tokenizer(stored)
+            found = stored_tokenizer(stored)
         if found.options | options != found.options:
             raise ValueError(
                 f"the tokenizer of {folder} has its own options, so it takes no others"
@@ -166,7 +170,7 @@ def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenize
     return new_tokenizer(tokenizer, options)
 
 
-def _tokenizer(stored: Directory) -> Tokenizer:
+def stored_tokenizer(stored: Directory) -> Tokenizer:
     description, size = stored.config.get("tokenizer"), stored.vocab_size
     with blame(stored.folder / CONFIG_FILE):
         # The course's own tools say only "bytes" or "file", and may add a tokenizer.json.
