@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tinyllm.phrases import sorting
 from tinyllm.phrases.sorting import sorted_suffixes
 from tinyllm.text import Corpus, PhraseIndex, TextLM
 
@@ -28,7 +29,11 @@ def repetitive(rng, tokens, length):
     while len(ids) < length:
         start = rng.randint(0, len(ids))
         ids += rng.choice(
-            [ids[start : start + 20], rng.choices(tokens, k=3), rng.choices(tokens, k=2) * 5]
+            [
+                ids[start : start + 20],
+                rng.choices(tokens, k=3),
+                rng.choices(tokens, k=rng.randint(1, 3)) * rng.randint(2, 19),
+            ]
         )
     return ids[:length]
 
@@ -42,8 +47,8 @@ def places(documents, phrase):
     ]
 
 
-@pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("bits", [3, 16])
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("bits", [1, 3, 16])
 def test_suffixes_ascend(seed, bits, monkeypatch):
     monkeypatch.setattr("tinyllm.phrases.sorting.BLOCK_BITS", bits)
     monkeypatch.setattr("tinyllm.parallel.BLOCK", 2**bits)
@@ -106,6 +111,16 @@ def test_answers_equal_a_plain_search(seed, parts):
             matches = [range(i, stop) for i, stop in enumerate(reach[1:])]
             covered = {t for match in matches if len(match) >= length for t in match}
             assert own == [len(matches), max(map(len, matches), default=0), len(covered)]
+
+
+@pytest.mark.parametrize("period", [1, 3])
+def test_a_long_repeat_takes_few_rounds(period, monkeypatch):
+    rounds, real = [], sorting._regrouped
+    monkeypatch.setattr(sorting, "_regrouped", lambda found: rounds.append(0) or real(found))
+    codes = np.append(np.arange(300_000) % period + 1, 0)
+    expected = np.concatenate([np.arange(first, 300_000, period)[::-1] for first in range(period)])
+    assert sorted_suffixes(codes).tolist() == expected.tolist()
+    assert len(rounds) <= 3  # doubling alone would take 16
 
 
 def test_text_by_hand(parts):

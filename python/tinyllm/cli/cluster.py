@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from tinyllm.extras import require
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
 
 
 @contextmanager
@@ -22,7 +25,24 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
 
     distributed = require("distributed")
     with distributed.Client(address, set_as_default=False) as client:
+        client.run(_reuse_freed_memory, True, on_error="ignore")
         try:
             yield client.get_executor(pure=False)
         except (distributed.KilledWorker, CancelledError) as error:
             raise OSError(f"the cluster at {address} gave up on a task: {error}") from None
+        finally:
+            with suppress(OSError):  # the cluster may be gone
+                client.run(_reuse_freed_memory, False, on_error="ignore")
+
+
+def _reuse_freed_memory(reuse: bool) -> None:
+    """Dask has glibc hand every freed array back to the system, which halves numpy's speed.
+
+    This lifts that setting in a worker for the length of our job, and then restores it.
+    """
+    import ctypes
+
+    if setting := os.environ.get("MALLOC_TRIM_THRESHOLD_"):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 64 << 20 if reuse else int(setting))
+        mallopt(M_MMAP_THRESHOLD, 32 << 20 if reuse else 128 << 10)

@@ -17,7 +17,7 @@ from tinyllm.lm.kneser_ney import Ints
 from tinyllm.parallel import for_each, pmap, spans
 
 END = 0
-BYTES_PER_CODE = 56  # at the peak, when nearly all are tied
+BYTES_PER_CODE = 68  # at the peak, when nearly all are tied
 BLOCK_BITS = 16  # then a group's number, a rank and a place in the block fit in one key
 
 
@@ -25,7 +25,7 @@ class _Ties(NamedTuple):
     """Whole groups of suffixes that are equal so far."""
 
     places: Ints  # in the sorted order, ascending
-    positions: Ints  # in the text
+    positions: Ints  # in the text. They ascend within a group.
     ranks: Ints
 
 
@@ -87,8 +87,11 @@ def _first_sort(codes: Ints, rank: Ints, order: Ints) -> tuple[list[_Ties], int]
 def _refined(rank: Ints, compared: int, ties: _Ties) -> _Ties:
     """Each group sorted by the rank that is `compared` codes further on."""
     places, positions, ranks = ties
+    is_one_group = ranks[0] == ranks[-1]  # which may be of any size
+    if is_one_group and (period := int(np.diff(positions).min())) <= compared:
+        return _unrolled(rank, compared, period, ties)
     keys = rank.take(positions + compared).astype(np.int64)
-    if ranks[0] == ranks[-1]:  # one group, which may be of any size
+    if is_one_group:
         keys <<= 32
         keys |= positions
         keys.sort()
@@ -101,6 +104,25 @@ def _refined(rank: Ints, compared: int, ties: _Ties) -> _Ties:
         keys.sort()
         positions = positions.take(keys & (1 << BLOCK_BITS) - 1)
         keys >>= BLOCK_BITS
+    return _Ties(places, positions, np.maximum.accumulate(places * changes(keys)))
+
+
+def _unrolled(rank: Ints, compared: int, period: int, ties: _Ties) -> _Ties:
+    """One group of suffixes that lie in repeats such as "abababab", which doubling is slow to part.
+
+    A repeat breaks off either below or above what would have continued it. Of those that break off
+    below, the ones with fewer periods left sort first. Of the others, they sort last.
+    """
+    places, positions, ranks = ties
+    lasts = np.append(np.diff(positions) != period, True).nonzero()[0]  # of each repeat
+    sizes, ends = np.diff(lasts, prepend=-1), positions.take(lasts)
+    keys = lasts.repeat(sizes)
+    keys -= places - places[0]  # how many periods are left
+    np.subtract(2 * len(keys), keys, out=keys, where=(rank[ends + period] > ranks[0]).repeat(sizes))
+    keys <<= 31
+    keys |= rank[ends + compared].repeat(sizes)
+    positions = positions.take(keys.argsort(kind="stable"))
+    keys.sort(kind="stable")
     return _Ties(places, positions, np.maximum.accumulate(places * changes(keys)))
 
 
