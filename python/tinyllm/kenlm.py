@@ -81,7 +81,9 @@ class Model:
             model = TextLM.load(name, tokenizer="verbatim" if is_foreign(name) else None)
         except ValueError as error:
             raise OSError(f"Cannot read model {name!r} ({error})") from error
-        self._tables, self._tokenizer, self.order = model.lm.tables, model.tokenizer, model.lm.n
+        self._tables = model.lm.tables
+        self._tokenizer = model.tokenizer
+        self.order = model.lm.n
         self._start = model.start()
         self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "ids")
         self._id_of: dict[bytes, int] | None = None  # for words that need no preparing

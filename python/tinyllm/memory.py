@@ -54,11 +54,13 @@ def planning(jobs: Sequence[str], budget: int | None) -> Iterator[None]:
 
 def require_memory(job: str, sizes: Sequence[int], whose: str = "its") -> None:
     later, budget = _plan.get()
-    job, available = max([job, *later], key=BYTES_PER_GRAM.__getitem__), machine.memory()
+    job = max([job, *later], key=BYTES_PER_GRAM.__getitem__)
+    available = machine.memory()
     if budget and needed(job, sizes) > budget:
         limit, way_out = f"`memory=` is {size_text(budget)}", "raise that"
     elif available and needed(job, sizes) > available:
-        limit, way_out = f"this machine has {size_text(available)}", "use a larger one"
+        limit = f"this machine has {size_text(available)}"
+        way_out = "use a larger one"
     else:
         return
     raise ValueError(

@@ -101,10 +101,8 @@ def test_from_tables_it_finds_the_bigrams_that_a_full_search_does(exact, listed)
     often = dict(zip([-1, 1, 2, 3, 4], np.linalg.matrix_power(steps, 99)[0]))  # </s> leads to <s>
 
     def divergence(kept):
-        p, full = (
-            backing_off(lambda h, w, _: oracle.interpolated(h, w), set(kept)),
-            oracle.interpolated,
-        )
+        p = backing_off(lambda h, w, _: oracle.interpolated(h, w), set(kept))
+        full = oracle.interpolated
         return sum(
             often[h] * full((h,), w) * math.log(full((h,), w) / p((h,), w))
             for h in (-1, 2, 3, 4)

@@ -28,10 +28,8 @@ def arpa(request, train, kenlm_program):
         for command in "tlm -tr=marked.txt -n=4 -lm=wb -o=w.arpa", "prune-lm -t=1e-5 w.arpa m.arpa":
             subprocess.run(["irstlm", *command.split()], check=True, capture_output=True)
     else:
-        n, least = (
-            int(request.param) if request.param.isdigit() else 3,
-            1 + ("counted" in request.param),
-        )
+        n = int(request.param) if request.param.isdigit() else 3
+        least = 1 + ("counted" in request.param)
         TextLM.train(train, n, tokenizer="verbatim", min_count=least).export("m.arpa")
     if request.param == "no <unk>":
         without_unk("m.arpa")

@@ -13,10 +13,8 @@ def test_answers_equal_tokengrams(train, held_out, monkeypatch):
     path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     gpt2 = Tokenizer.from_file(path)
     ids, other = (gpt2.encode("\n".join(lines) + "\n").ids for lines in (train, held_out))
-    ours, theirs = (
-        PhraseIndex.build(Corpus("train.txt"), "i", path, whole_files=True),
-        InMemoryIndex(ids),
-    )
+    ours = PhraseIndex.build(Corpus("train.txt"), "i", path, whole_files=True)
+    theirs = InMemoryIndex(ids)
     assert ours.tokens == len(ids) and ours.n_parts > 2
     assert ours.count(" of the") == theirs.count(gpt2.encode(" of the").ids) > 0
     rng = random.Random(0)

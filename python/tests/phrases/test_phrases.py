@@ -66,10 +66,8 @@ def test_answers_equal_a_plain_search(seed, parts):
     rng = random.Random(seed)
     tokens = [[0], [0, 1], [0, 1, 2, 255, 256], [3, 65_534, 65_535, 999_999]][seed % 4]
     documents = [repetitive(rng, tokens, rng.choice([0, 1, 9, 70])) for _ in range(6)] + [tokens]
-    index, everything = (
-        PhraseIndex.build(iter(documents), "i", "ids"),
-        [x for ids in documents for x in ids],
-    )
+    index = PhraseIndex.build(iter(documents), "i", "ids")
+    everything = [x for ids in documents for x in ids]
     assert index.tokens == len(everything)
     for _ in range(60):
         start = rng.randrange(len(everything))

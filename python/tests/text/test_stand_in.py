@@ -47,11 +47,9 @@ def test_by_hand(name, course):
 
 
 def test_states_compare_hash_and_copy(course):
-    model, start, out = (
-        kenlm.Model(course / "fixtures/kenlm/source.arpa"),
-        kenlm.State(),
-        kenlm.State(),
-    )
+    model = kenlm.Model(course / "fixtures/kenlm/source.arpa")
+    start = kenlm.State()
+    out = kenlm.State()
     model.BeginSentenceWrite(start)
     model.BaseScore(start, "a", out)
     saved = copy.copy(out)

@@ -76,10 +76,8 @@ def interpolate_order(
 
     def fill(grams: slice) -> None:
         parents, history = counts.trie.histories(k, grams)
-        p_lower, stays = (
-            probs[k - 1].take(counts.suffix[k][grams]),
-            None if kept is None else kept[grams],
-        )
+        p_lower = probs[k - 1].take(counts.suffix[k][grams])
+        stays = None if kept is None else kept[grams]
         found = interpolate_pruned(adjusted[grams], take, stays, history, p_lower)
         probs[k][grams], gammas[k - 1][parents] = found
 

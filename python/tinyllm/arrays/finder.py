@@ -44,7 +44,9 @@ class HashFinder:
 
     def __init__(self, trie: Trie) -> None:
         self._trie, self._has_suffixes = trie, trie.has_suffixes
-        self._keys, self._pilots, self._slots = trie.keys.flat, trie.pilots.flat, trie.slots.flat
+        self._keys = trie.keys.flat
+        self._pilots = trie.pilots.flat
+        self._slots = trie.slots.flat
         self._plans: dict[int, tuple[Any, ...]] = {}  # for `match_short`, by the text's length
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
@@ -159,7 +161,9 @@ class HashFinder:
 
         That is three times as fast as hashing, which scatters the frequent grams through memory.
         """
-        trie, radix, tables = self._trie, self._trie.vocab_size - BREAK, list[Ints]()
+        trie = self._trie
+        radix = self._trie.vocab_size - BREAK
+        tables = list[Ints]()
         for k in range(2, trie.order + 1):
             n_slots = trie.starts[k] * radix
             if n_slots > min(64 * trie.size(k), DIRECT_SLOTS - sum(map(len, tables))):

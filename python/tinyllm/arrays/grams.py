@@ -141,7 +141,8 @@ def sorted_values(places: Ints) -> tuple[Ints, Ints]:
     def sort(part: slice) -> None:
         values = places.take(ranking[part])
         within = values.argsort()
-        ranking[part], result[part] = ranking[part].take(within), values.take(within)
+        ranking[part] = ranking[part].take(within)
+        result[part] = values.take(within)
 
     cuts = [0, *np.bincount(tops).cumsum().tolist()]
     for_each(sort, [slice(start, stop) for start, stop in pairwise(cuts) if start < stop])

@@ -83,7 +83,8 @@ def filled(
     def fill(span: slice) -> bool:
         pilots[span], slots[span] = 1, 0
         first, stop = by_bucket.searchsorted([span.start << 31, span.stop << 31])
-        positions, buckets = by_bucket[first:stop] & (2**31 - 1), by_bucket[first:stop] >> 31
+        positions = by_bucket[first:stop] & (2**31 - 1)
+        buckets = by_bucket[first:stop] >> 31
         buckets -= span.start
         sizes = np.bincount(buckets).take(buckets)
         # Large buckets are the hardest to place, so they go first, while most slots are free.

@@ -93,7 +93,10 @@ class PackedLevel:
     """The nodes of one order."""
 
     def __init__(self, band_sizes: list[int], n_parents: int, table: Ints, lows: Bytes) -> None:
-        self.band_sizes, self.n_parents, self.table, self.lows = band_sizes, n_parents, table, lows
+        self.band_sizes = band_sizes
+        self.n_parents = n_parents
+        self.table = table
+        self.lows = lows
         self.layout, self._bits = Layout.of(band_sizes, n_parents), Bits(lows)
         for_one = self.layout.widths, self.layout.tables, self.layout.origins
         self._bands = list(zip(*(values.tolist() for values in for_one)))
@@ -114,7 +117,8 @@ class PackedLevel:
 
     def lower_bound(self, bands: Ints, keys: Ints) -> tuple[Ints, Any]:
         """The first node of each band whose key is not below this one, and whether it is equal."""
-        widths, origins = self.layout.widths.take(bands), self.layout.origins.take(bands)
+        widths = self.layout.widths.take(bands)
+        origins = self.layout.origins.take(bands)
         buckets = (keys >> widths) + self.layout.tables.take(bands)
         nodes = self.table.take(buckets, mode="clip").astype(np.int64)
         stops = self.table.take(buckets + 1, mode="clip")
@@ -122,9 +126,13 @@ class PackedLevel:
         steps = np.frexp(stops - nodes)[1].astype(np.uint8)
         ranking = steps.argsort(kind="stable")
         begun = steps.take(ranking).searchsorted(np.arange(1, int(steps.max(initial=0)) + 1))
-        widths, origins, keys = widths.take(ranking), origins.take(ranking), keys.take(ranking)
+        widths = widths.take(ranking)
+        origins = origins.take(ranking)
+        keys = keys.take(ranking)
         masks = (1 << widths) - 1
-        wanted, found, last = keys & masks, nodes.take(ranking), stops.take(ranking) - 1
+        wanted = keys & masks
+        found = nodes.take(ranking)
+        last = stops.take(ranking) - 1
         for step in reversed(range(len(begun))):
             live = slice(begun[step], None)
             probes = np.minimum(found[live] + ((1 << step) - 1), last[live])
@@ -224,7 +232,8 @@ class PackedTrie:
         return self.levels[k - 1].links(np.arange(nodes.start, nodes.stop))
 
     def columns(self, k: int, nodes: slice) -> Ints:
-        columns, own = np.empty((k, nodes.stop - nodes.start), np.int32), np.r_[nodes]
+        columns = np.empty((k, nodes.stop - nodes.start), np.int32)
+        own = np.r_[nodes]
         for j in reversed(range(k)):
             own, columns[j] = self.levels[j].links(own)
         return columns

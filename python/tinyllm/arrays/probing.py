@@ -46,7 +46,9 @@ class ProbingTable:
         vocab_size: int,
     ) -> None:
         """`stretches` has each order's first cell and length. `ids` has ours for each word."""
-        self.cells, self.vocab_size, self._unigrams = cells, vocab_size, stretches[0][0]
+        self.cells = cells
+        self.vocab_size = vocab_size
+        self._unigrams = stretches[0][0]
         nodes = [len(ids) + 1, *(size + first_gram(2) for size in sizes[1:])]
         self.starts = [0, *accumulate(nodes, initial=2)]  # as if it were a trie, for its sizes
         # By symbol, with the markers last. A token that the file lacks is its word 0, <unk>.
@@ -83,9 +85,13 @@ class ProbingTable:
             left = ((found != keys) & (found != 0)).nonzero()[0]
             if not len(left):
                 break
-            waiting, keys, low_halves = waiting.take(left), keys.take(left), low_halves.take(left)
+            waiting = waiting.take(left)
+            keys = keys.take(left)
+            low_halves = low_halves.take(left)
             if isinstance(buckets, np.ndarray):
-                first, step, buckets = first.take(left), step.take(left), buckets.take(left)
+                first = first.take(left)
+                step = step.take(left)
+                buckets = buckets.take(left)
             homes = homes.take(left) + 1
             homes[homes == buckets] = 0
         return rows
@@ -116,8 +122,10 @@ class ProbingTable:
 
     def match(self, symbols: Ints) -> list[Ints]:
         """A search that fails is the slowest kind, and KenLM's two marks rule out most of those."""
-        size, (keys, factors, unigrams) = len(symbols) - len(self._orders), self._of_words(symbols)
-        found, ends = [np.full(len(symbols), ROOT), unigrams], np.arange(len(symbols))
+        size = len(symbols) - len(self._orders)
+        (keys, factors, unigrams) = self._of_words(symbols)
+        found = [np.full(len(symbols), ROOT), unigrams]
+        ends = np.arange(len(symbols))
         rows = unigrams
         for k, order in enumerate(self._orders, 2):
             is_history = np.zeros(len(symbols) + 1, bool)  # for the symbol after it
@@ -134,7 +142,8 @@ class ProbingTable:
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
         """Every order at once, whether or not the one below has matched."""
         n = len(self._orders) + 1
-        size, (keys, factors, unigrams) = len(symbols) - n + 1, self._of_words(symbols)
+        size = len(symbols) - n + 1
+        (keys, factors, unigrams) = self._of_words(symbols)
         all_keys, keys = np.empty((n - 1, size), np.uint64), keys[-size:]
         for k in range(2, n + 1):
             keys = all_keys[n - k] = keys * np.uint64(KEY_FACTOR) ^ factors[n - k :][:size]

@@ -31,7 +31,10 @@ class Rounded:
         errors: list[float],
     ) -> None:
         """`errors` has each order's worst rounding, in log10."""
-        self.starts, self.exact, self.codes, self.levels = starts, exact, codes, levels
+        self.starts = starts
+        self.exact = exact
+        self.codes = codes
+        self.levels = levels
         self.errors, self.bits = errors, bits
 
     def take(self, rows: Ints) -> Floats:
@@ -128,10 +131,8 @@ class Rounding(NamedTuple):
         return cls(np.append(exact, 10**means), error, lowest, step, code_of)
 
     def codes(self, values: Floats) -> Ints:
-        codes, others = (
-            (values == 1).astype(np.uint16),
-            ((values != 0) & (values != 1)).nonzero()[0],
-        )
+        codes = (values == 1).astype(np.uint16)
+        others = ((values != 0) & (values != 1)).nonzero()[0]
         codes[others] = self.code_of.take(_fine(np.log10(values[others]), self.lowest) // self.step)
         return cast(Ints, codes)
 

@@ -65,7 +65,9 @@ class RecentStates:
 
     def __init__(self, scorer: Scorer, history: Callable[[Any], Sequence[int]]) -> None:
         """`history` gives the symbols of a context, which is in the caller's own terms."""
-        self.scorer, self._history, self._length = scorer, history, scorer.order - 1
+        self.scorer = scorer
+        self._history = history
+        self._length = scorer.order - 1
         self._states: dict[tuple[Hashable, ...], State] = {}
         self._next: tuple[list[Hashable] | None, State] = None, EMPTY
 

@@ -67,7 +67,9 @@ class Tables:
         self.probs = probs if isinstance(probs, Values) else Levels.of(probs)
         self.gammas = gammas if isinstance(gammas, Values) else Levels.of(gammas)
         self.order, self.vocab_size = len(trie.starts) - 2, trie.vocab_size
-        self.estimated, self.counts, self.discount = list(estimated), counts, discount
+        self.estimated = list(estimated)
+        self.counts = counts
+        self.discount = discount
         self._p_of, self._gamma_of = self.probs.scalars(), self.gammas.scalars()
         self._recent = RecentStates(weakref.proxy(self), tuple)  # a cycle would delay freeing
 
@@ -153,7 +155,8 @@ class Tables:
     def _unigrams(self) -> tuple[Floats, Mask]:
         """Order 1 by token, and the tokens that it lacks."""
         tokens, p, _ = self.successors(0, ROOT)
-        unigrams, unseen = np.zeros(self.vocab_size), np.ones(self.vocab_size, bool)
+        unigrams = np.zeros(self.vocab_size)
+        unseen = np.ones(self.vocab_size, bool)
         unigrams[tokens], unseen[tokens] = p, False
         return unigrams, unseen
 

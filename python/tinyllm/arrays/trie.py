@@ -85,7 +85,9 @@ class Trie:
         seed: int,
     ) -> None:
         """If it `has_suffixes` of all its grams, as counts do, a miss rules out any longer gram."""
-        self.vocab_size, self.moduli, self.has_suffixes = vocab_size, moduli, has_suffixes
+        self.vocab_size = vocab_size
+        self.moduli = moduli
+        self.has_suffixes = has_suffixes
         self.seed = seed  # which of the MULTIPLIERS it uses
         self.keys, self.ends, self.pilots, self.slots = keys, ends, pilots, slots
 
@@ -95,7 +97,8 @@ class Trie:
         sizes = [2, *(count + first_gram(1) for count in n_grams)]
         check_rows(n_grams)
         n_slots = sum(map(slots_for, sizes))
-        keys, ends = np.zeros(sum(sizes), np.uint64), np.zeros(sum(sizes[:-1]), np.int32)
+        keys = np.zeros(sum(sizes), np.uint64)
+        ends = np.zeros(sum(sizes[:-1]), np.int32)
         pilots, slots = np.zeros(n_slots, np.uint8), np.zeros(n_slots, np.int32)
         trie = cls(
             vocab_size, Levels(keys), Levels(ends), Levels(pilots), Levels(slots), [], True, 0
@@ -128,7 +131,8 @@ class Trie:
     def add_level(self, parents: Ints, tokens: Ints) -> None:
         """Add the next order: its nodes after ABSENT, ascending by parent and then by token."""
         k = self.order + 1
-        keys, ends = self.keys.append(len(parents) + 1)[1:], self.ends.append(self.size(k - 1))
+        keys = self.keys.append(len(parents) + 1)[1:]
+        ends = self.ends.append(self.size(k - 1))
         below = self.keys[k - 1]
 
         def fill(span: slice) -> None:

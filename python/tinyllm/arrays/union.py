@@ -39,7 +39,8 @@ class Union:
         room = [0] * max(part.tables.order for part in self.parts)
         for k, size in [pair for part in self.parts for pair in enumerate(part.tables.sizes)]:
             room[k] += size
-        self.trie, self.suffix = Trie.rooted(self.vocab_size, room), [np.zeros(2, np.int32)]
+        self.trie = Trie.rooted(self.vocab_size, room)
+        self.suffix = [np.zeros(2, np.int32)]
         self.nodes: list[list[Ints]] = [[np.array([ABSENT, ROOT])] for _ in self.parts]
         for k in range(1, len(room) + 1):
             grams = extra.get(k, np.empty((k, 0), np.int64))

@@ -97,7 +97,8 @@ class Lexicon:
         hashes, heads, _ = self._words.hashed()
         # Side by side, so that one read from memory fetches all three.
         self._entries = np.empty(len(id_of), [("head", "u8"), ("length", "i4"), ("id", "i4")])
-        self._entries["head"], self._entries["id"] = heads, np.fromiter(id_of.values(), np.int32)
+        self._entries["head"] = heads
+        self._entries["id"] = np.fromiter(id_of.values(), np.int32)
         too_long = self._words.lengths > MAX_COMPARED
         self._entries["length"] = np.where(too_long, 0, self._words.lengths)  # 0 matches nothing
         self._shift = 64 - spare_bits - len(id_of).bit_length()

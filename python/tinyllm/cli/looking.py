@@ -61,7 +61,8 @@ def counts(args: Namespace, progress: Progress) -> Result:
 
 
 def compare_estimators(args: Namespace, progress: Progress) -> Result:
-    corpus, held_out = corpus_of(args.train, args, progress), corpus_of(args.data, args, progress)
+    corpus = corpus_of(args.train, args, progress)
+    held_out = corpus_of(args.data, args, progress)
     dev = corpus_of(args.tune, args, progress) if args.tune else None
     if dev:
         refuse_reuse(dev, corpus.paths, "trained on")

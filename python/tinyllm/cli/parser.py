@@ -98,7 +98,8 @@ def _add_merge(lm: Any) -> None:
 def _add_mix(lm: Any) -> None:
     example = "tinyllm lm mix general.arpa domain --tune dev.txt --out mixed"
     parser = command(lm, "mix", "making.mix", "blend models into one", example)
-    add, how = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    add = parser.add_argument
+    how = parser.add_mutually_exclusive_group(required=True)
     add("models", nargs="+", metavar="MODEL")
     flags.add_tune(how, "learn the weights from this held-out text")
     how.add_argument(
@@ -135,7 +136,8 @@ def _add_generate(top: Any) -> None:
     example = 'tinyllm generate --model model --prompt "Once" --max-tokens 200 --top-p 0.9'
     parser = command(top, "generate", "using.generate", "continue a prompt", example)
     flags.add_model(parser)
-    add, how = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add = parser.add_argument
+    how = parser.add_mutually_exclusive_group().add_argument
     add("--prompt", type=prompt, default="", metavar="T", help="the text so far")
     add("--max-tokens", type=number(int, 0), default=16, metavar="N", help="default: 16")
     how("--greedy", action="store_true", help="always take the likeliest token")
@@ -154,7 +156,9 @@ def _add_filter(lm: Any) -> None:
     )
     flags.add_model(parser)
     flags.add_files(parser, "--data")
-    add, ppl, rank = parser.add_argument, number(float, 0), number(float, -1e300)
+    add = parser.add_argument
+    ppl = number(float, 0)
+    rank = number(float, -1e300)
     add("--out", required=True, metavar="F", help="a file, - for stdout, or DIR/ for a file each")
     add("--rejected", metavar="F", help="likewise, for the rest; it also takes malformed records")
     add("--max-ppl", type=ppl, metavar="P", help="reject above this perplexity")

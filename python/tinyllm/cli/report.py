@@ -46,7 +46,9 @@ def places_of(corpus: Corpus, file: File, records: Records, id_field: str | None
 class ScoreReport:
     def __init__(self, model: TextLM, per_token: bool, id_field: str | None) -> None:
         self._id_field = id_field
-        self._scorer, self._tokenizer, self._with_tokens = model.scorer, model.tokenizer, per_token
+        self._scorer = model.scorer
+        self._tokenizer = model.tokenizer
+        self._with_tokens = per_token
         self._ppl: list[Floats] = []
         self._nll: list[float] = []
         self._tokens = self._oov = 0

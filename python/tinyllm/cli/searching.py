@@ -27,7 +27,8 @@ def index(args: Namespace, progress: Progress) -> Result:
 def find(args: Namespace, progress: Progress) -> Result:
     progress.stage("searching")
     opened = PhraseIndex.open(args.index, verify=args.verify)
-    count, found = opened.count(args.phrase), opened.find(args.phrase, args.limit)
+    count = opened.count(args.phrase)
+    found = opened.find(args.phrase, args.limit)
     following = opened.following(args.phrase, args.top)
     progress.stop()
     for file, line, before, phrase, after in found:
@@ -46,10 +47,8 @@ def find(args: Namespace, progress: Progress) -> Result:
 def overlap(args: Namespace, progress: Progress) -> Result:
     corpus = corpus_of(args.data, args, progress)
     refuse_overwriting(["-"], [*corpus.paths, *model_files(args.index)])  # as with >> FILE
-    others, totals = (
-        check_ids(corpus, args.id_field),
-        Counter(documents=0, matched=0, clean=0, too_short=0),
-    )
+    others = check_ids(corpus, args.id_field)
+    totals = Counter(documents=0, matched=0, clean=0, too_short=0)
     progress.stage("searching")
     opened = PhraseIndex.open(args.index, verify=args.verify)
     if sys.stdout.isatty():

@@ -43,7 +43,10 @@ class Records(NamedTuple):
 
 def parse_records(numbers: Iterable[int], lines: list[str], field: str, lenient: bool) -> Records:
     """A malformed record is an error, unless `lenient`, which gives it an empty text."""
-    kept, malformed, records, is_nested = list[int](), [], Records([], [], [], []), "." in field
+    kept = list[int]()
+    malformed = []
+    records = Records([], [], [], [])
+    is_nested = "." in field
     for number, line in zip(numbers, lines):
         line = line.strip(" \t\r\ufeff")
         if not line:

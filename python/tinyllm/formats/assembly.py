@@ -109,7 +109,8 @@ class Assembly:
             _ranked(joined("gammas"), ranking, gammas[1:])
         parts.clear()
         del ranking
-        parents, tokens = (places >> 32).astype(np.int32), places.astype(np.int32) + START
+        parents = (places >> 32).astype(np.int32)
+        tokens = places.astype(np.int32) + START
         del places
         self.trie.add_level(parents, tokens)
 

@@ -101,7 +101,8 @@ def reader(version: int, header: dict[str, Any]) -> Callable[[int, Any, NextArra
 
 def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
     """`levels` has the number of nodes of each order from 1, and `moduli` one from order 0."""
-    sizes, moduli = [2, *_counts(header["levels"], 1)], _counts(header.get("moduli"), 1)
+    sizes = [2, *_counts(header["levels"], 1)]
+    moduli = _counts(header.get("moduli"), 1)
     stretches = [slots_for(size - 1) for size in sizes]
     if len(moduli) != len(sizes) or any(x > most for x, most in zip(moduli, stretches)):
         raise ValueError(UNDESCRIBED)
@@ -128,10 +129,8 @@ def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -
         if len(_counts(band_sizes, 0)) != n_bands(vocab_size):
             raise ValueError(UNDESCRIBED)
         layout = Layout.of(band_sizes, n_parents)
-        table, lows = (
-            next_array("<i4", int(layout.tables[-1]) + 1),
-            next_array("u1", layout.n_bytes),
-        )
+        table = next_array("<i4", int(layout.tables[-1]) + 1)
+        lows = next_array("u1", layout.n_bytes)
         levels.append(PackedLevel(band_sizes, n_parents, table, lows))
         n_parents = sum(band_sizes) + 1
     trie = PackedTrie(vocab_size, levels)

@@ -59,7 +59,8 @@ def open_parts(file: BinaryIO) -> list[tuple[Part, Lines]]:
     with blame(file.name):
         if file.read(len(MAGIC)) != MAGIC:
             raise ValueError("not a phrase index")
-        memory, end = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), len(MAGIC)
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        end = len(MAGIC)
 
         def next_array(dtype: str, length: int) -> Array:
             nonlocal end
@@ -77,7 +78,8 @@ def open_parts(file: BinaryIO) -> list[tuple[Part, Lines]]:
             if not (is_sound and width in (2, 4) and high_width in (1, 2) and shift < 32):
                 raise ValueError(f"damaged: part {len(parts) + 1} claims the sizes {header}")
             offset, codes = end, next_array(f">u{width}", n_codes)
-            low, high = next_array("<u2", n_suffixes), next_array(f"<u{high_width}", n_suffixes)
+            low = next_array("<u2", n_suffixes)
+            high = next_array(f"<u{high_width}", n_suffixes)
             firsts = next_array("<i4", n_firsts)
             if firsts[0] or firsts[-1] != n_suffixes or (firsts[1:] < firsts[:-1]).any():
                 raise ValueError(f"damaged: the suffixes of part {len(parts) + 1} are out of place")

@@ -79,7 +79,8 @@ def link(counts: Mapping[int, Mapping[Gram, int]]) -> dict[int, Order]:
         histories = {h: number for number, h in enumerate(dict.fromkeys(g[:-1] for g in grams))}
         history = [histories[gram[:-1]] for gram in grams]
         suffix = [below[gram[1:]] for gram in grams]
-        raw, token = [count_of[gram] for gram in grams], [gram[-1] for gram in grams]
+        raw = [count_of[gram] for gram in grams]
+        token = [gram[-1] for gram in grams]
         orders[k] = Order(rows, histories, *np.array([raw, token, history, suffix], np.int64))
         below = rows
     return orders
@@ -271,7 +272,8 @@ class NGramLM:
         sizes = [len(order.rows) for order in self._orders.values()]
         discount = f"discount={self.discount!r}"
         if "tables" in vars(self):
-            sizes, discount = self.tables.sizes, discount if self.tables.counts else "no counts"
+            sizes = self.tables.sizes
+            discount = discount if self.tables.counts else "no counts"
         grams = f"grams={sizes}" if sizes else "not fitted"
         return f"NGramLM(n={self.n}, {discount}, vocab_size={self.vocab_size}, {grams})"
 
@@ -340,7 +342,8 @@ def stored_settings(tensors: dict[str, Any], meta: dict[str, str]) -> tuple[int,
     n, discount, size = checked_settings(int(meta["n"]), discount, int(meta["vocab_size"]))
     shapes = {name: tensor.shape for name, tensor in tensors.items() if tensor.dtype == np.int32}
     for k in range(1, n + 1):
-        grams, counts = shapes.get(f"order{k}.grams"), shapes.get(f"order{k}.counts", ())
+        grams = shapes.get(f"order{k}.grams")
+        counts = shapes.get(f"order{k}.counts", ())
         if len(counts) != 1 or grams != (*counts, k):
             raise ValueError(
                 f"it needs I32 tensors order{k}.grams [N, {k}] and order{k}.counts [N]"

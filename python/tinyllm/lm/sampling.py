@@ -68,7 +68,8 @@ class Sampler:
 
     def tokens(self, scorer: Scorer, history: Sequence[int], seed: int | None) -> Iterator[int]:
         """An endless continuation of `history`, which begins with START if a sequence does."""
-        rng, recent = np.random.default_rng(seed), deque(history, maxlen=scorer.order - 1)
+        rng = np.random.default_rng(seed)
+        recent = deque(history, maxlen=scorer.order - 1)
 
         @lru_cache(CACHED_FLOATS // scorer.vocab_size)
         def cdf(ending: tuple[int, ...]) -> Floats:

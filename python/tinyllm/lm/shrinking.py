@@ -110,7 +110,8 @@ def shrink(lm: NGramLM, room: int, eos: int | None = None) -> NGramLM:
 def loss_per_visit(p: Floats, p_without: Floats, n_without: Floats) -> Floats:
     """The formula above. `n_without` is N + p."""
     p, p_without = np.maximum(p, TINY), np.maximum(p_without, TINY)
-    n, n_then = np.maximum(n_without - p, NOTHING), np.maximum(n_without - p_without, NOTHING)
+    n = np.maximum(n_without - p, NOTHING)
+    n_then = np.maximum(n_without - p_without, NOTHING)
     loss: Floats = p * np.log(p / p_without) + n * np.log(n / n_then)
     return loss
 

@@ -127,7 +127,8 @@ def _refuse_training_text(counts: Counts, blocks: list[Ints]) -> None:
 def _evidence(
     counts: Counts, adjusted: Ints, classes: Classes, running: list[Ints], grams: Ints
 ) -> Evidence:
-    parents, ends = counts.trie.find(grams[:-1]), counts.trie.ends[len(grams) - 1]
+    parents = counts.trie.find(grams[:-1])
+    ends = counts.trie.ends[len(grams) - 1]
     places = ((parents != ABSENT) & (ends[parents] > ends[parents - 1])).nonzero()[0]
     first, stop = ends[parents[places] - 1], ends[parents[places]]
     own = adjusted[counts.trie.find(grams[:, places])]

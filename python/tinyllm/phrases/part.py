@@ -49,7 +49,8 @@ class Part:
         """`data` has the bytes of the codes from `offset` on, and gives bytes when it is sliced."""
         self.codes, self._low, self._high, self._firsts, self._shift = self.arrays = arrays
         self.size = len(self.codes) - 1  # without the last END, which is only padding
-        self._data, self._offset = self.codes.tobytes() if data is None else data, offset
+        self._data = self.codes.tobytes() if data is None else data
+        self._offset = offset
         self._views = self._low.data, self._high.data, self._firsts.data
         self._width, self._letter = self.codes.itemsize, "H" if self.codes.itemsize == 2 else "I"
 
@@ -61,14 +62,15 @@ class Part:
         """The range of the suffixes that begin with it; or unless `whole`, at most one of them."""
         low, high, firsts = self._views
         try:
-            wanted, group = (
-                struct.pack(f">{len(phrase)}{self._letter}", *phrase),
-                phrase[0] >> self._shift,
-            )
+            wanted = struct.pack(f">{len(phrase)}{self._letter}", *phrase)
+            group = phrase[0] >> self._shift
             first, stop = firsts[group], firsts[group + 1]
         except (struct.error, IndexError):  # it has a larger code than this part
             return 0, 0
-        data, offset, width, size = self._data, self._offset, self._width, len(wanted)
+        data = self._data
+        offset = self._offset
+        width = self._width
+        size = len(wanted)
 
         def opening(place: int) -> bytes:
             start = offset + (low[place] | high[place] << 16) * width
@@ -93,10 +95,13 @@ class Part:
         All the binary searches go in step, comparing one code at a time. Each skips the codes that
         both ends of its range are known to match.
         """
-        found, groups = np.zeros(len(limits), np.int32), text[: len(limits)] >> self._shift
+        found = np.zeros(len(limits), np.int32)
+        groups = text[: len(limits)] >> self._shift
         first, stop = (self._firsts.take(groups + end, mode="clip") for end in (0, 1))
         asking = ((first < stop) & (limits > 0)).nonzero()[0].astype(np.int32)
-        first, stop, limits = first.take(asking), stop.take(asking), limits.take(asking)
+        first = first.take(asking)
+        stop = stop.take(asking)
+        limits = limits.take(asking)
         below, above, matched = np.zeros((3, len(asking)), np.int32)
         while len(asking):
             middle = (first + stop) >> 1

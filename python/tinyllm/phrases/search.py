@@ -100,7 +100,8 @@ class Search:
         wanted, found = np.array(phrase, np.int64).tobytes(), []
         for i in self._seams:
             start = max(self.starts[i] - len(phrase) + 1, self.starts[i - 1])
-            window, at = self.read(start, self.starts[i] + len(phrase) - 1).tobytes(), -1
+            window = self.read(start, self.starts[i] + len(phrase) - 1).tobytes()
+            at = -1
             while (at := window.find(wanted, at + 1)) >= 0:
                 if at % 8 == 0:
                     found.append(start + at // 8)
@@ -113,7 +114,8 @@ class Search:
         """
         ends = (text == END).nonzero()[0]
         room = ends.repeat(np.diff(ends, prepend=-1)) - np.arange(len(text))
-        limits, text = np.minimum(room, IN_BULK).astype(np.int32), text.astype(np.int32)
+        limits = np.minimum(room, IN_BULK).astype(np.int32)
+        text = text.astype(np.int32)
 
         def of_block(span: slice) -> Ints:
             parts = [*self.parts, self._around_seams]

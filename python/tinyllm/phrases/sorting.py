@@ -34,7 +34,8 @@ def sorted_suffixes(codes: Ints) -> Ints:
 
     The text must close with END.
     """
-    rank, order = np.empty(len(codes), np.int32), np.empty(len(codes), np.int32)
+    rank = np.empty(len(codes), np.int32)
+    order = np.empty(len(codes), np.int32)
     work, compared = _first_sort(codes, rank, order)
     while work:
         # No rank may change until every block has read those that it needs.
@@ -46,7 +47,8 @@ def sorted_suffixes(codes: Ints) -> Ints:
 
 def _first_sort(codes: Ints, rank: Ints, order: Ints) -> tuple[list[_Ties], int]:
     """By as many codes as fit in a key, above the position. Returns that number too."""
-    position_bits, bits = len(codes).bit_length(), max(int(codes.max()).bit_length(), 1)
+    position_bits = len(codes).bit_length()
+    bits = max(int(codes.max()).bit_length(), 1)
     length = min((64 - position_bits) // bits, 8)
     keys = np.empty(len(codes), np.uint64)
 

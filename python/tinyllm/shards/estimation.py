@@ -65,7 +65,8 @@ def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
     probs = [job.pieces(f"p{k}", float, x.grams.places.cuts) for k, x in enumerate(orders, 1)]
 
     counts = adjusted[0].counts.get(0)[1:]
-    history, uniform = np.zeros(len(counts), np.int64), np.full(len(counts), 1 / vocab_size)
+    history = np.zeros(len(counts), np.int64)
+    uniform = np.full(len(counts), 1 / vocab_size)
     kept = pruning.unigrams if pruning else None
     p, (root_gamma,) = interpolate_pruned(counts, takes[0], kept, history, uniform)
     probs[0].files.put(0, np.append(0.0, p))
@@ -142,10 +143,8 @@ def _pruned(
             _kept, order.raw, pruning.limits[k - 1], pruning.unigrams if k == 1 else None
         )
         cuts = cuts_of(job.map(partial(_count_kept, keep), old.places.numbers))
-        places, probs = (
-            job.pieces(f"kept{k}", np.int64, cuts),
-            job.pieces(f"kept p{k}", float, cuts),
-        )
+        places = job.pieces(f"kept{k}", np.int64, cuts)
+        probs = job.pieces(f"kept p{k}", float, cuts)
         new = Level(
             places, probs, job.pieces(f"kept gamma{k}", float, cuts) if old.gammas else None
         )

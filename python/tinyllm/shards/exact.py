@@ -55,12 +55,11 @@ def _hash(places: Files, below: Pieces, multiplier: int, keys: Files, i: int) ->
 
 
 def _indexed(keys: Pieces, first_row: int, k: int, job: Job) -> _Index | None:
-    n_slots, stretch = index.slots_for(keys.size), (job.rows // index.SHARD + 1) * index.SHARD
+    n_slots = index.slots_for(keys.size)
+    stretch = (job.rows // index.SHARD + 1) * index.SHARD
     cuts = np.append(np.arange(0, n_slots, stretch), n_slots)
-    pilots, slots = (
-        job.pieces(f"pilots{k}", np.uint8, cuts),
-        job.pieces(f"slots{k}", np.int32, cuts),
-    )
+    pilots = job.pieces(f"pilots{k}", np.uint8, cuts)
+    slots = job.pieces(f"slots{k}", np.int32, cuts)
     sent = job.files(f"sent keys{k}", np.uint64), job.files(f"sent rows{k}", np.int32)
     for modulus in index.moduli(n_slots):
         ends = job.map(partial(_send, keys, first_row, modulus, cuts, *sent), keys.numbers)
@@ -100,7 +99,8 @@ def _fill(
 
 
 def _write(path: Path, model: StoredModel, indexes: list[_Index], seed: int) -> int:
-    root, sizes = Trie.rooted(model.vocab_size), [level.places.size for level in model.levels]
+    root = Trie.rooted(model.vocab_size)
+    sizes = [level.places.size for level in model.levels]
 
     def with_absent(value: int, orders: Iterable[Pieces | None]) -> Iterator[Array]:
         for pieces in filter(None, orders):

@@ -42,7 +42,8 @@ class Sorted(NamedTuple):
 
     def find(self, ascending: Ints) -> Ints:
         """The position of each of these places, or -1."""
-        found, ends = np.full(len(ascending), -1), stretch_ends(ascending, self.firsts)
+        found = np.full(len(ascending), -1)
+        ends = stretch_ends(ascending, self.firsts)
         for i in np.diff(ends)[: len(self.firsts)].nonzero()[0].tolist():
             own, wanted = self.places.files.get(i), ascending[ends[i] : ends[i + 1]]
             within = own.searchsorted(wanted)
@@ -108,10 +109,8 @@ def _unigrams(file: ModelFile, job: Job) -> Order:
     tokens = np.append(START, grams.columns[0])
     with file.blamed():
         refuse(grams, np.diff(tokens) <= 0, "is repeated or out of order")
-    places, raw = (
-        job.pieces("places1", np.int64, cuts_of([len(tokens)])),
-        job.files("raw1", np.int32),
-    )
+    places = job.pieces("places1", np.int64, cuts_of([len(tokens)]))
+    raw = job.files("raw1", np.int32)
     places.files.put(0, place_of(np.zeros_like(tokens), tokens))
     raw.put(0, np.append(0, grams.counts))
     return Order(Sorted(places, np.zeros(1, np.int64)), raw, 1, raw, raw, _NO_ROUTES)
@@ -129,10 +128,8 @@ def _order(
         partial(_link, file, lower, suffix, places, raw, ranking, asked), places.numbers
     )
     firsts, initial, counts_of_counts, ends = zip(*found) if found else ((), (), (), ())
-    index, routes = (
-        Sorted(places, np.array(firsts, np.int64)),
-        Routes.of(ends, len(lower[-1].firsts)),
-    )
+    index = Sorted(places, np.array(firsts, np.int64))
+    routes = Routes.of(ends, len(lower[-1].firsts))
     return Order(index, raw, sum(initial), ranking, suffixes, routes), _total(counts_of_counts)
 
 
@@ -169,7 +166,9 @@ def _link(
         parents = _parents(grams, lower)
         own = place_of(parents, grams.columns[-1])
         refuse(grams, np.diff(own, prepend=-1) <= 0, "is repeated or out of order")
-    grams, parents, own = grams.cut(slice(overlap, None)), parents[overlap:], own[overlap:]
+    grams = grams.cut(slice(overlap, None))
+    parents = parents[overlap:]
+    own = own[overlap:]
     places.files.put(i, own)
     raw.put(i, grams.counts)
     # A gram's suffix is its parent's suffix, followed by the same token.
@@ -185,7 +184,8 @@ def _link(
 
 def _parents(grams: Grams, lower: list[Sorted]) -> Ints:
     """Down the trie, a symbol at a time. Each distinct prefix is looked for only once."""
-    differs, prefix = np.zeros(grams.size, bool), np.zeros(grams.size, np.int64)
+    differs = np.zeros(grams.size, bool)
+    prefix = np.zeros(grams.size, np.int64)
     nodes = np.zeros(1, np.int64)  # of each distinct prefix. `prefix` says which a gram has.
     for tokens, index in zip(grams.columns, lower):
         differs |= changes(tokens)

@@ -95,7 +95,8 @@ class Pieces(NamedTuple):
 
     def take(self, ascending: Ints) -> Array:
         """It reads no more of a piece than lies between the first and the last that are wanted."""
-        values, ends = np.empty(len(ascending), self.files.dtype), ascending.searchsorted(self.cuts)
+        values = np.empty(len(ascending), self.files.dtype)
+        ends = ascending.searchsorted(self.cuts)
         for i in np.diff(ends).nonzero()[0].tolist():
             wanted = ascending[ends[i] : ends[i + 1]]
             first, last = (int(place - self.cuts[i]) for place in wanted[[0, -1]])

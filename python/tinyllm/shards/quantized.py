@@ -55,13 +55,12 @@ def _moved(
     level: Level, new_parents: Pieces | None, vocab_size: int, k: int, job: Job
 ) -> tuple[_Moved, Pieces]:
     """It also gives each gram's new position."""
-    old, numbers = (
-        [level.probs, level.gammas] if level.gammas else [level.probs],
-        level.places.numbers,
-    )
+    old = [level.probs, level.gammas] if level.gammas else [level.probs]
+    numbers = level.places.numbers
     types = [np.int64, *(float for _ in old)]  # the keys, and the values
     sent = [job.files(f"sent{k}-{j}", dtype) for j, dtype in enumerate(types)]
-    ranking, replies = job.files(f"ranks{k}", np.int32), job.files(f"replies{k}", np.int32)
+    ranking = job.files(f"ranks{k}", np.int32)
+    replies = job.files(f"replies{k}", np.int32)
     stride = max(job.rows // 2 // max(len(numbers), 1), 1)
     sort = partial(_sort, level.places, old, new_parents, vocab_size, stride, ranking, sent)
     found = job.map(sort, numbers)

@@ -21,14 +21,15 @@ class Cleaned(Tokenizer):
             raise ValueError(f"`clean=` takes a function from str to str, not {function!r:.60}")
         super().__init__(inner.vocab_size, inner.options)
         self.inner, self._function = inner, function
-        self.name, self.eos, self.unk, self.opening = (
-            inner.name,
-            inner.eos,
-            inner.unk,
-            inner.opening,
-        )
-        self.separator, self.gap, self.has_names = inner.separator, inner.gap, inner.has_names
-        self.reserved, self.newline_ends_sequence = inner.reserved, inner.newline_ends_sequence
+        self.name = inner.name
+        self.eos = inner.eos
+        self.unk = inner.unk
+        self.opening = inner.opening
+        self.separator = inner.separator
+        self.gap = inner.gap
+        self.has_names = inner.has_names
+        self.reserved = inner.reserved
+        self.newline_ends_sequence = inner.newline_ends_sequence
         self.reading = inner.reading._replace(raw=False, untouched=False)
 
     def _prepared(self, text: Text) -> str:

@@ -74,7 +74,8 @@ def compare(
         dev = held_out_symbols(tune, tokenizer)
     symbols = [part.symbols for part in stream(held_out, tokenizer)]  # it may come from a pipe
     everything = estimators(delta, discount, dev, tokenizer.unk)
-    chosen, rows = [x for x in everything if x.by_default or tune is not None], []
+    chosen = [x for x in everything if x.by_default or tune is not None]
+    rows = []
     for n in orders:
         own = counts.up_to(n)
         for name, _, make, _ in chosen:

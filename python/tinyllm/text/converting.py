@@ -79,7 +79,8 @@ def compile_model(
 
     It also takes `prune` (thresholds), `max_grams`, `tune`, `temp_dir`, and what `load` takes.
     """
-    chosen, writing = _How(**how), "compile" if quantize is None else "quantize"
+    chosen = _How(**how)
+    writing = "compile" if quantize is None else "quantize"
     if quantize is not None:
         quantize = checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
     check_model_output(out, with_counts=False, sources=chosen.sources(model))  # before the work
@@ -137,7 +138,8 @@ def _opened(model: StrPath, how: _How, writing: str) -> Iterator[tuple[Opened, b
     """The model, and whether to work on it in pieces. If not, what will not fit is refused."""
     if how.prune is not None and how.max_grams is not None:
         raise ValueError("pruning takes either `prune=` or `max_grams=`")
-    budget, jobs = Budget.of(how.memory, how.temp_dir), [*how.whole_jobs, writing]
+    budget = Budget.of(how.memory, how.temp_dir)
+    jobs = [*how.whole_jobs, writing]
     preparing = Preparing(how.tokenizer, how.lowercase, how.strip_punctuation)
     with open_model(model, how.verify, preparing) as opened:
         file = opened.counts_file() if opened.has_counts or how.prune or how.tune else None
@@ -173,10 +175,8 @@ def _counts(opened: Opened, how: _How) -> tuple[ModelFile, Tokenizer, Pruning | 
     tokenizer = opened.tokenizer()
     if how.prune is None:
         return file, tokenizer, None
-    limits, unigrams = (
-        checked_thresholds(how.prune, file.settings.n),
-        file.read(1, slice(0, file.sizes[0])),
-    )
+    limits = checked_thresholds(how.prune, file.settings.n)
+    unigrams = file.read(1, slice(0, file.sizes[0]))
     kept, tokens = kept_unigrams(unigrams, limits[0], file.settings.vocab_size, tokenizer.reserved)
     return file, tokenizer.only(tokens), Pruning(limits, kept, tokens)
 

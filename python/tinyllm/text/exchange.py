@@ -52,10 +52,8 @@ def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict
 
 def room_for_grams(max_grams: object, tokenizer: Tokenizer, ids: bool = False) -> int:
     """How many may be longer than one token, if the header is to count at most `max_grams`."""
-    limit, named = (
-        checked_int("`max_grams=`", max_grams, 1, sys.maxsize),
-        tokenizer.has_names and not ids,
-    )
+    limit = checked_int("`max_grams=`", max_grams, 1, sys.maxsize)
+    named = tokenizer.has_names and not ids
     lacking = [token for token in (tokenizer.eos, tokenizer.unk) if token is None or not named]
     unigrams = tokenizer.vocab_size + len(["<s>", *lacking])
     if limit < unigrams:
@@ -76,11 +74,9 @@ def imported(
     if file.note is None or (given is not None and _is_a_name(given) and given.name == "verbatim"):
         return _as_told(file, given or Verbatim(options))
     kind, noted, extra = described_kind(file.note.get("tokenizer"))
-    options, numbered, checksum = (
-        noted | options,
-        bool(file.note.get("ids")),
-        file.note.get("crc32"),
-    )
+    options = noted | options
+    numbered = bool(file.note.get("ids"))
+    checksum = file.note.get("crc32")
     if kind is Pieces and not numbered:
         source = _supplier(given, kind, checksum)
         if not isinstance(source, Subwords | Pieces):

@@ -103,7 +103,8 @@ def filter_corpus(
         if rules.keep is not None:
             kept = np.sort(kept)[: math.floor(rules.keep * total.total() + 0.5)]
             parts = list(_with_limit(parts, ranks, kept))
-            reasons["not_best"], result["worst_kept"] = total["kept"] - len(kept), parts[0].limit
+            reasons["not_best"] = total["kept"] - len(kept)
+            result["worst_kept"] = parts[0].limit
         cutoffs = list(rules.cutoffs or quantiles(kept[kept < math.inf], 3))
         if rules.labels:
             sizes = np.bincount(buckets(kept, cutoffs), minlength=3).tolist()

@@ -145,7 +145,8 @@ def _of_text(source: Texts | File, tokenizer: Tokenizer, is_one: bool) -> Iterat
 
 def _parts(stretches: Iterable[Stretch], room: Callable[[], int]) -> Iterator[Stretch]:
     """Of at most `room()` codes. A part ends with a document, unless that would waste half."""
-    held, length = [Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.zeros(1, np.int64))], 0
+    held = [Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.zeros(1, np.int64))]
+    length = 0
     for codes, starts, numbers in stretches:
         held.append(Stretch(codes, starts + length, numbers))
         length += len(codes)

@@ -34,7 +34,9 @@ class Judged(NamedTuple):
 
 class Judge:
     def __init__(self, model: TextLM, general: TextLM | None = None) -> None:
-        self.model, self._general, self._oov_cost = model, general, unknown_word_cost(model)
+        self.model = model
+        self._general = general
+        self._oov_cost = unknown_word_cost(model)
         if general is None:
             return
         named = ("the model", _cutting(model.tokenizer)), ("`minus=`", _cutting(general.tokenizer))
@@ -76,7 +78,8 @@ class Judge:
         other = general.score_records(records)
         ours = own.nll + self._evening * own.oov
         theirs = other.nll + self._general_oov_cost * other.oov
-        found, usable = np.full(len(ours), math.inf), (own.tokens > 0) & (ours + theirs < math.inf)
+        found = np.full(len(ours), math.inf)
+        usable = (own.tokens > 0) & (ours + theirs < math.inf)
         found[usable] = ours[usable] / own.tokens[usable] - theirs[usable] / other.tokens[usable]
         return found
 

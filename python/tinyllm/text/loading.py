@@ -89,11 +89,13 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
                 f"`strip_punctuation=True`"
             )
         with directory.open_directory(folder, verify) as stored:
-            load, tokenizer = partial(load_directory, stored), partial(stored_tokenizer, stored)
+            load = partial(load_directory, stored)
+            tokenizer = partial(stored_tokenizer, stored)
             yield Opened(load, stored.counts_file, tokenizer, not stored.is_compiled)
         return
     options = Options(bool(how.lowercase), bool(how.strip_punctuation))
-    path, given = os.fspath(path), _given_tokenizer(how.tokenizer, options, verify)
+    path = os.fspath(path)
+    given = _given_tokenizer(how.tokenizer, options, verify)
     n_bytes = os.path.getsize(path) if os.path.isfile(path) else None
     origin = Origin((os.path.abspath(path), *tokenizer_paths(how.tokenizer)), n_bytes=n_bytes)
     with sniff.reading(path), open_bytes(path) as stream:

@@ -56,7 +56,8 @@ def merge(
         budget = Budget.of(memory, temp_dir or staging)
         parts, joint = _joined(models, budget, verify)
         settings = parts[0].file.settings._replace(vocab_size=joint.vocab_size)
-        counts, orders = np.zeros(joint.vocab_size, np.int64), range(1, settings.n + 1)
+        counts = np.zeros(joint.vocab_size, np.int64)
+        orders = range(1, settings.n + 1)
         for unigrams in chain.from_iterable(_blocks(part, 1, budget) for part in parts):
             np.add.at(counts, unigrams.columns[0], unigrams.counts)
         check_counts_fit(counts)
@@ -76,7 +77,8 @@ def _joined(
     models: Sequence[StrPath], budget: Budget, verify: bool
 ) -> tuple[list[_Part], Tokenizer]:
     first, joint = _open_counts(models[0], verify)
-    parts, expected = [_Part(first, None)], (models[0], _identity(first.settings, joint))
+    parts = [_Part(first, None)]
+    expected = models[0], _identity(first.settings, joint)
     for model in models[1:]:
         file, tokenizer = _open_counts(model, verify)
         refuse_differences("merge", expected, (model, _identity(file.settings, tokenizer)))

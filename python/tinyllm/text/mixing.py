@@ -98,7 +98,8 @@ def _joined(models: Sequence[Loaded], names: Sequence[str]) -> tuple[list[Part],
 def _scored(part: Part, joint: Tokenizer, symbols: Ints, tokens: Ints) -> tuple[Floats, Mask]:
     """A part's NLL of the symbols at the places `tokens`, and whether it knows each of them."""
     own_id = np.full(joint.vocab_size - BREAK, joint.unk or 0, np.int32)
-    own_id[part.ids], own_id[[BREAK, START]] = np.arange(len(part.ids)), (BREAK, START)
+    own_id[part.ids] = np.arange(len(part.ids))
+    own_id[[BREAK, START]] = BREAK, START
     knows = np.zeros(joint.vocab_size, bool)
     knows[part.ids] = True
     nll = nll_of_stream(part.tables, [own_id[symbols]])[tokens]

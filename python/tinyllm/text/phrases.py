@@ -127,7 +127,8 @@ class PhraseIndex:
 
     def find(self, phrase: Phrase, limit: int = 10, *, around: int = 8) -> list[Occurrence]:
         """Its first occurrences, each with up to `around` tokens on both sides."""
-        codes, limit = self._phrase(phrase), checked_int("limit", limit, 0, sys.maxsize // 2)
+        codes = self._phrase(phrase)
+        limit = checked_int("limit", limit, 0, sys.maxsize // 2)
         around = checked_int("around", around, 0, sys.maxsize // 2)
         starts = [] if END in codes else self._search.earliest(codes, limit)
         return [self._occurrence(start, codes, around) for start in starts]
@@ -205,7 +206,8 @@ class PhraseIndex:
 
     def _codes(self, phrase: Phrase) -> list[int]:
         if isinstance(phrase, (str, bytes)):
-            ids, unk = self.tokenizer.context(one_line(phrase, self.tokenizer)), self.tokenizer.unk
+            ids = self.tokenizer.context(one_line(phrase, self.tokenizer))
+            unk = self.tokenizer.unk
             return [END if token == unk else token + 1 for token in ids]
         checked = checked_ids(phrase, MAX_VOCAB_SIZE)
         return [
@@ -232,10 +234,8 @@ class PhraseIndex:
 
     def _occurrence(self, start: int, codes: list[int], around: int) -> Occurrence:
         search, stop = self._search, start + len(codes)
-        before, after = (
-            search.read(start - around, start).tolist(),
-            search.read(stop, stop + around).tolist(),
-        )
+        before = search.read(start - around, start).tolist()
+        after = search.read(stop, stop + around).tolist()
         before = before[len(before) - before[::-1].index(END) :] if END in before else before
         after = after[: after.index(END)] if END in after else after
         texts = (

@@ -52,12 +52,15 @@ def train_shared(
 ) -> Written:
     """The `vocab_size` of the `settings` is yet to be found."""
     parts, n = _parts(corpus, learner), settings.n
-    symbols, new_ids = job.files("symbols", np.int32), job.files("ids", np.int32)
+    symbols = job.files("symbols", np.int32)
+    new_ids = job.files("ids", np.int32)
     with writing(job.folder / "learner", durable=False) as file:
         pickle.dump(learner, file)
     job.map(partial(_encode, job.folder, n, budget, symbols), range(len(parts)), parts)
 
-    joint, counts, leads = deepcopy(learner), np.zeros(0, np.int64), [no_history(n - 1)]
+    joint = deepcopy(learner)
+    counts = np.zeros(0, np.int64)
+    leads = [no_history(n - 1)]
     for i in range(len(parts)):
         part = _loaded(job.folder / f"encoded.{i}")
         ids = joint.absorb(part.tokenizer)

@@ -70,10 +70,8 @@ class ArpaFile(ForeignFile):
             entries = _entries(k, id_of, lexicon, numbered)
             return entries.size, assembly.block(entries.reachable())
 
-        assembly, lexicon = (
-            Assembly(vocab_size, self._sizes, repeated),
-            Lexicon(id_of, spare_bits=4),
-        )
+        assembly = Assembly(vocab_size, self._sizes, repeated)
+        lexicon = Lexicon(id_of, spare_bits=4)
         entries = concatenated(1, pmap(partial(_entries, 1, id_of, lexicon), self._unigrams))
         self._end_section(1, entries.size)
         if id_of[b"</s>"] not in entries.columns:
@@ -154,7 +152,8 @@ def _entries(
     split = lexicon.split(block.fields.at((block.firsts + np.arange(1, k + 1)[:, None]).ravel()))
     columns = split.ids(map(id_of.get, split.words, repeat(_NO_WORD))).reshape(k, -1)
     block.refuse((columns == _NO_WORD).any(0), "has a word that is not among the unigrams")
-    probs, backoffs = parse_floats(block.fields.at(block.firsts)), np.zeros(len(block.firsts))
+    probs = parse_floats(block.fields.at(block.firsts))
+    backoffs = np.zeros(len(block.firsts))
     block.refuse(~(probs <= MAX_LOG10_PROB), "does not begin with a log10 probability")
     backed = (block.widths == k + 2).nonzero()[0]
     backoffs[backed] = parse_floats(block.fields.at(block.firsts[backed] + k + 1))

@@ -57,11 +57,9 @@ class InMemory:
         self.unseen: float = tables.gammas.scalars()[ROOT] * tables.probs.scalars()[ROOT]
 
     def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
-        tables, nodes, start = (
-            self._tables,
-            slice(span.start + 1, span.stop + 1),
-            self._trie.starts[k],
-        )
+        tables = self._tables
+        nodes = slice(span.start + 1, span.stop + 1)
+        start = self._trie.starts[k]
         rows = slice(start + nodes.start, start + nodes.stop)
         gammas = tables.gammas.at(rows) if k < tables.order else None
         return self._trie.columns(k, nodes), tables.probs.at(rows), gammas
@@ -92,7 +90,8 @@ def opening(model: Listing, names: Sequence[str] | None, note: dict[str, Any] | 
         tokens = np.arange(span.start, span.stop)
         places = np.minimum(seen.searchsorted(tokens.astype(seen.dtype)), len(seen) - 1)
         found = seen.take(places) == tokens
-        probs, gammas = np.where(found, seen_probs.take(places), model.unseen), np.ones(len(tokens))
+        probs = np.where(found, seen_probs.take(places), model.unseen)
+        gammas = np.ones(len(tokens))
         probs[(tokens == START) | (tokens >= size)] = 0
         if seen_gammas is not None:
             gammas[found] = seen_gammas.take(places[found])
@@ -144,7 +143,8 @@ class _Spelling:
         widths = (np.fromiter(map(len, words), np.int64) + 7) // 8
         places = np.append(tokens, [self._room, START])
         self._widths, self._firsts = np.zeros((2, self._room + 2), np.int64)
-        self._widths[places], self._firsts[places] = widths, widths.cumsum() - widths
+        self._widths[places] = widths
+        self._firsts[places] = widths.cumsum() - widths
 
     def lines(self, columns: Ints, probs: Floats, gammas: Floats | None) -> bytes:
         """Each gram as a newline, log10 p, a tab, its words, and perhaps a tab and log10 gamma."""

@@ -57,8 +57,10 @@ class KenlmFile(ForeignFile):
             n_words, self._grams = _hash_tables(sections, self._sizes, multiplier)
         else:
             how = {"quantized": kind in (QUANTIZED, BOTH), "compressed": kind in (COMPRESSED, BOTH)}
-            n_words, self._grams = self._sizes[0], ReversedTrie(sections, self._sizes, **how)
-        self._cells, self._listed = sections.cells(), _listed_words(sections.rest(), n_words)
+            n_words = self._sizes[0]
+            self._grams = ReversedTrie(sections, self._sizes, **how)
+        self._cells = sections.cells()
+        self._listed = _listed_words(sections.rest(), n_words)
 
     def _words(self) -> list[bytes]:
         return self._listed

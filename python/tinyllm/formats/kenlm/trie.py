@@ -76,7 +76,8 @@ class ReversedTrie:
     def tables(self, ids: Ints, vocab_size: int) -> Tables:
         """`ids` has ours for each of the file's own."""
         require_memory("import", self._sizes)
-        assembly, unigrams = Assembly(vocab_size, self._sizes, _refuse_repeat), self._unigrams
+        assembly = Assembly(vocab_size, self._sizes, _refuse_repeat)
+        unigrams = self._unigrams
         columns, pointers = ids[None], unigrams["children"][: len(ids) + 1]
         entries = _entries(columns, unigrams["prob"][: len(ids)], unigrams["backoff"][: len(ids)])
         assembly.add([assembly.block(entries.reachable())])
