@@ -15,7 +15,7 @@ import phrases
 import quality
 from measure import Table
 from models import Models
-from peers import CACHE, default_corpus, repetitive_corpus, split_corpus
+from peers import CACHE, default_corpus, repetitive_corpora, split_corpus
 
 from tinyllm import version
 
@@ -80,7 +80,7 @@ def main() -> None:
                 ROWS[name](tables[title], models)
     if "quality" in args.only:
         with in_a_scratch_folder():
-            quality.run(corpus, None if args.corpus else repetitive_corpus())
+            quality.run(corpus, {} if args.corpus else repetitive_corpora())
     if args.chart:
         draw(args.chart, tables)
 

@@ -70,13 +70,19 @@ def default_corpus() -> Path:
     return _from_debian("corpus.txt", ["dict-gcide", "linux-doc-6.1"], texts)
 
 
-def repetitive_corpus() -> Path:
-    """Linux's C headers."""
-    return _from_debian(
-        "headers.txt",
-        ["linux-libc-dev"],
-        lambda root: map(Path.read_bytes, sorted(root.rglob("*.h"))),
-    )
+def repetitive_corpora() -> dict[str, Path]:
+    def headers(root: Path) -> list[bytes]:
+        return [path.read_bytes() for path in sorted(root.rglob("*.h"))]
+
+    def fortunes(root: Path) -> list[bytes]:
+        indexes = sorted((root / "usr/share/games/fortunes").rglob("*.dat"))
+        return [path.with_suffix("").read_bytes().replace(b"\n%\n", b"\n\n") for path in indexes]
+
+    return {
+        "Linux's C headers": _from_debian("headers.txt", ["linux-libc-dev"], headers),
+        "English quotations": _from_debian("english.txt", ["fortunes"], fortunes),
+        "Russian quotations": _from_debian("russian.txt", ["fortunes-ru"], fortunes),
+    }
 
 
 def _from_debian(name: str, packages: list[str], texts: Callable[[Path], Iterable[bytes]]) -> Path:

@@ -134,7 +134,7 @@ def _split(name: str, lines: list[str]) -> tuple[Table, list[list[str]]]:
     return Table(f"{name}, {words / 1e6:.1f}M words: perplexity", 1, "Change"), list(parts)
 
 
-def run(corpus: Path, repetitive: Path | None) -> None:
+def run(corpus: Path, repetitive: dict[str, Path]) -> None:
     texts = kinds(corpus)
     for (name, lines), general in zip(texts.items(), reversed(texts.values())):
         table, (train, dev, test) = _split(name, lines)
@@ -142,5 +142,5 @@ def run(corpus: Path, repetitive: Path | None) -> None:
         tuning(table)
         mixing(table, general, train, test)
         irstlm_weights(table, dev)
-    if repetitive:
-        tuning(_split("Linux's C headers", corpus_lines(repetitive))[0])
+    for name, path in repetitive.items():
+        tuning(_split(name, corpus_lines(path))[0])
