@@ -1,6 +1,6 @@
 """Grade the tests with mutmut: the share of small changes to the source that make them fail.
 
-    python mutate.py graded core    run these jobs, each on a copy under .mutants/
+    python mutate.py graded core    run these groups of jobs, each job on a copy under .mutants/
 
 To see what survived, run `mutmut results` or `mutmut show NAME` in .mutants/JOB/python.
 """
@@ -9,6 +9,7 @@ import json
 import shutil
 import subprocess
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,70 +17,84 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 class Job(NamedTuple):
-    tests: list[str]
-    sources: list[str]
-    floor: float
+    """Both are lists of patterns with spaces between them, and without ".py"."""
+
+    sources: str
+    tests: str
 
 
-BEHIND_NGRAM = [
-    *("lm/ngram.py", "lm/kneser_ney.py", "io/*", "info/*", "prob/*"),
-    *(f"arrays/{name}.py" for name in "accelerator counts estimation explain grams index".split()),
-    *(f"arrays/{name}.py" for name in "finder levels runs scorer symbols tables trie".split()),
-    *("arrays/windows.py", "files/checksums.py"),
-    *("files/errors.py", "files/outputs.py", "files/safetensors.py", "files/tokens.py"),
-    *("layout.py", "machine.py", "memory.py", "parallel.py", "sums.py"),
-]
-OTHERS = [
-    *(
-        f"lm/{name}.py"
-        for name in "baselines mixing pruning sampling shrinking smoothers tuning".split()
-    ),
-    *(f"arrays/{name}.py" for name in "backoff union visits".split()),
-    "extras.py",
-    *(f"arrays/{name}.py" for name in "bits packed probing quantized rounded words".split()),
-    *(
-        f"files/{name}.py"
-        for name in "compression fields folders inputs parts records sniff".split()
-    ),
-    *("text/*", "formats/*", "infer/*", "phrases/*", "shards/*", "kenlm.py"),
-]
-CORE_TESTS = [
-    *("l2-1-ngram", "lm", "arrays", "neighbours", "test_machine.py"),
-    *("files/test_outputs.py", "text/test_large.py", "text/test_states.py"),
-]
 # Each job takes the tests of its own modules. More tests could only raise its score, but every
-# survivor would have to sit through them. For the same reason the slowest two are left out.
-SLOW = "not test_damaged_inputs and not test_a_kill"
+# survivor would have to sit through them.
 JOBS = {
-    "graded": Job(["l2-1-ngram"], ["lm/ngram.py", "lm/kneser_ney.py"], 0.70),
-    "core": Job(CORE_TESTS, BEHIND_NGRAM, 0.90),
-    "others": Job(
-        [
-            *(f"lm/test_{name}.py" for name in "uses mixing shrinking tuning".split()),
-            "neighbours/test_spec.py",
-            "files",
-            "phrases",
-            "formats",
-            "text",
-            "cli",
-        ],
-        OTHERS,
-        0.85,
+    "graded": Job("lm/ngram lm/kneser_ney", "l2-1-ngram/test_ngram"),
+    "ngram": Job(
+        "lm/ngram lm/kneser_ney io/* info/* prob/* layout machine memory parallel sums "
+        "arrays/accelerator arrays/counts arrays/estimation arrays/explain arrays/grams "
+        "arrays/index arrays/finder arrays/levels arrays/runs arrays/scorer arrays/symbols "
+        "arrays/tables arrays/trie arrays/windows "
+        "files/checksums files/errors files/outputs files/safetensors files/tokens",
+        "l2-1-ngram/test_* lm/* arrays/* neighbours/* test_machine files/test_outputs "
+        "text/test_large text/test_states",
     ),
+    "estimators": Job(
+        "lm/baselines lm/mixing lm/pruning lm/sampling lm/shrinking lm/smoothers lm/tuning "
+        "arrays/backoff arrays/union arrays/visits infer/* text/mixing text/held_out text/compare",
+        "lm/test_uses lm/test_mixing lm/test_shrinking lm/test_tuning neighbours/test_spec "
+        "text/test_uses_of_text text/test_limits formats/test_arpa",
+    ),
+    "phrases": Job(
+        "phrases/* formats/phrases text/phrases text/indexing text/coding text/overlap", "phrases/*"
+    ),
+    "shards": Job("shards/* text/converting text/cluster_training files/parts", "text/test_shards"),
+    "formats": Job(
+        "formats/* files/folders files/mapped text/exchange text/loading arrays/bits "
+        "arrays/packed arrays/probing arrays/quantized arrays/rounded",
+        "formats/* text/test_preparing",
+    ),
+    "text": Job("text/* files/* arrays/words extras kenlm", "text/* files/* cli/test_commands"),
 }
+# Each has its jobs, and the share of all their mutants that must be caught.
+GROUPS = {
+    "graded": (["graded"], 0.70),
+    "core": (["ngram"], 0.90),
+    "others": (["estimators", "phrases", "shards", "formats", "text"], 0.85),
+}
+# Slow tests, and those that run the code in another process, which sees no mutant.
+LEFT_OUT = "test_damaged_inputs test_streams test_a_load_during_a_save test_two_saves_at_once"
 
 
-def score(name: str, job: Job) -> float:
+def sources_of(name: str) -> list[str]:
+    """A module that several jobs name belongs to the first, unless that is `graded`."""
+    source = ROOT / "python/tinyllm"
+    modules = [path.relative_to(source).as_posix() for path in sorted(source.rglob("*.py"))]
+
+    def named_by(job: str) -> set[str]:
+        patterns = JOBS[job].sources.split()
+        return {module for module in modules if any(fnmatch(module, f"{x}.py") for x in patterns)}
+
+    earlier = list(JOBS)[1 : list(JOBS).index(name)]
+    return sorted(named_by(name).difference(*map(named_by, earlier)))
+
+
+def tests_of(name: str) -> list[str]:
+    tests = ROOT / "python/tests"
+    paths = (path for x in JOBS[name].tests.split() for path in sorted(tests.glob(f"{x}.py")))
+    return [path.relative_to(tests).as_posix() for path in paths]
+
+
+def run(name: str) -> tuple[int, int]:
+    """How many mutants were caught, and how many there are."""
     copy = ROOT / ".mutants" / name
     shutil.rmtree(copy, ignore_errors=True)  # mutmut's cache does not notice every change
     work = copy / "python"
     for part in "tinyllm", "tests":
         shutil.copytree(ROOT / "python" / part, work / part, ignore=lambda *_: ["__pycache__"])
+    selection = " and ".join(f"not {test}" for test in LEFT_OUT.split())
     settings = {
         "source_paths": ["tinyllm"],
-        "only_mutate": [f"tinyllm/{pattern}" for pattern in job.sources],
-        "pytest_add_cli_args_test_selection": [f"tests/{path}" for path in job.tests],
-        "pytest_add_cli_args": ["--import-mode=importlib", "-k", SLOW],
+        "only_mutate": [f"tinyllm/{module}" for module in sources_of(name)],
+        "pytest_add_cli_args_test_selection": [f"tests/{path}" for path in tests_of(name)],
+        "pytest_add_cli_args": ["--import-mode=importlib", "-k", selection],
         "mutants_dir": ["../mutants"],
         "timeout_multiplier": ["3"],
     }
@@ -92,10 +107,17 @@ def score(name: str, job: Job) -> float:
                 sys.exit(f"mutmut {command} failed: see {log.name}")
     stats = json.loads((copy / "mutants/mutmut-cicd-stats.json").read_text())
     caught, total = stats["killed"] + stats["timeout"], stats["total"]
-    print(f"{name}: {caught / total:.3f} ({caught} of {total} caught; the floor is {job.floor})")
-    return caught / total
+    print(f"  {name}: {caught} of {total} caught", flush=True)
+    return caught, total
+
+
+def passes(group: str) -> bool:
+    jobs, floor = GROUPS[group]
+    caught, total = map(sum, zip(*map(run, jobs)))
+    print(f"{group}: {caught / total:.3f} (the floor is {floor})", flush=True)
+    return caught / total >= floor
 
 
 if __name__ == "__main__":
-    passed = [score(name, JOBS[name]) >= JOBS[name].floor for name in sys.argv[1:]]
+    passed = list(map(passes, sys.argv[1:]))
     sys.exit(0 if passed and all(passed) else 1)

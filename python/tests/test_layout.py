@@ -91,6 +91,7 @@ def test_the_folders_shared_with_the_course_are_namespaces(source):
         "arrays",
         "cli",
         "files",
+        "filter",
         "formats",
         "kenlm",
         "phrases",

@@ -20,8 +20,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tinyllm.arrays import scorer
-from tinyllm.arrays.symbols import BREAK
-from tinyllm.formats.directory import EOS, UNK
+from tinyllm.arrays.symbols import BREAK, EOS, UNK
 from tinyllm.lm.kneser_ney import START
 from tinyllm.text import TextLM
 from tinyllm.text.loading import is_foreign

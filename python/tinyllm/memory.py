@@ -65,8 +65,8 @@ def require_memory(job: str, sizes: Sequence[int], whose: str = "its") -> None:
         return
     raise ValueError(
         f"{whose} {sum(sizes):,} grams take about {size_text(needed(job, sizes))} to {job} "
-        f"({BYTES_PER_GRAM[job]} bytes each), but {limit}: {way_out}. Or start from the counts, "
-        f"which can be compiled or exported in any memory, and made smaller with `prune=`"
+        f"({BYTES_PER_GRAM[job]} bytes each), but {limit}: {way_out}. Counts can be compiled "
+        f"or exported in any memory, with `prune=` but without `tune=` or `max_grams=`"
     )
 
 

@@ -62,12 +62,18 @@ def pmap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return
     pool = _pool(os.getpid(), threads)
     pending: deque[Future[R]] = deque()
-    for item in items:
-        pending.append(pool.submit(function, item))
-        if len(pending) > threads:
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
             yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+    except Exception:
+        for task in pending:  # so that none is still writing while the caller cleans up
+            if not task.cancel():
+                task.exception()
+        raise
 
 
 def started(function: Callable[[], R]) -> Callable[[], R]:

@@ -1,3 +1,3 @@
 """The release of tinyllm-ngram. `tinyllm` is a namespace, so it has no `__init__.py` to hold it."""
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"

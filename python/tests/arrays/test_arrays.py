@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import time
 from collections import Counter
 
 import numpy as np
@@ -149,6 +150,24 @@ def test_pmap_keeps_order_reads_little_ahead_and_nests(monkeypatch):
     assert next(numbers) == 9 + 3
     with pytest.raises(ZeroDivisionError):
         list(pmap(lambda x: 1 / x, [1, 0, 1]))
+
+
+def test_no_task_outlives_an_error(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1}, raising=False)
+    second_began, begun, ended = threading.Event(), [], []
+
+    def task(i):
+        if i == 0:
+            second_began.wait(5)
+            raise ValueError("the first")
+        begun.append(i)
+        second_began.set()
+        time.sleep(0.05)
+        ended.append(i)
+
+    with pytest.raises(ValueError, match="the first"):
+        list(pmap(task, range(9)))
+    assert sorted(ended) == sorted(begun) != []
 
 
 def test_the_cap_on_threads(monkeypatch):

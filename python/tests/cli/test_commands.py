@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import pytest
 
 from tinyllm import version
 from tinyllm.cli import output
+from tinyllm.cli.parser import parse
 from tinyllm.lm.ngram import NGramLM
 
 HAND = {"a.bin": [0, 1, 2], "b.bin": [0, 1, 0, 1], "c.bin": [2, 0, 1, 2]}
@@ -63,7 +65,7 @@ def test_vocabularies_must_agree(tinyllm, write, write_tokens):
     )
     assert "5, but --vocab-size of 7" in tinyllm.train_fails("v5.bin --vocab-size 7")
     assert "v0.bin: token id 4 is outside" in tinyllm.train_fails("v0.bin --vocab-size 4")
-    assert "raw: the model has 5 ids" in tinyllm.train_fails("v5.bin raw")
+    assert "raw: the model or index was made from ids" in tinyllm.train_fails("v5.bin raw")
     assert "is for token files" in tinyllm.train_fails("raw --vocab-size 300")
     assert "67108864" in tinyllm.train_fails(write_tokens("huge.bin", [0], 2**26 + 1))
     for flag in "--lines", "--tokenizer words":
@@ -94,6 +96,16 @@ def test_nothing_to_work_on(tinyllm, write):
 )
 def test_usage_errors_exit_with_2(flags, tinyllm):
     assert "usage:" in tinyllm.fails(f"lm train ngram --train a --out m {flags}", status=2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    "merge mix compile export score predict filter info counts compare index find overlap".split(),
+)
+def test_the_examples_in_the_help_can_be_pasted(command, tinyllm):
+    tinyllm.fails(f"lm {command} --help", status=0)
+    for example in tinyllm.out.partition("examples:")[2].strip().splitlines():
+        assert parse(shlex.split(example)[1:]).run
 
 
 def test_help_has_examples_and_version_works(tinyllm):

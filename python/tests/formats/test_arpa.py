@@ -172,7 +172,7 @@ def test_a_round_trip(n, tinyllm, write, prose, chunking, close):
 
 def test_bytes_need_ids(tinyllm, write):
     tinyllm.train(write("a", "abab"))
-    assert "--tokenizer verbatim" in tinyllm.fails("lm export --model m --out m.arpa")
+    assert "pass --ids" in tinyllm.fails("lm export --model m --out m.arpa")
     tinyllm("lm export --model m --out m.arpa --ids")
     text = Path("m.arpa").read_text()
     assert "ngram 1=259\n" in text

@@ -103,3 +103,13 @@ def test_a_real_model_and_a_damaged_one(tinyllm, write):
     assert "cut.model: not a usable SentencePiece" in tinyllm.train_fails(
         f"{write('a', 'a')} --tokenizer cut.model"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "rel"), [("sentencepiece", 5, 1e-15), ("pieces", 4, 1e-7)]
+)
+def test_a_saved_model_keeps_its_scores(name, size, rel, course):
+    """Bigrams of the pieces a and b, with D = 1/2. The second came through ARPA's eight digits."""
+    model = TextLM.load(course / "fixtures/models" / name)
+    p = 1 / 2 + (1 / 6 + 1 / 2 / size) / 2
+    assert model.perplexity("ab") == approx(1 / p, rel=rel, abs=0)

@@ -125,7 +125,7 @@ def test_text_by_hand(parts):
     index = PhraseIndex.build(["A b\nc a b", "", "c <unk> a b d"], "i", lowercase=True)
     index = pickle.loads(pickle.dumps(index))
     asked = "a B", "b c", "b\nc", "a b c a b", "b c a b c", "c <unk>", "c z", "z"
-    assert list(map(index.count, asked)) == [3, 1, 1, 1, 0, 0, 0, 0]
+    assert list(map(index.count, asked)) == [3, 1, 1, 1, 0, 1, 0, 0]
     assert index.find("a b", around=1)[1:] == [
         (None, 1, "c", "a b", ""),
         (None, 3, "<unk>", "a b", "d"),
@@ -185,6 +185,47 @@ def test_the_commands(tinyllm, write, write_tokens):
         assert tinyllm.rows("lm overlap --index i --data t.bin --length 2")[0]["longest"] == 3
 
 
+def test_a_typed_unk_is_a_word_but_an_unknown_word_is_not(parts):
+    index = PhraseIndex.build(["a <unk> b <unk> c", "d e"], "i")
+    asked = "a <unk> b", "a z b", "<unk> b z", "<unk>", "z"
+    assert list(map(index.count, asked)) == [1, 0, 0, 2, 0]
+    found = index.overlap(["", "a <unk> b <unk> c", "a <unk> b z c", "a z b"], 5)
+    assert found.longest.tolist() == [0, 5, 3, 1]
+    assert found.verdicts() == ["too_short", "matched", "clean", "too_short"]
+
+
+@pytest.mark.parametrize("name", ["words", "verbatim", "chars", "bytes"])
+def test_a_wrapped_file_matches_itself(name, chunking, tinyllm, write):
+    write("w.txt", "a b\r\nc d\r\n"), write("empty", "")
+    size = {"words": 4, "verbatim": 4, "chars": 8, "bytes": 8}[name]
+    tinyllm(f"lm index --train w.txt --tokenizer {name} --whole-files --out i")
+    rows = tinyllm.rows("lm overlap --index i --data w.txt empty --whole-files --length 4")
+    assert [(row["tokens"], row["longest"]) for row in rows] == [(size, size), (0, 0)]
+    assert PhraseIndex.open("i").overlap(Corpus("w.txt"), 4, whole_files=True).matched.all()
+    assert PhraseIndex.open("i").overlap(Corpus("w.txt"), 4).too_short.tolist() == [True, True]
+    assert "no document" in tinyllm.fails("lm overlap --index i --data empty")
+
+
+def test_token_files_must_fit_the_index(tinyllm, write, write_tokens):
+    write_tokens("v20.bin", [1, 2, 3], 20), write_tokens("v900.bin", [2, 500, 600], 900)
+    write_tokens("bare.bin", [1, 2, 500, 600], 0), write("t.txt", "a b")
+    for name in "v20.bin", "bare.bin", "t.txt":
+        tinyllm(f"lm index --train {name} --out {name}.index")
+    for command, reason in [
+        ("lm index --train v20.bin bare.bin --out i", "bare.bin: token id 600 is outside 0..19"),
+        ("lm index --train bare.bin --tokenizer bytes --out i", "outside 0..255"),
+        ("lm index --train bare.bin --tokenizer chars --out i", "a token file has no words"),
+        ("lm index --train t.txt --tokenizer ids --out i", "not for text"),
+        ("lm overlap --index t.txt.index --data v20.bin", "not a token file"),
+        ("lm overlap --index v20.bin.index --data v900.bin", "states a vocabulary of 900"),
+    ]:
+        assert reason in tinyllm.fails(command)
+    assert tinyllm.rows("lm overlap --index bare.bin.index --data v900.bin")[0]["longest"] == 3
+    assert tinyllm("lm find --index bare.bin.index --phrase 9999")["count"] == 0
+    tinyllm("lm find --index bare.bin.index --phrase 2 --around 1")
+    assert tinyllm.lines[0] == "bare.bin:1: 1 [2] 500"
+
+
 def test_an_index_and_a_model_never_replace_each_other(tinyllm, write):
     tinyllm.train(write("t.txt", ["a b"]) + " --tokenizer words")
     tinyllm("lm compile --model m --out c")
@@ -214,7 +255,7 @@ def test_bad_arguments():
     for call, reason in [
         (lambda: index.count(" "), "has no token"),
         (lambda: index.count([-1]), "outside"),
-        (lambda: index.count(["a"]), "integer token ids"),
+        (lambda: index.count(["a"]), "one string, or a list of ids"),
         (lambda: index.find("a", -1), "limit"),
         (lambda: index.predict("a", 0), "top"),
         (lambda: index.overlap("a b"), "a list of strings"),

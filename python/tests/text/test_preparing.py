@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -58,6 +59,31 @@ def test_clean_comes_before_every_query(how, write, chunking):
     assert model.advance(model.start(), "5") == plain.advance(plain.start(), "0")
     assert "5" in model and model.words == plain.words
     assert filter_corpus(model, Corpus("t"), "kept", Rules(max_oov=0))["kept"] == 2
+
+
+def test_a_typed_end_is_history_to_every_query():
+    plain = TextLM.train(["a b", "a b", "c"], 2, discount=0.5)
+    plain.save("m")
+    for model in plain, TextLM.load("m", clean=str):
+        assert model.prob("a </s>", "b") == model.prob("", "b", bos=False)  # nothing follows </s>
+        assert model.generate("a", temperature=0) == "b"
+        assert model.generate("a </s>", temperature=0) == ""  # the likeliest unigram is </s>
+
+
+def test_flags_that_no_model_takes_are_refused(tinyllm, write):
+    TextLM.train(["a b"], 2).save("m")
+    assert "has its own tokenizer" in tinyllm.fails("lm mix m m --weights 1 1 --lowercase --out x")
+    TextLM.train(["a b c"], 2).save("other")
+    write("bare.safetensors", Path("m/model.safetensors").read_bytes())
+    command = "lm counts --model bare.safetensors --n 1 --tokenizer"
+    assert "it has 4 ids, but <words> has 5" in tinyllm.fails(f"{command} other")
+    assert tinyllm(f"{command} m")["listed"] == 3
+
+
+@pytest.mark.parametrize("how", [{"top_p": None}, {"temperature": None}, {"seed": "x"}])
+def test_sampling_settings_of_the_wrong_type(how):
+    with pytest.raises(ValueError, match=next(iter(how))):
+        TextLM.train(["a b"], 2).generate(**how)
 
 
 def test_a_model_that_cleans_is_never_written():

@@ -17,6 +17,7 @@ from tinyllm.parallel import BLOCK, spans
 
 Ids = tuple[int, ...] | Ints
 
+EOS, UNK = 0, 1  # the ids of </s> and <unk>, which come before those of any list of words
 BREAK = -2  # cuts the history like START, but without saying that a sequence begins
 SHORT = 256  # shorter sequences are gathered in a list, to share the cost of a numpy call
 
@@ -89,3 +90,11 @@ def overlapping(
             held, length = [joined[whole:]], length - whole
     if length > overlap:
         yield np.concatenate(held)
+
+
+def tallied(counts: Ints, symbols: Ints, vocab_size: int) -> Ints:
+    """`counts` of each id, with these added. It is grown ahead of the vocabulary."""
+    if vocab_size > len(counts):
+        counts = np.pad(counts, (0, vocab_size))
+    np.add.at(counts, symbols[symbols != START], 1)
+    return counts

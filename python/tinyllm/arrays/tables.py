@@ -30,7 +30,7 @@ from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, M
 
 NO_COUNTS = (
     "this needs counts, which ARPA, KenLM, compiled, pruned, mixed and baseline models lack: use "
-    "the model as trained, or write this one with compile or export"
+    "the model as trained. This one can still be compiled, exported, or pruned with `max_grams=`"
 )
 UNLISTED = (
     "a KenLM probing file holds only hashes of its grams, so it can be scored, but not converted, "
@@ -131,7 +131,9 @@ class Tables:
                 kept -= 1  # so long an ending can change no later probability
                 gamma = gamma_of[grams[kept]]
         except (IndexError, TypeError, ValueError, ZeroDivisionError):
-            raise ValueError(f"{state!r:.60} is no state of this model, or {DAMAGED}") from None
+            raise ValueError(
+                f"{state!r:.60} is no state of this model (`start()` gives one), or {DAMAGED}"
+            ) from None
         del grams[kept + 1 :]
         return weight * p, tuple(grams)
 

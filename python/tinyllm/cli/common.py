@@ -7,10 +7,10 @@ from typing import Any
 
 from tinyllm.cli.output import Progress
 from tinyllm.text import Corpus, TextLM
+from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.limits import Limits
 from tinyllm.text.loading import Preparing
 from tinyllm.text.tokenizer import Options, Tokenizer
-from tinyllm.text.training import new_tokenizer
 
 Result = dict[str, Any]  # what a command returns, for the last line
 

@@ -14,12 +14,12 @@ from tinyllm.cli.common import Result, corpus_of, limits_of, preparing, settings
 from tinyllm.cli.output import Progress
 from tinyllm.files.compression import suffixes
 from tinyllm.files.outputs import is_stream
-from tinyllm.formats.directory import Written, model_directory, model_files
+from tinyllm.formats.directory import Written, model_files
 from tinyllm.formats.guards import check_model_output, check_outputs
 from tinyllm.memory import BYTES_PER_GRAM, needed
 from tinyllm.text import TextLM, converting
 from tinyllm.text.corpus import paths_of
-from tinyllm.text.loading import AS_STORED, open_model, tokenizer_paths
+from tinyllm.text.loading import open_model, preparations, tokenizer_paths
 from tinyllm.text.merging import merge
 from tinyllm.text.mixing import checked_choices, mixed
 from tinyllm.text.training import train_to_directory
@@ -81,8 +81,7 @@ def mix(args: Namespace, progress: Progress) -> Result:
         check_model_output(args.out, with_counts=False, sources=sources)
     progress.stage("loading the models")
     parts = []
-    for path in args.models:
-        how = AS_STORED if model_directory(path) else preparing(args)
+    for path, how in zip(args.models, preparations(args.models, preparing(args))):
         with open_model(path, args.verify, how) as opened:
             parts.append(opened.load())
     progress.stage("mixing")

@@ -1,4 +1,4 @@
-"""What the commands print: strict JSON and tables on stdout, progress on stderr."""
+"""What the commands print: strict JSON on stdout, progress on stderr."""
 
 from __future__ import annotations
 

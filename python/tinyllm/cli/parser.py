@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import (
-    ArgumentParser,
-    Namespace,
-)
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,10 +13,12 @@ from tinyllm.version import __version__
 
 TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
 EVAL = "tinyllm eval --model model --data held-out.txt"
+WHOLE_FILES = "a plain file is one document, not each line: for text that is wrapped"
 
 
 def _add_train(lm: Any) -> None:
-    add_commands(group(lm, "train", "train a model", TRAIN), {"kinds of model": [_add_ngram]})
+    parser = group(lm, "train", "count a text, as in: lm train ngram", TRAIN)
+    add_commands(parser, {"kinds of model": [_add_ngram]})
 
 
 def _add_ngram(train: Any) -> None:
@@ -66,7 +65,7 @@ def _add_compile(lm: Any) -> None:
     )
     flags.add_model(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the directory to write")
-    what = "round values to 2 to 16 bits and pack the grams; 8 makes it about an eighth the size"
+    what = "round values to 2 to 16 bits and pack the grams; 8 gives a fifth to a seventh the size"
     parser.add_argument("--quantize", type=number(int, 2, 16), metavar="BITS", help=what)
     flags.add_refining(parser)
     flags.add_budget(parser)
@@ -76,9 +75,8 @@ def _add_export(lm: Any) -> None:
     example = "tinyllm lm export --model model --out model.arpa.gz"
     parser = command(lm, "export", "making.export", "write a model as ARPA", example)
     flags.add_model(parser)
-    parser.add_argument(
-        "--out", required=True, metavar="F", help="F.arpa or F.arpa.gz; - is stdout"
-    )
+    what = "F.arpa, perhaps with .gz, .bz2, .xz or .zst; - is stdout"
+    parser.add_argument("--out", required=True, metavar="F", help=what)
     parser.add_argument("--ids", action="store_true", help="name the tokens by their numbers")
     flags.add_refining(parser)
     flags.add_budget(parser)
@@ -150,7 +148,7 @@ def _add_generate(top: Any) -> None:
 
 def _add_filter(lm: Any) -> None:
     start = "tinyllm lm filter --model model --data web.jsonl.gz --out"
-    examples = f"{start} kept.jsonl --max-ppl 500", f"{start} best/ --keep 10%%"
+    examples = f"{start} kept.jsonl --max-ppl 500", f"{start} best/ --keep 10%"
     parser = command(
         lm, "filter", "using.filter_documents", "keep, label or annotate by perplexity", *examples
     )
@@ -201,7 +199,7 @@ def _add_index(lm: Any) -> None:
     add("--out", required=True, metavar="DIR", help="the directory to write")
     what = "words (default), verbatim, chars, bytes, a tokenizer.json, or a .model"
     add("--tokenizer", default="words", metavar="T", help=what)
-    add("--whole-files", action="store_true", help="a plain file is one document, not each line")
+    add("--whole-files", action="store_true", help=WHOLE_FILES)
     flags.add_cleaning(parser)
     flags.add_memory(parser)
 
@@ -213,6 +211,7 @@ def _add_find(lm: Any) -> None:
     flags.add_index(parser)
     add("--phrase", required=True, type=prompt, metavar="P", help="text; for token files, ids")
     add("--limit", type=number(int, 0), default=10, metavar="N", help="places (default: 10)")
+    add("--around", type=number(int, 0), default=8, metavar="N", help="tokens beside (default: 8)")
     add("--top", type=number(int, 1), default=10, metavar="K", help="next tokens (default: 10)")
 
 
@@ -223,6 +222,7 @@ def _add_overlap(lm: Any) -> None:
     flags.add_files(parser, "--data")
     what = "how many tokens in a row make a match (default: 13)"
     parser.add_argument("--length", type=number(int, 1), default=13, metavar="N", help=what)
+    parser.add_argument("--whole-files", action="store_true", help=WHOLE_FILES)
     flags.add_id_field(parser)
 
 

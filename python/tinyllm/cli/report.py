@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.scorer import with_no_history
 from tinyllm.files.errors import blame
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records
@@ -100,9 +99,7 @@ class ScoreReport:
 
     def _per_token(self, batch: Batch, nll: Floats) -> list[str]:
         places = batch.predicted.nonzero()[0]
-        orders = self._scorer.matched_orders(with_no_history(self._scorer, batch.symbols))[
-            places
-        ].tolist()
+        orders = scoring.matched_orders(self._scorer, batch)
         ids = np.unique(batch.symbols[places]).tolist()
         names = dict(zip(ids, map(json.dumps, self._tokenizer.names(ids))))
         tokens = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -28,11 +27,12 @@ def find(args: Namespace, progress: Progress) -> Result:
     progress.stage("searching")
     opened = PhraseIndex.open(args.index, verify=args.verify)
     count = opened.count(args.phrase)
-    found = opened.find(args.phrase, args.limit)
+    found = opened.find(args.phrase, args.limit, around=args.around)
     following = opened.following(args.phrase, args.top)
     progress.stop()
+    gap = " " if opened.tokenizer.name == "ids" else opened.tokenizer.separator
     for file, line, before, phrase, after in found:
-        marked = opened.tokenizer.separator.join(filter(None, [before, f"[{phrase}]", after]))
+        marked = gap.join(filter(None, [before, f"[{phrase}]", after]))
         print(visible(f"{file or 'document'}:{line}: {marked}"))
     if following:
         print(aligned([["next", "count"], *([repr(token), times] for token, times in following)]))
@@ -48,27 +48,28 @@ def overlap(args: Namespace, progress: Progress) -> Result:
     corpus = corpus_of(args.data, args, progress)
     refuse_overwriting(["-"], [*corpus.paths, *model_files(args.index)])  # as with >> FILE
     others = check_ids(corpus, args.id_field)
-    totals = Counter(documents=0, matched=0, clean=0, too_short=0)
+    totals = Counter[str]()
     progress.stage("searching")
     opened = PhraseIndex.open(args.index, verify=args.verify)
     if sys.stdout.isatty():
         progress.stop()
     for file in corpus.files:
-        for records, found in opened.overlaps(file, args.length, others):
+        for records, found in opened.overlaps(file, args.length, args.whole_files, others):
             totals.update(found.totals())
             rows = zip(
                 places_of(corpus, file, records, args.id_field),
                 found.tokens.tolist(),
                 found.longest.tolist(),
                 json_numbers(found.share),
+                found.verdicts(),
             )
-            for place, tokens, longest, share in rows:
-                verdict = "too_short" if tokens < args.length else "clean"
-                verdict = "matched" if longest >= args.length else verdict
-                sys.stdout.write(
-                    f'{{{place}, "tokens": {tokens}, "longest": {longest}, "share": {share}, '
-                    f'"verdict": {json.dumps(verdict)}}}\n'
-                )
+            sys.stdout.writelines(
+                f'{{{place}, "tokens": {tokens}, "longest": {longest}, "share": {share}, '
+                f'"verdict": "{verdict}"}}\n'
+                for place, tokens, longest, share, verdict in rows
+            )
+    if not totals:  # "none matched" would pass for a clean result
+        raise ValueError("there is no document to check")
     return {**totals, "length": args.length, "tokenizer": opened.tokenizer.name}
 
 

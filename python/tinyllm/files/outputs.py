@@ -141,3 +141,12 @@ def refuse_overwriting(outputs: Iterable[StrPath], inputs: Iterable[StrPath]) ->
         name = "/dev/stdout" if os.fspath(output) == "-" else os.fspath(output)
         if os.path.isfile(name) and identity(name) in sources:
             raise ValueError(f"{name} is also an input; choose another output")
+
+
+def scratch_parent(output: str, for_workers: bool) -> str:
+    """The folder for an output's temporary files: beside it, where workers can also see it."""
+    import tempfile  # slow to import, and most jobs never need it
+
+    if not is_stream(output):
+        return os.path.dirname(os.path.realpath(output))
+    return os.getcwd() if for_workers else tempfile.gettempdir()

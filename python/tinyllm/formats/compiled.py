@@ -10,7 +10,6 @@ a new VERSION.
 from __future__ import annotations
 
 import json
-import mmap
 import struct
 import zlib
 from itertools import chain
@@ -18,9 +17,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tinyllm.arrays.levels import Array
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import StrPath, blame, json_object
+from tinyllm.files.mapped import MappedArrays
 from tinyllm.files.outputs import writing
 from tinyllm.formats import layouts
 from tinyllm.lm.kneser_ney import Discounts
@@ -61,17 +60,7 @@ def open_tables(file: BinaryIO) -> Tables:
     """Check the version, the header and the size. The arrays are read only as queries need them."""
     with blame(file.name):
         version, text = _checked_header(file.read(MAX_HEADER_BYTES))
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        end = _PREFIX.size + len(text)
-
-        def next_array(dtype: str, length: int) -> Array:
-            nonlocal end
-            start = end + -end % ALIGNMENT
-            end = start + length * np.dtype(dtype).itemsize
-            if end > len(memory):
-                raise ValueError(f"cut short or damaged: it has {len(memory)} bytes, not {end}")
-            return np.frombuffer(memory, dtype, length, start)
-
+        arrays = MappedArrays(file, _PREFIX.size + len(text), ALIGNMENT)
         header = json_object(text)
         size = checked_int("vocab_size", header.get("vocab_size"), 1, MAX_VOCAB_SIZE)
         levels, discounts = header.get("levels"), header.get("discounts")
@@ -83,9 +72,8 @@ def open_tables(file: BinaryIO) -> Tables:
             and all(map(_are_discounts, discounts))
         ):
             raise ValueError(layouts.UNDESCRIBED)
-        trie, probs, gammas = layouts.reader(version, header)(size, header, next_array)
-        if end != len(memory):
-            raise ValueError(f"cut short or damaged: it has {len(memory)} bytes, not {end}")
+        trie, probs, gammas = layouts.reader(version, header)(size, header, arrays.next)
+        arrays.check_size(arrays.end)
     return Tables(trie, probs, gammas, [d and tuple(d) for d in discounts])
 
 

@@ -43,8 +43,6 @@ OWN_FILES = (
 COURSE_TOKENIZER_FILE = "tokenizer.json"  # which the course's tools may add
 LARGE_BYTES = 1 << 24
 
-EOS, UNK = 0, 1  # the ids of </s> and <unk>, which come before those of any list of words
-
 
 class Preprocessing(NamedTuple):
     """A tokenizer, as plain data."""

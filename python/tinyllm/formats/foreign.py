@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from itertools import count
 from typing import Any
 
+from tinyllm.arrays.symbols import EOS, UNK
 from tinyllm.arrays.tables import Tables
-from tinyllm.formats.directory import EOS, UNK
 from tinyllm.lm.kneser_ney import START
 
 UNUSED = -4  # </s> or <unk>, which the file must list, in a model that has no such token

@@ -5,7 +5,6 @@ MAGIC, and for each part: its sizes (HEADER), then its arrays, each starting at 
 
 from __future__ import annotations
 
-import mmap
 import struct
 import zlib
 from collections.abc import Iterable
@@ -15,6 +14,7 @@ import numpy as np
 
 from tinyllm.arrays.levels import Array
 from tinyllm.files.errors import StrPath, blame
+from tinyllm.files.mapped import MappedArrays
 from tinyllm.files.outputs import writing
 from tinyllm.phrases.part import Arrays, Part
 
@@ -38,15 +38,8 @@ def write_parts(path: StrPath, parts: Iterable[tuple[Arrays, Lines]]) -> int:
         for (codes, low, high, firsts, shift), (starts, numbers) in parts:
             sizes = len(codes), len(low), len(firsts), len(starts), codes.itemsize, high.itemsize
             header = np.frombuffer(HEADER.pack(*sizes, shift), np.uint8)
-            for array in (
-                header,
-                codes,
-                low,
-                high,
-                firsts,
-                starts.astype("<u4"),
-                numbers.astype("<u4"),
-            ):
+            lines = starts.astype("<u4"), numbers.astype("<u4")
+            for array in header, codes, low, high, firsts, *lines:
                 for data in array.view(np.uint8).data, bytes(-array.nbytes % 8):
                     file.write(data)
                     checksum = zlib.crc32(data, checksum)
@@ -59,30 +52,25 @@ def open_parts(file: BinaryIO) -> list[tuple[Part, Lines]]:
     with blame(file.name):
         if file.read(len(MAGIC)) != MAGIC:
             raise ValueError("not a phrase index")
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        end = len(MAGIC)
-
-        def next_array(dtype: str, length: int) -> Array:
-            nonlocal end
-            start, size = end, length * np.dtype(dtype).itemsize
-            end += size + -size % 8
-            if end > len(memory):
-                raise ValueError(f"cut short or damaged: it has {len(memory)} bytes, not {end}")
-            return np.frombuffer(memory, dtype, length, start)
-
-        parts: list[tuple[Part, Lines]] = []
-        while end < len(memory) or not parts:
-            header = HEADER.unpack(next_array("u1", HEADER.size).data)
-            n_codes, n_suffixes, n_firsts, n_lines, width, high_width, shift = header
-            is_sound = n_suffixes < n_codes <= MAX_CODES + 1 and n_firsts > 1 and n_lines > 0
-            if not (is_sound and width in (2, 4) and high_width in (1, 2) and shift < 32):
-                raise ValueError(f"damaged: part {len(parts) + 1} claims the sizes {header}")
-            offset, codes = end, next_array(f">u{width}", n_codes)
-            low = next_array("<u2", n_suffixes)
-            high = next_array(f"<u{high_width}", n_suffixes)
-            firsts = next_array("<i4", n_firsts)
-            if firsts[0] or firsts[-1] != n_suffixes or (firsts[1:] < firsts[:-1]).any():
-                raise ValueError(f"damaged: the suffixes of part {len(parts) + 1} are out of place")
-            part = Part(Arrays(codes, low, high, firsts, shift), memory, offset)
-            parts.append((part, Lines(next_array("<u4", n_lines), next_array("<u4", n_lines))))
+        arrays, parts = MappedArrays(file, len(MAGIC), 8), list[tuple[Part, Lines]]()
+        while arrays.next_start < len(arrays.memory) or not parts:
+            parts.append(_next_part(arrays, len(parts) + 1))
+        arrays.check_size(arrays.next_start)
     return parts
+
+
+def _next_part(arrays: MappedArrays, number: int) -> tuple[Part, Lines]:
+    header = HEADER.unpack(arrays.next("u1", HEADER.size).data)
+    n_codes, n_suffixes, n_firsts, n_lines, width, high_width, shift = header
+    is_sound = n_suffixes < n_codes <= MAX_CODES + 1 and n_firsts > 1 and n_lines > 0
+    if not (is_sound and width in (2, 4) and high_width in (1, 2) and shift < 32):
+        raise ValueError(f"damaged: part {number} claims the sizes {header}")
+    offset = arrays.next_start
+    codes = arrays.next(f">u{width}", n_codes)
+    low = arrays.next("<u2", n_suffixes)
+    high = arrays.next(f"<u{high_width}", n_suffixes)
+    firsts = arrays.next("<i4", n_firsts)
+    if firsts[0] or firsts[-1] != n_suffixes or (firsts[1:] < firsts[:-1]).any():
+        raise ValueError(f"damaged: the suffixes of part {number} are out of place")
+    lines = Lines(arrays.next("<u4", n_lines), arrays.next("<u4", n_lines))
+    return Part(Arrays(codes, low, high, firsts, shift), arrays.memory, offset), lines

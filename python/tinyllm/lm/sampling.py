@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -40,11 +40,11 @@ class Sampler:
     never: int | None = None  # a token to leave out
 
     def __post_init__(self) -> None:
-        if not 0 <= self.temperature < math.inf:
+        if not (isinstance(self.temperature, Real) and 0 <= self.temperature < math.inf):
             raise ValueError(
                 f"the temperature must be finite and at least 0, but it is {self.temperature}"
             )
-        if not 0 < self.top_p <= 1:
+        if not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):
             raise ValueError(f"top_p must be in (0, 1], but it is {self.top_p}")
         if self.top_k is not None and not (isinstance(self.top_k, Integral) and self.top_k >= 1):
             raise ValueError(f"top_k must be an integer of at least 1, but it is {self.top_k!r}")
@@ -68,7 +68,10 @@ class Sampler:
 
     def tokens(self, scorer: Scorer, history: Sequence[int], seed: int | None) -> Iterator[int]:
         """An endless continuation of `history`, which begins with START if a sequence does."""
-        rng = np.random.default_rng(seed)
+        try:
+            rng = np.random.default_rng(seed)
+        except TypeError:
+            raise ValueError(f"the seed must be an integer or None, not {seed!r:.60}") from None
         recent = deque(history, maxlen=scorer.order - 1)
 
         @lru_cache(CACHED_FLOATS // scorer.vocab_size)

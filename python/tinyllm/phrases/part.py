@@ -124,6 +124,11 @@ class Part:
         return found
 
     @property
+    def code_limit(self) -> int:
+        """Every code is below this."""
+        return (len(self._firsts) - 1) << self._shift
+
+    @property
     def is_cut(self) -> bool:
         """Whether its last document goes on in the next part."""
         return bool(self.size and self.codes[self.size - 1] != END)

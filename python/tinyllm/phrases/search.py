@@ -24,7 +24,8 @@ IN_BULK = 32  # matches up to this long are found for many positions at once
 
 class Search:
     def __init__(self, parts: list[Part], vocab_size: int) -> None:
-        self.parts, self._n_codes = parts, vocab_size + 1
+        self.parts = parts
+        self._n_codes = min(vocab_size + 1, max(part.code_limit for part in parts))
         self.starts = list(accumulate((part.size for part in parts), initial=0))
         self._seams = [i + 1 for i, part in enumerate(parts[:-1]) if part.is_cut]  # part i begins
 
@@ -80,7 +81,7 @@ class Search:
                 codes = self._known(part.codes.take(positions + len(phrase), mode="clip"))
                 if part.is_cut:  # after its last code comes the next part's first
                     beyond = self.read(origin + part.size, origin + part.size + 1)
-                    codes[positions + len(phrase) == part.size] = beyond.sum()
+                    codes[positions + len(phrase) == part.size] = beyond[0] if len(beyond) else END
                 found.append(np.unique(codes, return_counts=True))
         return _added(found)
 

@@ -29,10 +29,9 @@ def export(
     texts, longer = job.files("text", np.uint8), Longer(model, names)
     with writing(texts.path(0), durable=False) as file:
         file.writelines(compressor(path)(make()) for make in opening(model, names, note))
-    with writing(plan := job.folder / "plan", durable=False) as file:
-        pickle.dump(
-            longer, file
-        )  # it has every word, so each task reads it instead of being sent it
+    plan = job.folder / "plan"  # it has every word, so each task reads it instead of being sent it
+    with writing(plan, durable=False) as file:
+        pickle.dump(longer, file)
     shares = spans(0, len(longer.parts()), PARTS_FOR_A_TASK)
     job.map(partial(_make, plan, path, texts), range(1, len(shares) + 1), shares)
     with nullcontext(path) if is_stream(path) else replacement(path) as place:

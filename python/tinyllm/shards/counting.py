@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from tinyllm.shards.pieces import Files, Job, cuts_of
 STRETCH_TOKENS, MAX_STRETCHES = 1 << 21, 1024
 
 
-class Sorted(NamedTuple):
+class Runs(NamedTuple):
     """One task's runs of one order, end to end in a file."""
 
     files: Files
@@ -35,7 +36,7 @@ class Sorted(NamedTuple):
     cuts: Ints
 
 
-def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) -> Sorted:
+def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) -> Runs:
     files, sizes = Files(str(folder / f"runs{order}"), record_type(order)), []
 
     def records(grams: Grams) -> Records:
@@ -43,14 +44,14 @@ def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) 
         return as_records(grams)
 
     files.put(number, map(records, tallies))
-    return Sorted(files, number, cuts_of(sizes))
+    return Runs(files, number, cuts_of(sizes))
 
 
 def write_sum(
     staging: Path,
     tokenizer: Preprocessing,
     settings: Settings,
-    runs: list[list[Sorted]],
+    runs: list[list[Runs]],
     counts: Ints,
     budget: Budget,
     job: Job,
@@ -68,17 +69,22 @@ def write_sum(
 
 
 def _add_up(
-    runs: list[list[Sorted]], orders: list[Files], budget: Budget, i: int, first: int, stop: int
+    runs: list[list[Runs]], orders: list[Files], budget: Budget, i: int, first: int, stop: int
 ) -> None:
     with ExitStack() as stack:
         files = [stack.enter_context(writing(own.path(i), durable=False)) for own in orders]
-        for k, own in enumerate(runs, 1 + len(orders) - len(runs)):
-            merged = merge_runs(_stretches(own, first, stop), k, budget)
-            for grams in grams_of_windows(merged, k, budget) if len(runs) == 1 else merged:
-                files[grams.order - 1].write(as_records(grams).data)
+        if len(runs) == 1:  # of windows, which hold the grams of every order
+            n = len(orders)
+            windows = merge_runs(_stretches(runs[0], first, stop), n, budget)
+            blocks = grams_of_windows(windows, n, budget)
+        else:
+            stretches = enumerate((_stretches(own, first, stop) for own in runs), 1)
+            blocks = chain.from_iterable(merge_runs(own, k, budget) for k, own in stretches)
+        for grams in blocks:
+            files[grams.order - 1].write(as_records(grams).data)
 
 
-def _stretches(runs: list[Sorted], first: int, stop: int) -> Iterator[Grams]:
+def _stretches(runs: list[Runs], first: int, stop: int) -> Iterator[Grams]:
     for files, number, cuts in runs:
 
         def opens_with(row: int, files: Files = files, number: int = number) -> int:

@@ -14,7 +14,7 @@ from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, START, Discounts, Floats, Ints, Mask
 from tinyllm.parallel import spans
 from tinyllm.shards.linking import TOKEN_BITS, Order, linked, links_of, place_of
-from tinyllm.shards.pieces import Files, Job, Pieces, cuts_of
+from tinyllm.shards.pieces import Files, Job, Pieces, cuts_of, unsorted
 
 
 class Level(NamedTuple):
@@ -112,8 +112,8 @@ def _interpolate(
     inbox: Ints,
 ) -> None:
     parents = order.grams.places.files.get(i) >> TOKEN_BITS
-    p_lower, eldest = np.empty(len(parents)), changes(parents)
-    p_lower[order.ranking.get(i)] = lent.all_received(inbox)
+    eldest = changes(parents)
+    p_lower = unsorted(lent.all_received(inbox), order.ranking.get(i))
     kept = None if limit is None else order.raw.get(i) > limit
     history = eldest.astype(np.int64).cumsum() - 1
     p, gamma = interpolate_pruned(adjusted.get(i), take, kept, history, p_lower)

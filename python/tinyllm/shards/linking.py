@@ -19,7 +19,7 @@ from tinyllm.arrays.grams import Grams, changes
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import START, Ints
-from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends
+from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
 
 TOKEN_BITS = 27  # for a vocabulary of 2^26, and <s>
 
@@ -113,7 +113,8 @@ def _unigrams(file: ModelFile, job: Job) -> Order:
     raw = job.files("raw1", np.int32)
     places.files.put(0, place_of(np.zeros_like(tokens), tokens))
     raw.put(0, np.append(0, grams.counts))
-    return Order(Sorted(places, np.zeros(1, np.int64)), raw, 1, raw, raw, _NO_ROUTES)
+    none = job.files("no suffixes", np.int32)
+    return Order(Sorted(places, np.zeros(1, np.int64)), raw, 1, none, none, _NO_ROUTES)
 
 
 def _order(
@@ -233,6 +234,5 @@ def _settle(
     ranking: Files, answers: Files, cuts: Ints, suffix: Pieces, i: int, inbox: Ints
 ) -> None:
     """Put one piece's answers back in the order of its grams."""
-    found = np.empty(ranking.size(i), np.int64)
-    found[ranking.get(i)] = answers.all_received(inbox) + cuts[:-1].repeat(np.diff(inbox).ravel())
-    suffix.files.put(i, found)
+    found = answers.all_received(inbox) + cuts[:-1].repeat(np.diff(inbox).ravel())
+    suffix.files.put(i, unsorted(found, ranking.get(i)))

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ import numpy as np
 from tinyllm.arrays.levels import Array
 from tinyllm.files.outputs import writing
 from tinyllm.lm.kneser_ney import Ints
+from tinyllm.memory import PIECE_ROWS
 from tinyllm.parallel import max_threads, pmap, spans
 
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ class Files(NamedTuple):
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
-            for i in range(1 << 62):
+            for i in count():
                 os.remove(self.path(i))
 
 
@@ -132,12 +134,19 @@ def stretch_ends(ascending: Array, firsts: Array) -> Ints:
     return np.concatenate([[0], ascending.searchsorted(firsts[1:]), [len(ascending)]])
 
 
+def unsorted(answers: Array, ranking: Ints) -> Array:
+    """Back in the order in which the questions were before `ranking` sorted them."""
+    found = np.empty_like(answers)
+    found[ranking] = answers
+    return found
+
+
 class Job(NamedTuple):
-    """Where pieces wait, how many rows each may have, and who works on them."""
+    """Where pieces wait, who works on them, and how many rows each may have."""
 
     folder: Path
-    rows: int
     executor: Executor | None
+    rows: int = PIECE_ROWS
 
     def files(self, name: str, dtype: Any) -> Files:
         return Files(str(self.folder / name), np.dtype(dtype))

@@ -24,7 +24,7 @@ from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.parallel import pmap
 from tinyllm.shards.estimation import Level, StoredModel
 from tinyllm.shards.linking import links_of
-from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends
+from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
 
 
 class _Moved(NamedTuple):
@@ -46,9 +46,11 @@ def write_quantized(path: Path, model: StoredModel, bits: int, job: Job) -> int:
     for k, level in enumerate(model.levels, 1):
         moved, new_parents = _moved(level, new_parents, model.vocab_size, k, job)
         orders.append(moved)
-    values = [own for order in orders[EXACT_ORDERS - 1 :] for own in order.values]
-    coded = job.map(partial(_code, bits), values)  # the orders in turn, each p before its gammas
-    return job.run(partial(_write, path, model, bits, orders, [coded[::2], coded[1::2]]))
+    probs = [order.values[0] for order in orders[EXACT_ORDERS - 1 :]]
+    gammas = [order.values[1] for order in orders[EXACT_ORDERS - 1 : -1]]
+    coded = job.map(partial(_code, bits), probs + gammas)
+    by_kind = [coded[: len(probs)], coded[len(probs) :]]
+    return job.run(partial(_write, path, model, bits, orders, by_kind))
 
 
 def _moved(
@@ -114,15 +116,11 @@ def _merge(sent: list[Files], new: list[Pieces], replies: Files, i: int, inbox: 
     ranks = sent[0].all_received(inbox).argsort()
     for files, pieces in zip(sent, new):
         pieces.files.put(i, files.all_received(inbox).take(ranks))
-    positions = np.empty(len(ranks), np.int32)
-    positions[ranks] = np.arange(new[0].cuts[i], new[0].cuts[i + 1])
-    replies.put(i, positions)
+    replies.put(i, unsorted(np.arange(new[0].cuts[i], new[0].cuts[i + 1]), ranks))
 
 
 def _settle(ranking: Files, replies: Files, positions: Files, i: int, inbox: Ints) -> None:
-    found = np.empty(ranking.size(i), np.int32)
-    found[ranking.get(i)] = replies.all_received(inbox)
-    positions.put(i, found)
+    positions.put(i, unsorted(replies.all_received(inbox), ranking.get(i)))
 
 
 def _code(bits: int, values: Pieces) -> _Coded:

@@ -55,6 +55,9 @@ class Cleaned(Tokenizer):
     def context(self, text: Text) -> list[int]:
         return self.inner.context(self._prepared(text))
 
+    def context_end(self, text: Text, length: int) -> list[int]:
+        return self.inner.context_end(self._prepared(text), length)
+
     def token(self, word: Text) -> int:
         is_marker = word in ("</s>", "<unk>", *NEWLINES)
         return self.inner.token(word if is_marker else self._prepared(word))

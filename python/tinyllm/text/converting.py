@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tinyllm.arrays.rounded import MAX_BITS, MIN_BITS
 from tinyllm.arrays.trie import check_rows
 from tinyllm.files.errors import StrPath
-from tinyllm.files.outputs import scratch_folder
+from tinyllm.files.outputs import scratch_folder, scratch_parent
 from tinyllm.formats import directory
 from tinyllm.formats.guards import check_model_output, check_outputs, replacing_model
 from tinyllm.formats.model_file import ModelFile
@@ -25,7 +25,6 @@ from tinyllm.shards.exact import write_exact
 from tinyllm.shards.pieces import Job
 from tinyllm.shards.quantized import write_quantized
 from tinyllm.text.corpus import Texts, paths_of
-from tinyllm.text.destinations import room
 from tinyllm.text.exchange import arpa_naming
 from tinyllm.text.loading import Opened, Preparing, open_model, tokenizer_paths
 from tinyllm.text.model import TextLM
@@ -77,7 +76,8 @@ def compile_model(
 ) -> Converted:
     """As `TextLM.load(model).compile(out)`, byte for byte, but in `memory`, or by an `executor`.
 
-    It also takes `prune` (thresholds), `max_grams`, `tune`, `temp_dir`, and what `load` takes.
+    It also takes `prune` (thresholds), `max_grams`, `tune` and `temp_dir`; and `verify`,
+    `tokenizer`, `lowercase` and `strip_punctuation`, as `load` does.
     """
     chosen = _How(**how)
     writing = "compile" if quantize is None else "quantize"
@@ -100,11 +100,10 @@ def compile_model(
     ):
         check_rows(stored.sizes)
         path = staging / directory.TABLES_FILE
-        crc = (
-            write_quantized(path, stored, quantize, job)
-            if quantize
-            else write_exact(path, stored, job)
-        )
+        if quantize:
+            crc = write_quantized(path, stored, quantize, job)
+        else:
+            crc = write_exact(path, stored, job)
         directory.describe_compiled(staging, described, stored.vocab_size, len(stored.sizes), crc)
     return report._replace(grams=stored.sizes, n=len(stored.sizes))
 
@@ -121,10 +120,8 @@ def export_model(model: StrPath, out: StrPath, *, ids: bool = False, **how: Any)
         file, tokenizer, pruning = _counts(opened, chosen)
     (names, note), report = arpa_naming(tokenizer, ids), _report([], tokenizer)
     del opened, tokenizer
-    with _estimated(file, pruning, chosen, room(out, chosen.executor is not None), out) as (
-        stored,
-        job,
-    ):
+    beside = scratch_parent(out, chosen.executor is not None)
+    with _estimated(file, pruning, chosen, beside, out) as (stored, job):
         arpa.export(out, stored, names, note, job)
     return report._replace(grams=stored.sizes, n=len(stored.sizes))
 
@@ -185,10 +182,10 @@ def _counts(opened: Opened, how: _How) -> tuple[ModelFile, Tokenizer, Pruning | 
 def _estimated(
     file: ModelFile, pruning: Pruning | None, how: _How, beside: StrPath, out: StrPath
 ) -> Iterator[tuple[StoredModel, Job]]:
-    budget = Budget.of(how.memory, how.temp_dir or beside)
+    budget = Budget.of(how.memory, how.temp_dir)
     with (
-        scratch_folder(budget.temp_dir, how.temp_dir or out) as folder,
+        scratch_folder(os.path.abspath(how.temp_dir or beside), how.temp_dir or out) as folder,
         max_threads(budget.threads),
     ):
-        job = Job(folder, budget.piece_rows(file.sizes), how.executor)
+        job = Job(folder, how.executor, budget.piece_rows(file.sizes))
         yield estimate(file, job, pruning), job

@@ -105,7 +105,7 @@ def _sources(texts: Texts | File) -> Iterable[File | Iterable[Text]]:
     return texts.files if isinstance(texts, Corpus) else [texts]
 
 
-def checked_strings(texts: Iterable[Text]) -> Iterable[Text]:
+def checked_iterable(texts: Iterable[Text]) -> Iterable[Text]:
     if isinstance(texts, str | bytes | os.PathLike) or not isinstance(texts, Iterable):
         raise _not_texts(texts)
     return texts
@@ -125,7 +125,7 @@ def _batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
         yield from (texts[start:stop] for start, stop in pairwise(cuts))
         return
     batch, size = [], 0
-    for text in checked_strings(texts):
+    for text in checked_iterable(texts):
         if not isinstance(text, (str, bytes)):
             raise _not_texts(text)
         batch.append(text)

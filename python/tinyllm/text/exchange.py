@@ -34,8 +34,8 @@ def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict
     """The tokens' names, unless they are numbered; and the note, unless it is needless."""
     if not ids and not tokenizer.has_names:
         raise ValueError(
-            f"ARPA is for words, but this is a model of {tokenizer.name}: train with "
-            f'`tokenizer="verbatim"`, or pass `ids=True` to name the tokens by number'
+            f"ARPA spells its tokens as text, but this is a model of {tokenizer.name}: pass "
+            f'`ids=True` to name them by number, or train with `tokenizer="words"`'
         )
     description, files = tokenizer.stored()
     names = None if ids else _arpa_names(tokenizer)
@@ -71,7 +71,8 @@ def imported(
 
     `verbatim` overrides the note.
     """
-    if file.note is None or (given is not None and _is_a_name(given) and given.name == "verbatim"):
+    overridden = given is not None and given.name == "verbatim" and _has_no_words(given)
+    if file.note is None or overridden:
         return _as_told(file, given or Verbatim(options))
     kind, noted, extra = described_kind(file.note.get("tokenizer"))
     options = noted | options
@@ -93,8 +94,7 @@ def imported(
     return _with_ids(file, tokenizer, numbered), tokenizer
 
 
-def _is_a_name(given: Tokenizer) -> bool:
-    """Whether it has no words yet."""
+def _has_no_words(given: Tokenizer) -> bool:
     return given.vocab_size == given.reserved
 
 
@@ -112,7 +112,7 @@ def _as_told(file: ForeignFile, given: Tokenizer) -> tuple[Tables, Tokenizer]:
 
 def _supplier(given: Tokenizer | None, kind: type[Tokenizer], checksum: object) -> Tokenizer:
     """The `given` tokenizer, if it is the one that made the file."""
-    if given is None or _is_a_name(given):
+    if given is None or _has_no_words(given):
         raise ValueError(f"ARPA cannot hold this model's tokenizer: {_needed(kind)}. {AS_WORDS}")
     if checksum != given.checksum():
         raise ValueError(f"it was made with another tokenizer: {_needed(kind)}")
@@ -127,7 +127,8 @@ def _check_kind(given: Tokenizer | None, name: str) -> None:
 def _needed(kind: type[Tokenizer]) -> str:
     if kind.name in vocabulary.BY_NAME:
         return (
-            "give `tokenizer=` the model's directory, compiled with the same pruning if it had any"
+            "give `tokenizer=` the path of the model's directory, such as ./words, compiled with "
+            "the same pruning if it had any"
         )
     return "give `tokenizer=` its tokenizer.json or SentencePiece model, or the model's directory"
 

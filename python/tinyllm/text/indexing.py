@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -15,19 +15,19 @@ from tinyllm.files.inputs import File
 from tinyllm.files.records import Text
 from tinyllm.formats import directory
 from tinyllm.formats.phrases import MAX_CODES, Lines, write_parts
-from tinyllm.lm.kneser_ney import START, Ints
-from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_ids
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.lm.ngram import checked_ids
 from tinyllm.memory import INTERPRETER, PER_THREAD, Budget
 from tinyllm.parallel import spans
 from tinyllm.phrases.part import Arrays
 from tinyllm.phrases.sorting import BYTES_PER_CODE, END
 from tinyllm.text.choosing import new_tokenizer
-from tinyllm.text.corpus import Corpus, Texts, checked_strings, documents
+from tinyllm.text.coding import UNSTATED, Documents, codes_of, ids_in, one_line, whole_text
+from tinyllm.text.corpus import Corpus, Texts, checked_iterable, documents
 from tinyllm.text.raw_bytes import Bytes
 from tinyllm.text.subwords import Subwords
 from tinyllm.text.tokenizer import Options, Tokenizer
 
-Documents = Texts | Iterable[Sequence[int]]
 _NONE = np.empty(0, np.int64)
 
 
@@ -41,22 +41,19 @@ class Stretch(NamedTuple):
 
 def index_tokenizer(name: Any, options: Options, corpus: Corpus | None) -> Tokenizer:
     """It takes each text whole, whatever its line breaks. Token files need no name."""
-    if corpus and any(file.header for file in corpus.files) and name in ("words", "ids"):
-        stated = {file.header["vocab_size"] for file in corpus.files if file.header} - {0}
-        return new_tokenizer("bytes", options, corpus, None if stated else MAX_VOCAB_SIZE)
-    if name == "ids":
-        return Tokenizer(MAX_VOCAB_SIZE)
-    chosen = new_tokenizer(name, options, None if name != "bytes" else corpus)
+    stated = [file.header["vocab_size"] for file in corpus.files if file.header] if corpus else []
+    if stated and name in ("words", "ids"):
+        # As in training, token files go under the name `bytes`, and bring their own vocabulary.
+        chosen = new_tokenizer("bytes", options, corpus, None if any(stated) else UNSTATED)
+    elif name == "ids":
+        if corpus:
+            raise ValueError('`tokenizer="ids"` is for token files or lists of ids, not for text')
+        chosen = Tokenizer(UNSTATED)
+    else:
+        chosen = new_tokenizer(name, options, corpus, 256 if name == "bytes" else None)
     if isinstance(chosen, Bytes):
         return Bytes(replace(chosen.options, lines=False, whole_files=False))
     return chosen
-
-
-def one_line(text: Text, tokenizer: Tokenizer) -> Text:
-    """To a tokenizer of lines, a line break inside a document is a space."""
-    if not tokenizer.newline_ends_sequence or not isinstance(text, str):
-        return text
-    return text.replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
 
 
 def write_index(
@@ -77,31 +74,27 @@ def write_index(
         free = budget.total - INTERPRETER - budget.threads * PER_THREAD // 2 - learner.nbytes
         return min(free // BYTES_PER_CODE, MAX_CODES)
 
-    largest, n_tokens = 0, 0
+    n_tokens = 0
 
     def sort(part: Stretch) -> tuple[Arrays, Lines]:
-        nonlocal largest, n_tokens
-        largest = max(largest, int(part.codes.max()))
+        nonlocal n_tokens
         n_tokens += int(np.count_nonzero(part.codes))
         return Arrays.of(part.codes), Lines(part.starts, part.numbers)
 
     crc = write_parts(folder / directory.INDEX_FILE, map(sort, _parts(stretches(), room)))
     if not n_tokens:
         raise ValueError("there is no token to index")
-    size = largest if learner.vocab_size == MAX_VOCAB_SIZE else learner.vocab_size  # if unstated
-    directory.describe_index(folder, learner.stored(), size, sources, crc)
+    directory.describe_index(folder, learner.stored(), learner.vocab_size, sources, crc)
 
 
 def _of_source(
     source: File | Documents, tokenizer: Tokenizer, whole_files: bool
 ) -> Iterator[Stretch]:
     if isinstance(source, File) and source.header:
-        return _of_ids(
-            [source.ids(tokenizer.vocab_size if source.header["vocab_size"] else MAX_VOCAB_SIZE)]
-        )
+        return _of_ids([ids_in(source, tokenizer)])
     if tokenizer.name == Tokenizer.name and not isinstance(source, File):
         sequences = (
-            checked_ids(ids, tokenizer.vocab_size) for ids in checked_strings(cast(Any, source))
+            checked_ids(ids, tokenizer.vocab_size) for ids in checked_iterable(cast(Any, source))
         )
         return _of_ids((np.asarray(ids[span]) for span in spans(0, len(ids))) for ids in sequences)
     is_one = whole_files and isinstance(source, File) and source.field is None
@@ -112,7 +105,7 @@ def _of_ids(all_documents: Iterable[Iterable[Any]]) -> Iterator[Stretch]:
     """Each document comes in blocks."""
     for number, blocks in enumerate(all_documents, 1):
         yield Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.array([number]))
-        yield from (Stretch(ids.astype(np.int32) + 1) for ids in blocks)
+        yield from (Stretch(codes_of(ids)) for ids in blocks)
         yield Stretch(np.array([END], np.int32))
 
 
@@ -123,7 +116,7 @@ def _of_text(source: Texts | File, tokenizer: Tokenizer, is_one: bool) -> Iterat
     def batches() -> Iterator[list[Text]]:
         if is_one and isinstance(source, File) and isinstance(tokenizer, Subwords):
             waiting.append(1)  # a subword may span a line break
-            yield ["".join(source.chunks(tokenizer.reading))]
+            yield [whole_text(source, tokenizer)]
             return
         done = 0
         for numbers, _, texts, *_ in documents(source, tokenizer):
@@ -134,7 +127,7 @@ def _of_text(source: Texts | File, tokenizer: Tokenizer, is_one: bool) -> Iterat
             yield [one_line(text, tokenizer) for text in texts]
 
     for symbols, _ in tokenizer.stream_documents(batches(), learn=True):
-        codes = symbols[symbols != tokenizer.eos].astype(np.int32) - START  # so <s> becomes END
+        codes = codes_of(symbols[symbols != tokenizer.eos])
         starts = (codes == END).nonzero()[0]
         numbers = np.array([waiting.popleft() for _ in starts], np.int64)
         if is_one:

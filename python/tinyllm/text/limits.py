@@ -12,10 +12,10 @@ from typing import IO, cast
 
 import numpy as np
 
+from tinyllm.arrays.symbols import UNK, tallied
 from tinyllm.arrays.words import Split
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import naming_full_disk
-from tinyllm.formats.directory import UNK
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.lm.ngram import checked_int
 from tinyllm.memory import Budget
@@ -115,14 +115,6 @@ class Limits:
 
 
 NO_LIMITS = Limits()
-
-
-def tallied(counts: Ints, symbols: Ints, vocab_size: int) -> Ints:
-    """`counts` of each id, with these added. It is grown ahead of the vocabulary."""
-    if vocab_size > len(counts):
-        counts = np.pad(counts, (0, vocab_size))
-    np.add.at(counts, symbols[symbols != START], 1)
-    return counts
 
 
 def _listed_words(vocab: Listing, tokenizer: Tokenizer) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -105,7 +105,7 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
                 raise ValueError("a file of counts needs a `tokenizer=` to go with those options")
             with open(path, "rb") as file:
                 counts = ModelFile(file)
-                chosen = given or default_tokenizer(counts.settings.vocab_size)
+                chosen = _fitting(given, counts.settings.vocab_size)
                 yield Opened(
                     lambda: (counts.load(), chosen, origin), lambda: counts, lambda: chosen, True
                 )
@@ -146,12 +146,19 @@ def load_directory(stored: Directory) -> Loaded:
 
 def tokenizer_paths(tokenizer: Any) -> list[str]:
     """The files behind an argument `tokenizer`."""
-    is_path = isinstance(tokenizer, str | os.PathLike) and tokenizer not in (
-        "bytes",
-        "ids",
-        *BY_NAME,
-    )
+    names = "bytes", "ids", *BY_NAME
+    is_path = isinstance(tokenizer, str | os.PathLike) and tokenizer not in names
     return directory.model_files(tokenizer) if is_path else []
+
+
+def _fitting(given: Tokenizer | None, vocab_size: int) -> Tokenizer:
+    """The tokenizer for a bare file of counts."""
+    if given is not None and given.vocab_size != vocab_size:
+        raise ValueError(
+            f"it has {vocab_size} ids, but {given} has {given.vocab_size}: give `tokenizer=` the "
+            f"path of the one that made it, or of its model's directory, such as ./words"
+        )
+    return given or default_tokenizer(vocab_size)
 
 
 def _no_counts() -> NoReturn:
@@ -186,3 +193,11 @@ def stored_tokenizer(stored: Directory) -> Tokenizer:
     with blame(stored.folder / COURSE_TOKENIZER_FILE):
         segmenter = TokenizerJson(stored.read(COURSE_TOKENIZER_FILE))
         return Subwords(segmenter, Options(whole_files=True), None, size)
+
+
+def preparations(models: Sequence[object], how: Preparing) -> list[Preparing]:
+    """For several models, `how` is for those that are files. If none is, loading will refuse it."""
+    are_files = [
+        isinstance(x, str | os.PathLike) and not directory.model_directory(x) for x in models
+    ]
+    return [how if is_file or not any(are_files) else AS_STORED for is_file in are_files]

@@ -21,7 +21,7 @@ from tinyllm.formats.model_file import ModelFile, Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import Budget
 from tinyllm.parallel import max_threads, pmap, spans
-from tinyllm.shards.counting import Sorted, write_runs, write_sum
+from tinyllm.shards.counting import Runs, write_runs, write_sum
 from tinyllm.shards.pieces import Job
 from tinyllm.text.loading import open_model
 from tinyllm.text.tokenizer import Tokenizer, refuse_differences
@@ -66,7 +66,7 @@ def merge(
                 blocks = (grams for k in orders for grams in _merged(parts, k, budget))
                 return write_counts(staging, joint.stored(), settings, blocks)
         with scratch_folder(budget.temp_dir, temp_dir or out) as folder:
-            job, runs = Job(folder, 0, executor), []
+            job, runs = Job(folder, executor), []
             for k in orders:
                 shares = [(part, span) for part in parts for span in _shares(part, k)]
                 runs.append(job.map(partial(_sort, folder, k, budget), count(), *zip(*shares)))
@@ -117,5 +117,5 @@ def _shares(part: _Part, k: int) -> list[slice]:
     return spans(0, part.file.sizes[k - 1], SHARE_ROWS) or [slice(0, 0)]
 
 
-def _sort(folder: Path, k: int, budget: Budget, i: int, part: _Part, share: slice) -> Sorted:
+def _sort(folder: Path, k: int, budget: Budget, i: int, part: _Part, share: slice) -> Runs:
     return write_runs(folder, i, k, (tally(*grams) for grams in _blocks(part, k, budget, share)))

@@ -22,7 +22,7 @@ from tinyllm.lm.tuning import tune
 from tinyllm.memory import Budget, require_memory
 from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.cleaned import Clean, Cleaned
-from tinyllm.text.corpus import Corpus, Texts, checked_strings, paths_of
+from tinyllm.text.corpus import Corpus, Texts, checked_iterable, paths_of
 from tinyllm.text.exchange import export_arpa, room_for_grams
 from tinyllm.text.held_out import held_out_symbols, refuse_reuse
 from tinyllm.text.limits import Limits, Listing
@@ -81,7 +81,7 @@ class TextLM(Queries):
         n, discount, _ = checked_settings(n, discount, None)
         corpus = texts if isinstance(texts, Corpus) else None
         if tokenizer == "bytes" and not lines and not isinstance(texts, Corpus):
-            rest = iter(checked_strings(texts))
+            rest = iter(checked_iterable(texts))
             first = list(islice(rest, 2))
             texts, whole_files = chain(first, rest), whole_files or len(first) == 1  # as one file
         options = Options(bool(lowercase), bool(strip_punctuation), bool(lines), bool(whole_files))

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from tinyllm.arrays.symbols import EOS, UNK
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
 from tinyllm.formats.arpa.names import escaped_piece
-from tinyllm.formats.directory import EOS, UNK, Preprocessing
+from tinyllm.formats.directory import Preprocessing
 from tinyllm.text import segmenters
 from tinyllm.text.segmenters import Segmenter
 from tinyllm.text.subwords import continuation

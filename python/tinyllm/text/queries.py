@@ -191,7 +191,7 @@ class Queries:
     def generate_ids(
         self, prompt: Text, max_tokens: int, sampler: Sampler, seed: int | None
     ) -> list[int]:
-        history = [START, *self.tokenizer.context(one_text(prompt))]
+        history = [START, *self.tokenizer.context_end(one_text(prompt), self.lm.n - 1)]
         tokens = replace(sampler, never=self.tokenizer.unk).tokens(self.scorer, history, seed)
         sentence = takewhile(lambda token: token != self.tokenizer.eos, tokens)
         return list(islice(sentence, checked_int("max_tokens", max_tokens, 0, sys.maxsize)))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.scorer import Scorer, nll_of, nll_of_stream
+from tinyllm.arrays.scorer import Scorer, nll_of, nll_of_stream, with_no_history
 from tinyllm.arrays.symbols import overlapping, predicted
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import BLOCK, pmap
@@ -144,3 +144,9 @@ def evaluate(scorer: Scorer, tokenizer: Tokenizer, texts: Texts) -> dict[str, An
         "oov": total.oov,
         "ppl_known": perplexity(total.known_nll, total.tokens - total.oov),
     }
+
+
+def matched_orders(scorer: Scorer, batch: Batch) -> list[int]:
+    """For each predicted token, the order of the longest gram that matched."""
+    orders = scorer.matched_orders(with_no_history(scorer, batch.symbols))
+    return [*orders[batch.predicted].tolist()]

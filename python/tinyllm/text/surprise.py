@@ -6,7 +6,7 @@ import math
 from html import escape
 from typing import NamedTuple
 
-from tinyllm.arrays.scorer import Scorer, with_no_history
+from tinyllm.arrays.scorer import Scorer
 from tinyllm.files.records import Text
 from tinyllm.layout import aligned, visible
 from tinyllm.text import scoring
@@ -35,9 +35,7 @@ class Surprises:
         batch = tokenizer.encode([text])
         ids = batch.symbols[batch.predicted].tolist()
         nll = scoring.symbol_nll(scorer, batch)[batch.predicted].tolist()
-        orders = scorer.matched_orders(with_no_history(scorer, batch.symbols))[
-            batch.predicted
-        ].tolist()
+        orders = scoring.matched_orders(scorer, batch)
         known = [token != tokenizer.unk for token in ids]
         self.tokens = list(map(Token, tokenizer.spellings(text, ids), nll, orders, known))
         self.perplexity = scoring.perplexity(sum(nll), len(nll))

@@ -211,8 +211,7 @@ class Tokenizer:
 
     def _no_text(self) -> ValueError:
         return ValueError(
-            f"the model has {self.vocab_size} ids and no tokenizer, so it takes token files, "
-            f"not text or raw bytes"
+            "the model or index was made from ids, so it takes token files, not text or raw bytes"
         )
 
     def __repr__(self) -> str:

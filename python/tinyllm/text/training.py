@@ -10,6 +10,7 @@ import numpy as np
 
 from tinyllm.arrays.counts import Counts, collect
 from tinyllm.arrays.grams import Grams
+from tinyllm.arrays.symbols import tallied
 from tinyllm.arrays.windows import count_in_arrays
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
@@ -22,9 +23,9 @@ from tinyllm.memory import Budget
 from tinyllm.parallel import max_threads, thread_count
 from tinyllm.shards.pieces import Job
 from tinyllm.text.choosing import new_tokenizer
+from tinyllm.text.cluster_training import train_shared
 from tinyllm.text.corpus import Corpus, Texts, learned_symbols
-from tinyllm.text.limits import NO_LIMITS, Limits, tallied
-from tinyllm.text.sharing import train_shared
+from tinyllm.text.limits import NO_LIMITS, Limits
 from tinyllm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def train_to_directory(
         budget = Budget.of(memory, temp_dir or staging)
         if executor is not None:
             with scratch_folder(budget.temp_dir, temp_dir or out) as folder:
-                job, settings = Job(folder, 0, executor), Settings(n, discount, 0)
+                job, settings = Job(folder, executor), Settings(n, discount, 0)
                 return train_shared(staging, corpus, settings, tokenizer, limits, budget, job)
         with max_threads(budget.threads):
             blocks, learned = _count(corpus, n, tokenizer, budget, limits, for_a_file=True)
@@ -99,7 +100,7 @@ def _count(
 
 
 def _until_too_many(symbols: Iterator[Ints], learner: Tokenizer) -> Iterator[Ints]:
-    """Stop soon after a count has outgrown the file. Until that could be, nothing is tallied."""
+    """Stop a hopeless job early. Tallying begins only once the text is long enough to overflow."""
     length, counts = 0, np.zeros(0, np.int64)
     for block in symbols:
         length += len(block)

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from tinyllm.arrays.symbols import EOS, UNK
 from tinyllm.arrays.words import Fields, Lexicon, Split, joined, split_characters
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
-from tinyllm.formats.directory import EOS, UNK, WORDS_FILE, Preprocessing
+from tinyllm.formats.directory import WORDS_FILE, Preprocessing
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE
 from tinyllm.text.lines import LineTokenizer

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from tinyllm.files.errors import StrPath
-from tinyllm.formats.directory import model_directory
-from tinyllm.text.judge import Judge
-from tinyllm.text.loading import AS_STORED, Preparing, tokenizer_paths
+from tinyllm.text.filter.judge import Judge
+from tinyllm.text.loading import Preparing, preparations, tokenizer_paths
 from tinyllm.text.model import TextLM
 
 Models = tuple[TextLM | StrPath, ...]  # the one to judge by, and perhaps a general one
@@ -21,8 +20,7 @@ _opening = threading.Lock()
 def opener_of(models: Models, verify: bool, how: Preparing, *, shared: bool) -> Callable[[], Judge]:
     """`how` is for the models that are files, if any is."""
     if not shared:
-        are_files = [not isinstance(x, TextLM) and not model_directory(x) for x in models]
-        ways = [how if is_file or not any(are_files) else AS_STORED for is_file in are_files]
+        ways = preparations(models, how)
         judge = Judge(*(_loaded(model, verify, way) for model, way in zip(models, ways)))
         return lambda: judge
     paths = tuple(os.path.abspath(model) for model in models if not isinstance(model, TextLM))

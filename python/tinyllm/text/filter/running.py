@@ -1,4 +1,4 @@
-"""Keep, reject and label documents by perplexity, as CCNet does.
+"""One run of the filter, from its inputs to its outputs.
 
 Each input is scored once, into temporary parts. The outputs are put together from the parts
 afterwards, because a document's bucket, or its place among the best, depends on all the others.
@@ -21,25 +21,30 @@ import numpy as np
 from tinyllm.files import parquet, sniff
 from tinyllm.files.errors import StrPath
 from tinyllm.files.inputs import File
-from tinyllm.files.outputs import created_folder, is_stream, replacement, scratch_folder, writing
+from tinyllm.files.outputs import (
+    created_folder,
+    is_stream,
+    replacement,
+    scratch_folder,
+    scratch_parent,
+    writing,
+)
 from tinyllm.formats.directory import model_files
 from tinyllm.formats.guards import check_outputs
 from tinyllm.lm.kneser_ney import Floats
 from tinyllm.parallel import pmap
 from tinyllm.text.corpus import Corpus, documents
-from tinyllm.text.destinations import destinations, is_folder, names_records, refuse_sharing, room
-from tinyllm.text.judge import VERDICTS, Judge
+from tinyllm.text.filter.assembling import BUCKETS, Output, Scored, append, assemble, buckets
+from tinyllm.text.filter.destinations import destinations, is_folder, names_records, refuse_sharing
+from tinyllm.text.filter.judge import VERDICTS, Judge
+from tinyllm.text.filter.rules import Rules
+from tinyllm.text.filter.workers import opener_of
 from tinyllm.text.loading import Preparing, tokenizer_paths
 from tinyllm.text.model import TextLM
-from tinyllm.text.parts import BUCKETS, Output, Part, append, assemble, buckets
-from tinyllm.text.rules import Rules
 from tinyllm.text.scoring import quantiles
-from tinyllm.text.workers import opener_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-__all__ = ["Rules", "filter_corpus"]
 
 
 def filter_corpus(
@@ -86,9 +91,10 @@ def filter_corpus(
             name: name if is_stream(name) else stack.enter_context(replacement(name))
             for name in dict.fromkeys(kept_in + rejected_in)
         }
-        scratch = stack.enter_context(scratch_folder(room(kept_in[0], executor is not None), out))
+        beside = scratch_parent(kept_in[0], executor is not None)
+        scratch = stack.enter_context(scratch_folder(beside, out))
         parts = [
-            Part(scratch / str(i), file.schema, file.field or "text")
+            Scored(scratch / str(i), file.schema, file.field or "text")
             for i, file in enumerate(files)
         ]
         score = partial(_score, opener, rules, as_json, bool(rejected_in))
@@ -165,7 +171,7 @@ def _score(
     return counts, np.concatenate(ranks)
 
 
-def _with_limit(parts: list[Part], ranks: Sequence[Floats], best: Floats) -> Iterator[Part]:
+def _with_limit(parts: list[Scored], ranks: Sequence[Floats], best: Floats) -> Iterator[Scored]:
     """So that exactly the `best` are kept, which ascend. Among equals, the earliest are."""
     limit = float(best[-1]) if len(best) else -math.inf
     ties = int(np.count_nonzero(best == limit))
@@ -175,7 +181,7 @@ def _with_limit(parts: list[Part], ranks: Sequence[Floats], best: Floats) -> Ite
 
 
 def _outputs(
-    names: list[str], kept: bool, parts: list[Part], places: Mapping[str, StrPath]
+    names: list[str], kept: bool, parts: list[Scored], places: Mapping[str, StrPath]
 ) -> list[Output]:
     found = {name: Output(name, places[name], kept, []) for name in names}
     for name, part in zip(names, parts):

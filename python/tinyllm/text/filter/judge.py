@@ -16,9 +16,9 @@ from tinyllm.files import parquet
 from tinyllm.files.records import Records, Text
 from tinyllm.layout import json_numbers
 from tinyllm.lm.kneser_ney import Floats, Mask
+from tinyllm.text.filter.rules import MAX_OOV, Rules
 from tinyllm.text.model import TextLM
 from tinyllm.text.pieces import Pieces
-from tinyllm.text.rules import MAX_OOV, Rules
 from tinyllm.text.scoring import Scores
 from tinyllm.text.subwords import Subwords
 from tinyllm.text.tokenizer import Tokenizer, refuse_differences

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.symbols import narrowed, no_history
+from tinyllm.arrays.symbols import narrowed, no_history, tallied
 from tinyllm.arrays.windows import NO_TOKEN, window_tallies
 from tinyllm.files.inputs import File
 from tinyllm.files.outputs import writing
@@ -23,10 +23,10 @@ from tinyllm.formats.directory import Written
 from tinyllm.formats.model_file import Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import Budget
-from tinyllm.shards.counting import Sorted, write_runs, write_sum
+from tinyllm.shards.counting import Runs, write_runs, write_sum
 from tinyllm.shards.pieces import Files, Job
 from tinyllm.text.corpus import Corpus, learned_symbols
-from tinyllm.text.limits import Limits, tallied
+from tinyllm.text.limits import Limits
 from tinyllm.text.raw_bytes import Bytes
 from tinyllm.text.tokenizer import Tokenizer
 
@@ -132,7 +132,7 @@ def _sort(
     n_parts: int,
     i: int,
     lead: Ints,
-) -> Sorted:
+) -> Runs:
     """It takes the windows that end in this part. `lead` is what comes before it."""
     final_ids = new_ids.get(n_parts)
     ids = final_ids[new_ids.get(i)]

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
 
 from tinyllm.files import parquet
 from tinyllm.files.compression import suffixes
 from tinyllm.files.inputs import RECORD_SUFFIXES, File
-from tinyllm.files.outputs import is_stream
 
 
 def is_folder(out: str) -> bool:
@@ -50,10 +48,3 @@ def refuse_sharing(kept: list[str], rejected: list[str]) -> None:
 
     if shared := (places(kept) & places(rejected)) - {os.devnull}:
         raise ValueError(f"{min(shared)} cannot hold both the kept and the rejected documents")
-
-
-def room(output: str, for_workers: bool) -> str:
-    """The folder for temporary parts: beside the output, where workers can also see it."""
-    if not is_stream(output):
-        return os.path.dirname(os.path.realpath(output))
-    return os.getcwd() if for_workers else tempfile.gettempdir()

@@ -1,0 +1,32 @@
+"""Arrays that lie one after another in a file, and are used where they lie."""
+
+from __future__ import annotations
+
+import mmap
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class MappedArrays:
+    """Each begins at a multiple of `alignment`, the first at `start` or after it."""
+
+    def __init__(self, file: BinaryIO, start: int, alignment: int) -> None:
+        self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.end, self._alignment = start, alignment
+
+    @property
+    def next_start(self) -> int:
+        return self.end + -self.end % self._alignment
+
+    def next(self, dtype: str, length: int) -> NDArray[Any]:
+        start = self.next_start
+        self.end = start + length * np.dtype(dtype).itemsize
+        if self.end > len(self.memory):
+            self.check_size(self.end)
+        return np.frombuffer(self.memory, dtype, length, start)
+
+    def check_size(self, size: int) -> None:
+        if size != len(self.memory):
+            raise ValueError(f"cut short or damaged: it has {len(self.memory)} bytes, not {size}")
