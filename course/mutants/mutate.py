@@ -6,6 +6,7 @@ To see what survived, run `mutmut results` or `mutmut show NAME` in .mutants/JOB
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -61,6 +62,8 @@ GROUPS = {
 }
 # Slow tests, and those that run the code in another process, which sees no mutant.
 LEFT_OUT = "test_damaged_inputs test_streams test_a_load_during_a_save test_two_saves_at_once"
+# pytest starts once for each mutant, so it does without what only helps a reader.
+PYTEST_FLAGS = "--import-mode=importlib --assert=plain --disable-plugin-autoload -p hurry"
 
 
 def sources_of(name: str) -> list[str]:
@@ -94,16 +97,17 @@ def run(name: str) -> tuple[int, int]:
         "source_paths": ["tinyllm"],
         "only_mutate": [f"tinyllm/{module}" for module in sources_of(name)],
         "pytest_add_cli_args_test_selection": [f"tests/{path}" for path in tests_of(name)],
-        "pytest_add_cli_args": ["--import-mode=importlib", "-k", selection],
+        "pytest_add_cli_args": [*PYTEST_FLAGS.split(), "-p", "no:cacheprovider", "-k", selection],
         "mutants_dir": ["../mutants"],
         "timeout_multiplier": ["3"],
     }
     lines = [f"{key} = " + "\n    ".join(values) for key, values in settings.items()]
     (work / "setup.cfg").write_text("\n".join(["[mutmut]", *lines, ""]))
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent)}  # for `hurry`
     with open(copy / "log", "wb") as log:
         for command in "run", "export-cicd-stats":
             mutmut = [sys.executable, "-m", "mutmut", command]
-            if subprocess.run(mutmut, cwd=work, stdout=log, stderr=log).returncode:
+            if subprocess.run(mutmut, cwd=work, env=env, stdout=log, stderr=log).returncode:
                 sys.exit(f"mutmut {command} failed: see {log.name}")
     stats = json.loads((copy / "mutants/mutmut-cicd-stats.json").read_text())
     caught, total = stats["killed"] + stats["timeout"], stats["total"]

@@ -24,7 +24,7 @@ KEY_FACTOR, WORD_FACTOR = 8978948897894561157, 17894857484156487943
 FEW, WINDOW = 400, 1600  # once so few searches are left, together they look at that many buckets
 NO_WORD_FOLLOWS = 1 << 31  # KenLM marks such a gram with a backoff of -0
 ROW_BITS = 40  # in a state, each row also carries its gram's first word, above these bits
-MAX_LOG10 = 100.0  # only damage gives a larger backoff
+MAX_LOG10_BACKOFF = 100.0  # in any file. pocketsphinx writes 99.999 where nothing can follow.
 LN_10 = math.log(10)
 
 
@@ -123,7 +123,7 @@ class ProbingTable:
     def match(self, symbols: Ints) -> list[Ints]:
         """A search that fails is the slowest kind, and KenLM's two marks rule out most of those."""
         size = len(symbols) - len(self._orders)
-        (keys, factors, unigrams) = self._of_words(symbols)
+        keys, factors, unigrams = self._of_words(symbols)
         found = [np.full(len(symbols), ROOT), unigrams]
         ends = np.arange(len(symbols))
         rows = unigrams
@@ -143,7 +143,7 @@ class ProbingTable:
         """Every order at once, whether or not the one below has matched."""
         n = len(self._orders) + 1
         size = len(symbols) - n + 1
-        (keys, factors, unigrams) = self._of_words(symbols)
+        keys, factors, unigrams = self._of_words(symbols)
         all_keys, keys = np.empty((n - 1, size), np.uint64), keys[-size:]
         for k in range(2, n + 1):
             keys = all_keys[n - k] = keys * np.uint64(KEY_FACTOR) ^ factors[n - k :][:size]
@@ -185,7 +185,7 @@ class Logarithms:
         """KenLM keeps a flag in the sign of a probability's logarithm."""
         logs = self._cells.take(rows, mode="clip").astype(np.float64)
         logs[rows <= ROOT] = 0 if self._gammas else -np.inf
-        logs = np.minimum(logs, MAX_LOG10) if self._gammas else -np.abs(logs)
+        logs = np.minimum(logs, MAX_LOG10_BACKOFF) if self._gammas else -np.abs(logs)
         values: Floats = np.exp(logs * LN_10)
         return values
 
@@ -199,4 +199,4 @@ class Logarithms:
         if row <= ROOT:
             return 1.0 if self._gammas else 0.0
         log: float = self._one_by_one[row % (1 << ROW_BITS)]
-        return math.exp((min(log, MAX_LOG10) if self._gammas else -abs(log)) * LN_10)
+        return math.exp((min(log, MAX_LOG10_BACKOFF) if self._gammas else -abs(log)) * LN_10)

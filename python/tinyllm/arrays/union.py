@@ -59,7 +59,7 @@ class Union:
 
     def _places(self, i: int, k: int) -> Ints:
         """Each gram of a part as one number: its parent's node in the union, above its token."""
-        tables, ids = self.parts[i].tables, np.append(self.parts[i].ids, START)
+        tables, ids = self.parts[i].tables, np.append(self.parts[i].ids, [START])
         size = tables.trie.starts[k + 1] - tables.trie.starts[k] if k <= tables.order else 1
         places = np.empty(size, np.int64)
 

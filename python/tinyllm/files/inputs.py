@@ -58,10 +58,8 @@ class File:
         elif suffix == parquet.SUFFIX or head.startswith(parquet.MAGIC):
             if self.path == "-" or not os.path.isfile(self.path) or suffixes(self.path)[1]:
                 raise ValueError("Parquet is read from its end, so it must be an uncompressed file")
-            self.field, self.schema = (
-                "text" if field is None else field,
-                parquet.schema_of(self.path),
-            )
+            self.field = "text" if field is None else field
+            self.schema = parquet.schema_of(self.path)
             try:
                 parquet.route_to(self.field, self.schema)
             except ValueError as error:

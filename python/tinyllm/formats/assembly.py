@@ -16,7 +16,6 @@ from tinyllm.formats.foreign import UNUSED
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import for_each, spans
 
-MAX_LOG10_BACKOFF = 100.0  # pocketsphinx writes 99.999 where nothing can follow
 Repeat = Callable[[Ints, Ints], ValueError]  # the error for a gram, and the two lines that have it
 
 

@@ -33,9 +33,8 @@ def replacing_model(
     with created_folder(folder), scratch_folder(folder, folder) as staging:
         yield staging
         with settled(folder, OWN_FILES):
-            _check_folder(
-                folder, with_counts, sources, arch
-            )  # another process may have saved meanwhile
+            # Again, since another process may have saved meanwhile.
+            _check_folder(folder, with_counts, sources, arch)
             swap(staging, folder, OWN_FILES)
 
 

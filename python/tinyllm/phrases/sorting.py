@@ -146,11 +146,8 @@ def _regrouped(found: list[_Ties]) -> list[_Ties]:
             stop = len(ties.ranks)
             if stop - start > limit:  # cut before the group that crosses the limit, or after it
                 group = ties.ranks[start + limit]
-                stop = int(
-                    ties.ranks.searchsorted(
-                        group, "right" if group == ties.ranks[start] else "left"
-                    )
-                )
+                is_first = group == ties.ranks[start]
+                stop = int(ties.ranks.searchsorted(group, "right" if is_first else "left"))
             if held and sum(len(own.ranks) for own in held) + stop - start > limit:
                 blocks.append(_joined(held))
                 held = []

@@ -106,13 +106,13 @@ def _total(found: Iterable[dict[int, int]]) -> dict[int, int]:
 
 def _unigrams(file: ModelFile, job: Job) -> Order:
     grams = file.read(1, slice(0, file.sizes[0]))
-    tokens = np.append(START, grams.columns[0])
+    tokens = np.append([START], grams.columns[0])
     with file.blamed():
         refuse(grams, np.diff(tokens) <= 0, "is repeated or out of order")
     places = job.pieces("places1", np.int64, cuts_of([len(tokens)]))
     raw = job.files("raw1", np.int32)
     places.files.put(0, place_of(np.zeros_like(tokens), tokens))
-    raw.put(0, np.append(0, grams.counts))
+    raw.put(0, np.append([0], grams.counts))
     none = job.files("no suffixes", np.int32)
     return Order(Sorted(places, np.zeros(1, np.int64)), raw, 1, none, none, _NO_ROUTES)
 

@@ -18,6 +18,8 @@ from tinyllm.text.segmenters import SentencePiece, TokenizerJson, segmenter_of
 from tinyllm.text.subwords import SentencePieces, Subwords
 from tinyllm.text.tokenizer import Options, Tokenizer
 
+EXTRA_KEYS = {"newlines", "eos", "segmenter"}  # of a stored description, besides the options
+
 
 def new_tokenizer(
     name: Any,
@@ -105,18 +107,13 @@ def default_tokenizer(vocab_size: int) -> Tokenizer:
 
 def described_kind(description: Any) -> tuple[type[Tokenizer], Options, dict[str, Any]]:
     """The class, the options and whatever else a stored description holds."""
-    kinds = {
-        kind.name: kind for kind in (Tokenizer, Bytes, Subwords, SentencePieces, Pieces)
-    } | vocabulary.BY_NAME
+    fixed = Tokenizer, Bytes, Subwords, SentencePieces, Pieces
+    kinds = {kind.name: kind for kind in fixed} | vocabulary.BY_NAME
     match description:
         case {"name": str(name), **rest} if name in kinds:
             flags: Any = {key: rest.pop(key, None) for key in vars(Options())}
             extra: Any = rest
-            if set(map(type, flags.values())) == {bool} and extra.keys() <= {
-                "newlines",
-                "eos",
-                "segmenter",
-            }:
+            if set(map(type, flags.values())) == {bool} and extra.keys() <= EXTRA_KEYS:
                 return kinds[name], Options(**flags), extra
     raise ValueError(f"its tokenizer is unknown: {description!r:.80}")
 

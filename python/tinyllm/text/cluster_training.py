@@ -65,7 +65,7 @@ def train_shared(
         part = _loaded(job.folder / f"encoded.{i}")
         ids = joint.absorb(part.tokenizer)
         budget.check_vocabulary(joint.nbytes + part.tokenizer.nbytes)
-        ids = np.append(np.arange(joint.vocab_size) if ids is None else ids, START)
+        ids = np.append(np.arange(joint.vocab_size) if ids is None else ids, [START])
         new_ids.put(i, ids)
         counts = np.pad(counts, (0, joint.vocab_size - len(counts)))
         counts[ids[:-1]] += part.counts

@@ -82,8 +82,8 @@ class Coder:
     ) -> Iterator[Coded]:
         """`others` is as for `File.records`."""
         if isinstance(source, File) and source.header:
-            blocks = [np.empty(0, np.int32), *ids_in(source, self._tokenizer)]
-            codes = np.append(END, codes_of(np.concatenate(blocks)))
+            blocks = [np.array([START]), *ids_in(source, self._tokenizer)]
+            codes = codes_of(np.concatenate(blocks))
             return iter([Coded(Records([1], [], [], []), codes, np.zeros(1, np.int64))])
         if isinstance(source, File) and whole_files and source.field is None:
             texts = [whole_text(source, self._tokenizer)]

@@ -46,7 +46,7 @@ class Overlap(NamedTuple):
 def overlap_of(search: Search, codes: Ints, starts: Ints, length: int) -> Overlap:
     """Each document is led by END, at one of the `starts`."""
     sizes = np.diff(starts, append=len(codes)) - 1
-    lengths = search.match_lengths(np.append(codes, END))[:-1]
+    lengths = search.match_lengths(np.append(codes, [END]))[:-1]
     places = np.arange(len(codes))
     reach = np.maximum.accumulate(np.where(lengths >= length, places + lengths, 0))
     covered = np.add.reduceat(reach > places, starts, dtype=np.int64)

@@ -47,9 +47,8 @@ class Pieces(Verbatim):
         kind = segmenters.BY_NAME.get(str(extra.get("segmenter")))
         if kind is None:
             raise ValueError(f"its tokenizer is unknown: {extra!r:.80}")
-        return cls(
-            kind(read(kind.file)), options, Verbatim.restored(options, {}, size, read).words()
-        )
+        words = Verbatim.restored(options, {}, size, read).words()
+        return cls(kind(read(kind.file)), options, words)
 
     def identity(self) -> dict[str, object]:
         return {**super().identity(), "checksum of the tokenizer": self.segmenter.checksum}

@@ -10,11 +10,12 @@ from typing import IO
 
 import numpy as np
 
+from tinyllm.arrays.probing import MAX_LOG10_BACKOFF
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.words import Fields, Lexicon
 from tinyllm.formats.arpa.lines import Lines
 from tinyllm.formats.arpa.numbers import parse_floats
-from tinyllm.formats.assembly import MAX_LOG10_BACKOFF, Assembly, Block, Entries, concatenated
+from tinyllm.formats.assembly import Assembly, Block, Entries, concatenated
 from tinyllm.formats.foreign import ForeignFile, shown
 from tinyllm.lm.kneser_ney import START, Ints, Mask
 from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE

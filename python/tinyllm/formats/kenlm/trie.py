@@ -13,8 +13,9 @@ import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, bytes_for
 from tinyllm.arrays.levels import Array
+from tinyllm.arrays.probing import MAX_LOG10_BACKOFF
 from tinyllm.arrays.tables import Tables
-from tinyllm.formats.assembly import MAX_LOG10_BACKOFF, Assembly, Block, Entries
+from tinyllm.formats.assembly import Assembly, Block, Entries
 from tinyllm.formats.kenlm.sections import DAMAGED, Sections
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.memory import require_memory
