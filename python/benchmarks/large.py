@@ -98,7 +98,11 @@ def cluster(table: Table, lines: list[str]) -> None:
         return _to_arpa(text, f"--memory 2G {flags}")._replace(answer=_crc("m.arpa"))
 
     how = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": None}
+    environment = dict(os.environ)
     with LocalCluster(n_workers=2, threads_per_worker=1, **how) as local, Client(local) as client:
+        # Dask has set its workers' variables here too, and they would slow down the other side.
+        os.environ.clear()
+        os.environ.update(environment)
         for name, text in ("12M", "small.txt"), ("120M", _large(lines)):
             before = sum(client.run(time.process_time).values())
             shared, alone = table.row(
