@@ -71,6 +71,7 @@ def test_a_cluster_gives_the_same_output(kill, cluster, train, capsys, monkeypat
         assert results[0] == results[1]
         assert files(folders[0]) == files(folders[1])
     if kill:
-        phases = "symbols runs sum places adjusted suffix lent p keys slots kept moved text part"
-        assert {*phases.split(), "modelsafetensors", "modeltables"} <= set(os.listdir("../deaths"))
+        phases = "symbols runs sumordergrams places adjusted suffix lent p keys slots kept moved"
+        phases += " text part"
+        assert {*phases.split(), "modeltables"} <= set(os.listdir("../deaths"))
     assert not list(Path().rglob(".tinyllm-*"))

@@ -12,7 +12,7 @@ from tinyllm.extras import require
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # as in malloc.h
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # as in malloc.h
 
 
 @contextmanager
@@ -44,5 +44,6 @@ def _reuse_freed_memory(reuse: bool) -> None:
 
     if setting := os.environ.get("MALLOC_TRIM_THRESHOLD_"):
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_TRIM_THRESHOLD, 64 << 20 if reuse else int(setting))
+        mallopt(M_TRIM_THRESHOLD, 256 << 20 if reuse else int(setting))
+        mallopt(M_TOP_PAD, 64 << 20 if reuse else 128 << 10)  # or a thread's spare heaps would go
         mallopt(M_MMAP_THRESHOLD, 32 << 20 if reuse else 128 << 10)

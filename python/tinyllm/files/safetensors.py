@@ -6,8 +6,9 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -48,7 +49,7 @@ def save_rows(
     folder = str(path.parent)
     layout: Layout = {}
     waiting: dict[str, IO[bytes]] = {}
-    with writing(path) as file, ExitStack() as stack:
+    with ExitStack() as stack:
         for name, block in blocks:
             dtype, block = little_endian(name, block)
             if name not in waiting:
@@ -56,15 +57,26 @@ def save_rows(
                 waiting[name], layout[name] = stack.enter_context(spool), (dtype, (0,))
             layout[name] = dtype, (layout[name][1][0] + len(block), *block.shape[1:])
             waiting[name].write(block.ravel().data)
-        header, names = canonical_header(layout, meta)
-        file.write(header)
-        checksum = zlib.crc32(header)
-        for name in names:
-            with waiting[name] as rows:
-                rows.seek(0)
-                while data := rows.read(COPY_BYTES):
-                    file.write(data)
-                    checksum = zlib.crc32(data, checksum)
+        return save_streams(path, layout, {name: _drained(x) for name, x in waiting.items()}, meta)
+
+
+def _drained(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while data := file.read(COPY_BYTES):
+            yield data
+
+
+def save_streams(
+    path: Path, layout: Layout, streams: Mapping[str, Iterable[Any]], meta: Mapping[str, str]
+) -> int:
+    """Write tensors of known shapes, each from a stream of its bytes. Returns the CRC-32."""
+    header, names = canonical_header(layout, meta)
+    checksum = 0
+    with writing(path) as file:
+        for data in chain([header], *(streams[name] for name in names)):
+            file.write(data)
+            checksum = zlib.crc32(data, checksum)
     return checksum
 
 

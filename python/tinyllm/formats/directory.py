@@ -71,9 +71,14 @@ def write_counts(
             yield grams
 
     crc = write_model(folder / COUNTS_FILE, settings, measured())
+    describe_counts(folder, tokenizer, settings, crc)
+    return Written(tokens, sizes, settings, tokenizer.description["name"])
+
+
+def describe_counts(folder: Path, tokenizer: Preprocessing, settings: Settings, crc: int) -> None:
+    """Write all but the counts, whose checksum is `crc`."""
     model = {"vocab_size": settings.vocab_size, "n": settings.n, "discount": settings.discount}
     _write_config(folder, tokenizer, model, {COUNTS_FILE: crc})
-    return Written(tokens, sizes, settings, tokenizer.description["name"])
 
 
 def write_compiled(folder: Path, tokenizer: Preprocessing, tables: Tables) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from tinyllm.arrays.grams import Grams, joined, no_grams
 from tinyllm.files.errors import blame
-from tinyllm.files.safetensors import DTYPES, map_tensors, read_entries, save_rows
+from tinyllm.files.safetensors import DTYPES, Layout, map_tensors, read_entries, save_rows
 from tinyllm.lm import ngram
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.lm.ngram import Discount, NGramLM
@@ -36,6 +36,15 @@ def write_model(path: Path, settings: Settings, blocks: Iterable[Grams]) -> int:
             yield from ngram.as_tensors(grams.rows(), grams.counts).items()
 
     return save_rows(path, tensors(), ngram.as_metadata(*settings))
+
+
+def layout(sizes: list[int]) -> Layout:
+    """Of a file with this many grams of each order."""
+    return {
+        name: ("I32", (size, *empty.shape[1:]))
+        for size, none in zip(sizes, map(no_grams, count(1)))
+        for name, empty in ngram.as_tensors(none.rows(), none.counts).items()
+    }
 
 
 def check_counts_fit(counts: Ints) -> None:

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +19,16 @@ from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.runs import Records, as_records, merge_runs, record_type
 from tinyllm.arrays.windows import grams_of_windows
 from tinyllm.files.outputs import writing
-from tinyllm.formats.directory import Preprocessing, Written, write_counts
-from tinyllm.formats.model_file import Settings
+from tinyllm.files.safetensors import save_streams
+from tinyllm.formats.directory import (
+    COUNTS_FILE,
+    Preprocessing,
+    Written,
+    describe_counts,
+)
+from tinyllm.formats.model_file import Settings, layout
 from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.lm.ngram import as_metadata, as_tensors
 from tinyllm.memory import Budget
 from tinyllm.shards.pieces import Files, Job, cuts_of
 
@@ -61,45 +68,53 @@ def write_sum(
     n_stretches = min(int(running[-1]) // STRETCH_TOKENS + 1, MAX_STRETCHES)
     inner = running.searchsorted(np.arange(1, n_stretches) * (running[-1] // n_stretches), "right")
     firsts = sorted({START, *inner.tolist(), len(counts)})
-    orders = [job.files(f"sum{k}", record_type(k)) for k in range(1, settings.n + 1)]
-    job.map(partial(_add_up, runs, orders, budget), range(len(firsts)), firsts, firsts[1:])
+    stretches = range(len(firsts) - 1)
+    add_up = partial(_add_up, runs, job.folder, settings.n, budget)
+    sizes = np.sum(job.map(add_up, stretches, firsts, firsts[1:]), 0).tolist()
     for own in runs:
         own[0].files.remove()
-    return job.run(partial(_join, staging, tokenizer, settings, orders, len(firsts) - 1))
+    tensors = _tensors(job.folder, settings.n)
+    streams = {name: files.drained(stretches) for name, files in tensors.items()}
+    crc = save_streams(staging / COUNTS_FILE, layout(sizes), streams, as_metadata(*settings))
+    describe_counts(staging, tokenizer, settings, crc)
+    return Written(int(running[-1]), sizes, settings, tokenizer.description["name"])
+
+
+def _tensors(folder: Path, n: int) -> dict[str, Files]:
+    """Where each tensor of the model's file waits, a stretch in each file."""
+    return {name: Files(str(folder / f"sum {name}"), np.dtype("<i4")) for name in layout([0] * n)}
 
 
 def _add_up(
-    runs: list[list[Runs]], orders: list[Files], budget: Budget, i: int, first: int, stop: int
-) -> None:
+    runs: list[list[Runs]], folder: Path, n: int, budget: Budget, i: int, first: int, stop: int
+) -> list[int]:
+    """Returns how many grams of each order the stretch has."""
+    sizes = [0] * n
     with ExitStack() as stack:
-        files = [stack.enter_context(writing(own.path(i), durable=False)) for own in orders]
+        files = {
+            name: stack.enter_context(writing(own.path(i), durable=False))
+            for name, own in _tensors(folder, n).items()
+        }
         if len(runs) == 1:  # of windows, which hold the grams of every order
-            n = len(orders)
             windows = merge_runs(_stretches(runs[0], first, stop), n, budget)
             blocks = grams_of_windows(windows, n, budget)
         else:
             stretches = enumerate((_stretches(own, first, stop) for own in runs), 1)
             blocks = chain.from_iterable(merge_runs(own, k, budget) for k, own in stretches)
         for grams in blocks:
-            files[grams.order - 1].write(as_records(grams).data)
+            sizes[grams.order - 1] += grams.size
+            for name, tensor in as_tensors(grams.rows(), grams.counts).items():
+                files[name].write(np.ascontiguousarray(tensor, "<i4").data)
+    return sizes
 
 
 def _stretches(runs: list[Runs], first: int, stop: int) -> Iterator[Grams]:
     for files, number, cuts in runs:
-
-        def opens_with(row: int, files: Files = files, number: int = number) -> int:
-            return int(files.get(number, row, row + 1)["gram"][0, 0])
-
-        for start, end in zip(cuts.tolist(), cuts[1:].tolist()):
-            ends = [bisect_left(range(end), x, start, key=opens_with) for x in (first, stop)]
+        if not cuts[-1]:
+            continue  # an empty file cannot be mapped
+        openers = np.asarray(np.memmap(files.path(number), files.dtype, "r"))["gram"][:, 0]
+        for start, end in pairwise(cuts.tolist()):
+            ends = [bisect_left(openers, x, start, end) for x in (first, stop)]
             if ends[0] < ends[1]:
                 records = files.get(number, *ends)
                 yield Grams(records["gram"].T, records["count"])
-
-
-def _join(
-    staging: Path, tokenizer: Preprocessing, settings: Settings, orders: list[Files], count: int
-) -> Written:
-    records = (block for files in orders for i in range(count) for block in files.blocks(i))
-    blocks = (Grams(block["gram"].T, block["count"]) for block in records)
-    return write_counts(staging, tokenizer, settings, blocks)

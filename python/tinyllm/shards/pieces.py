@@ -6,11 +6,13 @@ machine that sees the folder, and can safely be run twice.
 
 from __future__ import annotations
 
+import math
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -18,6 +20,7 @@ import numpy as np
 
 from tinyllm.arrays.levels import Array
 from tinyllm.files.outputs import writing
+from tinyllm.files.safetensors import COPY_BYTES
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.memory import PIECE_ROWS
 from tinyllm.parallel import max_threads, pmap, spans
@@ -55,6 +58,14 @@ class Files(NamedTuple):
 
     def blocks(self, i: int, size: int | None = None) -> Iterator[Array]:
         return (self.get(i, span.start, span.stop) for span in spans(0, self.size(i), size))
+
+    def drained(self, numbers: Iterable[int]) -> Iterator[bytes]:
+        """Their bytes. Each file goes once it is read, so that its copy can take its room."""
+        for i in numbers:
+            with open(self.path(i), "rb", buffering=0) as file:
+                while data := file.read(COPY_BYTES):
+                    yield data
+            os.remove(self.path(i))
 
     def received(self, inbox: Ints) -> Iterator[Array]:
         """From each file in turn, the stretch that a row of `inbox` gives the two ends of."""
@@ -141,6 +152,17 @@ def unsorted(answers: Array, ranking: Ints) -> Array:
     return found
 
 
+def save(path: Path, value: object) -> None:
+    """For what is too large to be sent with every task, or back from one."""
+    with writing(path, durable=False) as file:
+        pickle.dump(value, file)
+
+
+def load(path: Path) -> Any:
+    with open(path, "rb") as file:
+        return pickle.load(file)
+
+
 class Job(NamedTuple):
     """Where pieces wait, who works on them, and how many rows each may have."""
 
@@ -155,17 +177,23 @@ class Job(NamedTuple):
         return Pieces(self.files(name, dtype), cuts)
 
     def map(self, task: Callable[..., R], *arguments: Iterable[Any]) -> list[R]:
+        return list(self.results(task, *arguments))
+
+    def results(self, task: Callable[..., R], *arguments: Iterable[Any]) -> Iterator[R]:
+        """In order, each as soon as it is there."""
         calls = [partial(task, *own) for own in zip(*arguments)]
         if self.executor is None:
-            return list(pmap(lambda call: call(), calls))
-        return list(self.executor.map(_on_one_thread, calls))
+            return pmap(lambda call: call(), calls)
+        # Sending a task has its cost. With batches of this size, there are still many to share.
+        batches = [calls[span] for span in spans(0, len(calls), math.isqrt(len(calls) // 8) or 1)]
+        return chain.from_iterable(self.executor.map(_on_one_thread, batches))
 
     def run(self, task: Callable[[], R]) -> R:
         """One task by itself, which may use all of its machine's cores."""
         return task() if self.executor is None else self.executor.submit(task).result()
 
 
-def _on_one_thread(task: Callable[[], R]) -> R:
+def _on_one_thread(calls: Iterable[Callable[[], R]]) -> list[R]:
     """It is for the workers to decide how many tasks share a machine."""
     with max_threads(1):
-        return task()
+        return [call() for call in calls]

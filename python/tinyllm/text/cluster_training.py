@@ -5,8 +5,8 @@ All that this process does is to join the parts' vocabularies, in the order of t
 
 from __future__ import annotations
 
+import math
 import os
-import pickle
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import partial
@@ -18,19 +18,18 @@ import numpy as np
 from tinyllm.arrays.symbols import narrowed, no_history, tallied
 from tinyllm.arrays.windows import NO_TOKEN, window_tallies
 from tinyllm.files.inputs import File
-from tinyllm.files.outputs import writing
 from tinyllm.formats.directory import Written
 from tinyllm.formats.model_file import Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import Budget
 from tinyllm.shards.counting import Runs, write_runs, write_sum
-from tinyllm.shards.pieces import Files, Job
+from tinyllm.shards.pieces import Files, Job, load, save
 from tinyllm.text.corpus import Corpus, learned_symbols
 from tinyllm.text.limits import Limits
 from tinyllm.text.raw_bytes import Bytes
 from tinyllm.text.tokenizer import Tokenizer
 
-PARTS, MIN_PART_BYTES, MAX_PART_BYTES = 64, 1 << 23, 1 << 30
+MIN_PART_BYTES, MAX_PART_BYTES = 1 << 23, 1 << 30
 
 
 class _Encoded(NamedTuple):
@@ -54,15 +53,13 @@ def train_shared(
     parts, n = _parts(corpus, learner), settings.n
     symbols = job.files("symbols", np.int32)
     new_ids = job.files("ids", np.int32)
-    with writing(job.folder / "learner", durable=False) as file:
-        pickle.dump(learner, file)
-    job.map(partial(_encode, job.folder, n, budget, symbols), range(len(parts)), parts)
+    save(job.folder / "learner", learner)
+    encode = partial(_encode, job.folder, n, budget, symbols)
+    encoded = job.results(encode, range(len(parts)), parts)
 
-    joint = deepcopy(learner)
-    counts = np.zeros(0, np.int64)
-    leads = [no_history(n - 1)]
-    for i in range(len(parts)):
-        part = _loaded(job.folder / f"encoded.{i}")
+    joint, counts, leads = deepcopy(learner), np.zeros(0, np.int64), [no_history(n - 1)]
+    for i, path in enumerate(encoded):
+        part: _Encoded = load(path)
         ids = joint.absorb(part.tokenizer)
         budget.check_vocabulary(joint.nbytes + part.tokenizer.nbytes)
         ids = np.append(np.arange(joint.vocab_size) if ids is None else ids, [START])
@@ -88,22 +85,16 @@ def train_shared(
 
 def _parts(corpus: Corpus, tokenizer: Tokenizer) -> list[File]:
     files = corpus.portable_files()
-    size = sum(os.path.getsize(file.path) for file in files) // PARTS
+    # Each part learns the common words anew, so a larger text gets larger parts as well as more.
+    size = math.isqrt(sum(os.path.getsize(file.path) for file in files) * MIN_PART_BYTES // 4)
     size = min(max(size, MIN_PART_BYTES), MAX_PART_BYTES)
     if tokenizer.options.whole_files and not isinstance(tokenizer, Bytes):
         return files  # subwords may span a line break
     return [part for file in files for part in file.parts(size)]
 
 
-def _loaded(path: Path) -> _Encoded:
-    with open(path, "rb") as file:
-        found: _Encoded = pickle.load(file)
-    return found
-
-
-def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, part: File) -> None:
-    with open(folder / "learner", "rb") as source:
-        learner = pickle.load(source)
+def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, part: File) -> Path:
+    learner = load(folder / "learner")
     counts, ending = np.zeros(0, np.int64), np.zeros(0, np.int32)
 
     def blocks() -> Iterator[Ints]:
@@ -119,8 +110,9 @@ def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, part: 
 
     symbols.put(i, blocks())
     counts = np.pad(counts, (0, learner.vocab_size))[: learner.vocab_size]
-    with writing(folder / f"encoded.{i}", durable=False) as file:
-        pickle.dump(_Encoded(learner, counts, ending), file)
+    path = folder / f"encoded.{i}"
+    save(path, _Encoded(learner, counts, ending))
+    return path
 
 
 def _sort(
@@ -137,7 +129,6 @@ def _sort(
     final_ids = new_ids.get(n_parts)
     ids = final_ids[new_ids.get(i)]
     stream = (narrowed(ids[block]) for block in symbols.blocks(i))
-    lead = np.where(lead < 0, lead, final_ids[lead.clip(0)])
-    return write_runs(
-        folder, i, n, window_tallies(stream, n, budget, lead, is_end=i + 1 == n_parts)
-    )
+    lead = narrowed(np.where(lead < 0, lead, final_ids[lead.clip(0)]))  # or it would widen them all
+    tallies = window_tallies(stream, n, budget, lead, is_end=i + 1 == n_parts)
+    return write_runs(folder, i, n, tallies)
