@@ -148,8 +148,7 @@ def test_the_default_budget_applies_and_the_rest_is_refused_first(
 @pytest.fixture
 def small_parts(monkeypatch, spilling):
     spilling()
-    monkeypatch.setattr("tinyllm.text.cluster_training.MIN_PART_BYTES", 90)
-    monkeypatch.setattr("tinyllm.text.cluster_training.PARTS", 1000)
+    monkeypatch.setattr("tinyllm.text.cluster_training.MAX_PART_BYTES", 90)
     monkeypatch.setattr("tinyllm.text.merging.SHARE_ROWS", 70)
     monkeypatch.setattr("tinyllm.shards.counting.STRETCH_TOKENS", 200)
 
