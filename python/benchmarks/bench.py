@@ -30,9 +30,8 @@ ROWS["phrases"] = phrases.phrases
 def draw(path: Path, tables: dict[str, Table]) -> None:
     from matplotlib import pyplot
 
-    names = [
-        job for job in [*tables.values()][-1].ratios if "NLTK" not in job and " our " not in job
-    ]
+    jobs_run = [*tables.values()][-1].ratios
+    names = [job for job in jobs_run if "NLTK" not in job and "against" not in job]  # only KenLM's
     figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
     for (title, table), marker in zip(tables.items(), "^so" * len(tables)):
         labels = [name.replace("`", "") for name in names]

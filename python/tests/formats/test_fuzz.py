@@ -20,7 +20,10 @@ import pytest
 if __name__ == "__main__":
     import atheris
 
-with atheris.instrument_imports(["tinyllm"]) if __name__ == "__main__" else nullcontext():
+    # atheris never frees the result of a comparison that it traces. These two compare long arrays.
+    untraced = ["tinyllm.arrays.probing", "tinyllm.arrays.words"]
+
+with atheris.instrument_imports(["tinyllm"], untraced) if __name__ == "__main__" else nullcontext():
     from tinyllm.formats.compiled import open_tables
     from tinyllm.io.safetensors import load_safetensors, save_safetensors
     from tinyllm.io.tokens import open_tokens

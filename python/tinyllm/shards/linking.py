@@ -22,6 +22,7 @@ from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
 
 TOKEN_BITS = 27  # for a vocabulary of 2^26, and <s>
+MAX_HISTORIES = 1 << 63 - TOKEN_BITS
 
 
 def place_of(parents: Ints, tokens: Ints) -> Ints:
@@ -74,6 +75,11 @@ class Adjusted(NamedTuple):
 
 def linked(file: ModelFile, job: Job) -> tuple[list[Order], list[Adjusted]]:
     """Both lists begin at order 1."""
+    if max(file.sizes[:-1], default=0) >= MAX_HISTORIES:
+        raise ValueError(
+            f"below the top order, a model can have at most {MAX_HISTORIES - 1:,} grams of one "
+            f"order: train with a lower order, or on less text"
+        )
     orders, adjusted, suffix = [_unigrams(file, job)], [], None
     top = kn.counts_of_counts(orders[0].raw.get(0))
     for k in range(2, file.settings.n + 1):
