@@ -9,6 +9,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 import pytest
 
@@ -21,13 +22,14 @@ def is_mutant() -> bool:
 
 
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Function]) -> None:
-    """One case of each test, then a second of each, and so on. mutmut has put quick ones first."""
-    seen, turn = Counter(), {}
+    """mutmut has put the quickest first. They take turns with one case of each slower test."""
+    seen, case = Counter(), {}
     for item in items:
         seen[item.function] += 1
-        turn[item] = seen[item.function]
+        case[item] = seen[item.function]
     if is_mutant():
-        items.sort(key=turn.get)
+        varied = sorted(items, key=case.get)
+        items[:] = dict.fromkeys(chain.from_iterable(zip(items, varied)))
     session.began = time.monotonic()
 
 

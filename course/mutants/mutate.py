@@ -34,8 +34,8 @@ JOBS = {
         "arrays/index arrays/finder arrays/levels arrays/runs arrays/scorer arrays/symbols "
         "arrays/tables arrays/trie arrays/windows "
         "files/checksums files/errors files/outputs files/safetensors files/tokens",
-        "l2-1-ngram/test_* lm/* arrays/* neighbours/* test_machine files/test_outputs "
-        "text/test_large text/test_states",
+        "l2-1-ngram/test_* lm/* arrays/* neighbours/* test_machine test_printing "
+        "files/test_outputs text/test_large text/test_states",
     ),
     "estimators": Job(
         "lm/baselines lm/mixing lm/pruning lm/sampling lm/shrinking lm/smoothers lm/tuning "

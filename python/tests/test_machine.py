@@ -60,3 +60,36 @@ def test_without_control_groups_the_machine_is_the_limit(with_files):
 def test_sizes_as_text():
     assert [memory.size_text(x) for x in (MB, MB + 1, 10_000 * MB)] == ["1M", "2M", "10G"]
     assert [memory.parse_size(x) for x in ("1k", "1.5GiB", "2T")] == [1024, 1536 * MB, 2**41]
+
+
+def test_a_limit_on_addresses_counts(with_files, monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (700 * MB, 800 * MB))
+    assert machine.memory() == 700 * MB
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (-1, -1))
+    assert machine.memory() == os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    monkeypatch.delattr(os, "sysconf")
+    assert machine.memory() is None
+
+
+def test_the_hungriest_job_of_a_plan_is_what_must_fit(monkeypatch):
+    sizes = [0, MB]  # so each job takes 45M, and a megabyte for each of its bytes a gram
+    monkeypatch.setattr(machine, "memory", lambda: 150 * MB)
+    with memory.planning(["tune", "export"], 125 * MB):
+        memory.require_memory("load", sizes)
+    reason = r"about 125M to tune \(80 bytes each\), but `memory=` is 124M: raise that\."
+    with memory.planning(["tune", "export"], 124 * MB), pytest.raises(ValueError, match=reason):
+        memory.require_memory("load", sizes)
+    with pytest.raises(ValueError, match=r"155M to mix .* machine has 150M: use a larger one\."):
+        memory.require_memory("mix", sizes)
+
+
+def test_how_a_budget_is_divided(with_files):
+    budget = Budget(256 * MB, ".")  # for two threads, which sort in a quarter of it
+    assert (budget.threads, budget.sortable(5)) == (2, 32 * MB // 180)
+    assert budget.piece_rows([1000, 5]) == 1 << 19
+    free = 211 * MB - 1000 * 220
+    assert budget.piece_rows([1000, *[5] * 9]) == free // 2 // 320
+    assert budget.piece_rows([1000, 600_000_000]) == 600_000
+    with pytest.raises(ValueError, match="the vocabulary must stay in memory"):
+        budget.piece_rows([1_000_000, 5])

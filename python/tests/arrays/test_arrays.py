@@ -12,8 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tinyllm import parallel
 from tinyllm.arrays import finder, index, runs, trie
-from tinyllm.arrays.grams import Grams, ascending, joined, no_grams, tally
+from tinyllm.arrays.grams import Grams, ascending, joined, no_grams, sorted_values, tally
 from tinyllm.arrays.levels import Levels
+from tinyllm.arrays.symbols import narrowed
+from tinyllm.lm.ngram import checked_ids
 from tinyllm.parallel import max_threads, pmap, spans, thread_count
 from tinyllm.text import TextLM
 
@@ -185,3 +187,39 @@ def test_the_cap_on_threads(monkeypatch):
     assert threads_used(1) == {threading.current_thread()}
     with pytest.raises(ValueError, match="at least 1"), max_threads(0):
         pass
+
+
+@pytest.mark.parametrize("top", [1, 200, 2**40])
+@pytest.mark.parametrize("size", [0, 1, 500])
+def test_sorted_values(top, size):
+    values = np.random.default_rng(size).integers(0, top, size)
+    ranking, result = sorted_values(values)
+    assert result.tolist() == values[ranking].tolist() == sorted(values.tolist())
+    assert sorted(ranking.tolist()) == list(range(size))
+
+
+@pytest.mark.parametrize(("largest", "width"), [(0, 2), (2**15 - 1, 2), (2**15, 4)])
+def test_ids_are_narrowed_only_if_they_fit(largest, width):
+    ids = narrowed(np.array([-1, largest]))
+    assert (ids.tolist(), ids.itemsize) == ([-1, largest], width)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_work_is_started_early_only_if_a_core_is_free(cores, monkeypatch):
+    monkeypatch.setattr("tinyllm.machine.cores", lambda: cores)
+    thread = parallel.started(threading.current_thread)()
+    assert (thread is threading.current_thread()) == (cores == 1)
+
+
+def test_the_order_that_matches_after_a_state():
+    model = TextLM.train(["a b c"], 3)
+    state = model.advance(model.start(), "a")[1]
+    orders = [model.lm.tables.matched_order(state, token) for token in model.ids("b c z")]
+    assert orders == [3, 1, 0]
+
+
+def test_a_list_of_ids_becomes_a_tuple_but_an_array_is_not_copied():
+    array = np.array([0, 2], np.uint16)
+    assert checked_ids(array, 3) is array
+    assert checked_ids(iter([np.int8(0), 2]), 3) == (0, 2)
+    assert checked_ids(np.zeros(1, int), 1).tolist() == [0]

@@ -1,10 +1,12 @@
 import errno
 import os
+import tempfile
 
 import pytest
 
-from tinyllm.files.errors import blame
-from tinyllm.files.outputs import refuse_overwriting, writing
+from tinyllm.files.checksums import checksum, checksum_of_map
+from tinyllm.files.errors import blame, json_object
+from tinyllm.files.outputs import descriptor, is_stdout, refuse_overwriting, scratch_parent, writing
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")])
@@ -48,3 +50,48 @@ def test_an_output_may_not_be_an_input(tmp_path):
     refuse_overwriting([tmp_path / "a", tmp_path / "new"], [tmp_path / "b", "-"])
     with pytest.raises(ValueError, match="a is also an input"):
         refuse_overwriting([tmp_path / "a"], [tmp_path / "b", f"{tmp_path}/./a"])
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs /dev/fd")
+def test_a_descriptor_is_written_where_it_stands(tmp_path):
+    with open(tmp_path / "f", "wb", buffering=0) as held:
+        held.write(b"a")
+        name = f"/dev/fd/{held.fileno()}"
+        assert (descriptor(name), is_stdout(name)) == (held.fileno(), False)
+        with writing(name) as file:
+            file.write(b"b")
+        held.write(b"c")
+    assert (tmp_path / "f").read_bytes() == b"abc"
+    assert descriptor(tmp_path / "1") is None and not is_stdout(tmp_path / "f")
+    with pytest.raises(OSError) as raised, writing(name):
+        pass
+    assert (raised.value.errno, raised.value.filename) == (errno.EBADF, name)
+
+
+def test_a_dash_is_standard_output(capfd):
+    assert is_stdout("-")
+    print("first", end="")
+    with writing("-") as file:
+        file.write(b" second")
+    assert capfd.readouterr().out == "first second"
+
+
+def test_temporary_files_go_where_workers_can_see_them(tmp_path):
+    assert scratch_parent(str(tmp_path / "a/out"), False) == os.path.realpath(tmp_path / "a")
+    assert scratch_parent("-", True) == os.getcwd()
+    assert scratch_parent("-", False) == tempfile.gettempdir()
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [('{"a": {"b": 1, "b": 2}}', "'b' is repeated"), ("{", "damaged"), ("[]", "not list")],
+)
+def test_json_that_is_no_plain_object(text, reason):
+    with pytest.raises(ValueError, match=reason):
+        json_object(text)
+
+
+@pytest.mark.parametrize(("data", "crc"), [(b"", 0), (b"123456789", 0xCBF43926)])
+def test_the_check_value_of_crc_32(data, crc, write):
+    with open(write("f", data), "rb") as file:
+        assert checksum_of_map(file) == checksum(file) == crc
