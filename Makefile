@@ -44,8 +44,8 @@ pitfalls: $(VENV)/with-test
 mutate: $(VENV)/with-dev pitfalls
 	$(RUN) course/mutants/mutate.py graded core
 
-# Everything but the command line.
-mutate-all: $(VENV)/with-dev
+# Everything but the command line. Needs a compiler, and an hour and a half on two cores.
+mutate-all: $(VENV)/with-dev $(VENV)/with-peers
 	$(RUN) course/mutants/mutate.py core others
 
 # Side by side with KenLM. For chosen rows: make bench ARGS="--words 1 --only word sentence"

@@ -52,13 +52,23 @@ JOBS = {
         "arrays/packed arrays/probing arrays/quantized arrays/rounded",
         "formats/* text/test_preparing",
     ),
-    "text": Job("text/* files/* arrays/words extras kenlm", "text/* files/* cli/test_commands"),
+    "extras": Job(
+        "files/compression files/fields files/parquet files/records text/choosing text/filter/* "
+        "text/pieces text/segmenters text/subwords extras kenlm",
+        "peers/test_parquet_and_zstd peers/test_sentencepiece peers/test_subwords "
+        "peers/test_tokenizer_json files/test_compression files/test_inputs text/test_choosing_data "
+        "text/test_filter* text/test_preparing text/test_stand_in text/test_tokenizers",
+    ),
+    "text": Job(
+        "text/* files/* arrays/words",
+        "text/* files/* cli/test_commands lm/test_mixing lm/test_tuning formats/test_arpa_exchange",
+    ),
 }
 # Each has its jobs, and the share of all their mutants that must be caught.
 GROUPS = {
     "graded": (["graded"], 0.70),
     "core": (["ngram"], 0.90),
-    "others": (["estimators", "phrases", "shards", "formats", "text"], 0.85),
+    "others": (["estimators", "phrases", "shards", "formats", "extras", "text"], 0.85),
 }
 # Slow tests, and those that run the code in another process, which sees no mutant.
 LEFT_OUT = (

@@ -57,9 +57,9 @@ def test_a_tokenizer_with_unk_truncation_and_no_end():
         TextLM.train(["a"], 2, tokenizer="t.json")
 
 
-def test_a_released_model_keeps_its_scores():
+def test_a_released_model_keeps_its_scores(course):
     """A bigram of "a b" with D = 1/2 and V = 4, as in the tests of the other saved models."""
-    model = TextLM.load(Path(__file__).parents[3] / "course/fixtures/models/subwords")
+    model = TextLM.load(course / "fixtures/models/subwords")
     assert model.perplexity("a b") == approx(1 / (1 / 2 + (1 / 6 + 1 / 8) / 2), rel=1e-15, abs=0)
     assert [token for token, _ in model.predict("a", 1)] == ["b"]
     assert model.generate(temperature=0) == "a b"
