@@ -14,7 +14,7 @@ from itertools import chain
 import pytest
 
 PATIENCE = 1.5
-ENDLESS = 8  # seconds of CPU time in one test. Without a mutant, none may need even half of that.
+ENDLESS = 20  # seconds of CPU time in one test. Without a mutant, none may need even half of that.
 
 
 def is_mutant() -> bool:

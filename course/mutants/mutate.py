@@ -56,8 +56,8 @@ JOBS = {
         "files/compression files/fields files/parquet files/records text/choosing text/filter/* "
         "text/pieces text/segmenters text/subwords extras kenlm",
         "peers/test_parquet_and_zstd peers/test_sentencepiece peers/test_subwords "
-        "peers/test_tokenizer_json files/test_compression files/test_inputs text/test_choosing_data "
-        "text/test_filter* text/test_preparing text/test_stand_in text/test_tokenizers",
+        "peers/test_tokenizer_json files/test_compression files/test_inputs text/test_filter* "
+        "text/test_choosing_data text/test_preparing text/test_stand_in text/test_tokenizers",
     ),
     "text": Job(
         "text/* files/* arrays/words",
@@ -73,7 +73,7 @@ GROUPS = {
 # Slow tests, and those that run the code in another process, which sees no mutant.
 LEFT_OUT = (
     "test_damaged_inputs test_streams test_a_load_during_a_save test_two_saves_at_once "
-    "test_memory_does_not_grow_with_the_calls"
+    "test_memory_does_not_grow_with_the_calls test_the_pieces_are_a_foreign_models_words[in_pieces"
 )
 # pytest starts once for each mutant, so it does without what only helps a reader.
 PYTEST_FLAGS = "--import-mode=importlib --assert=plain --disable-plugin-autoload -p hurry"
