@@ -57,7 +57,8 @@ JOBS = {
         "text/pieces text/segmenters text/subwords extras kenlm",
         "peers/test_parquet_and_zstd peers/test_sentencepiece peers/test_subwords "
         "peers/test_tokenizer_json files/test_compression files/test_inputs text/test_filter* "
-        "text/test_choosing_data text/test_preparing text/test_stand_in text/test_tokenizers",
+        "text/test_choosing_data text/test_preparing text/test_stand_in text/test_tokenizers "
+        "cli/test_commands",
     ),
     "text": Job(
         "text/* files/* arrays/words",

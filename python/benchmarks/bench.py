@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jobs
 import numpy as np
+import other_jobs
 import phrases
 import quality
 from measure import Table
@@ -21,8 +22,9 @@ from tinyllm import version
 
 ROWS = {
     name: job
-    for name, job in vars(jobs).items()
-    if getattr(job, "__module__", None) == "jobs" and not name.startswith("_")
+    for module in (jobs, other_jobs)
+    for name, job in vars(module).items()
+    if getattr(job, "__module__", None) == module.__name__ and not name.startswith("_")
 }
 ROWS["phrases"] = phrases.phrases
 

@@ -1,6 +1,5 @@
-"""The rows of the benchmark. Each public function prints one, or a few that belong together."""
+"""The rows against KenLM. Each public function prints one, or a few that belong together."""
 
-import json
 import math
 import sys
 from functools import partial
@@ -13,16 +12,11 @@ from measure import Table, agree, call, tinyllm, write_lines
 from models import TRAIN, TRAIN_BYTES, Models, build_binary, lmplz, query
 
 from tinyllm import kenlm as our_kenlm
-from tinyllm.files.compression import compressor
-from tinyllm.infer.spec import NGramDraft, PromptLookupDraft
-from tinyllm.lm.ngram import NGramLM
-from tinyllm.text import Corpus, TextLM
-from tinyllm.text.filter import Rules, filter_corpus
+from tinyllm.text import TextLM
 
 SAME = 1e-5
 # Below this many words, lmplz's discounts depend a little on the order of the lines.
 LARGE, SIMILAR = 5_000_000, 1e-3
-MAX_NLTK_WORDS = 200_000
 
 
 def _same_result(what: str, ours: dict[str, float], theirs: dict[str, float], rel: float) -> None:
@@ -243,69 +237,6 @@ def quantized(table: Table, models: Models) -> None:
     table.figures("8 bits: worst error on a word, log10", *(f"{abs(e).max():.3f}" for e in errors))
 
 
-def fitting(table: Table, models: Models) -> None:
-    id_of: dict[str, int] = {}
-    sequences = [[id_of.setdefault(w, len(id_of)) for w in line.split()] for line in models.train]
-    table.row("`fit` from lists of word ids", lambda: call(lambda: NGramLM(5).fit(sequences)))
-    flat = [token % 50_000 for sequence in sequences[:20_000] for token in sequence]
-    prompts = [flat[start : start + 200] for start in range(0, len(flat) - 200, 200)][:300]
-
-    def draft() -> None:
-        for prompt in prompts:
-            lm = NGramLM(3, vocab_size=50_000)
-            lm.fit([prompt])
-            lm.logprobs(prompt)
-
-    table.row("Fit a 200-token trigram, one `logprobs`", lambda: call(draft, len(prompts)))
-
-
-def other_uses(table: Table, models: Models) -> None:
-    model, letters = models.exact[0], TextLM.train(["\n".join(models.train)], 4, tokenizer="bytes")
-    prompts = [line[:30] for line in models.test[:100]]
-    table.row("`predict`", lambda: call(lambda: [model.predict(p) for p in prompts], len(prompts)))
-    table.row("`generate`, per byte", lambda: call(lambda: letters.generate("The", 30_000), 30_000))
-    context, rng = list("\n".join(models.test).encode()[:10_000]), np.random.default_rng(0)
-    for name, draft in (
-        ("NGramDraft", NGramDraft(letters.lm)),
-        ("PromptLookupDraft", PromptLookupDraft()),
-    ):
-        table.row(
-            f"`{name}`, 4 tokens after 10,000",
-            lambda draft=draft: call(
-                lambda: [draft.propose(context, 4, rng) for _ in range(99)], 99
-            ),
-        )
-
-    documents = models.test * 5
-    write_lines("documents.txt", documents)
-    write_lines(
-        "documents.jsonl", [json.dumps({"id": i, "text": t}) for i, t in enumerate(documents)]
-    )
-    for name, rules in (
-        ("documents.txt", Rules(500)),
-        ("documents.jsonl", Rules(500)),
-        ("documents.jsonl", Rules(buckets=True)),
-    ):
-        table.row(
-            f"Filter `{Path(name).suffix}`{' to buckets' * rules.buckets}, against our scoring",
-            lambda name=name, rules=rules: call(
-                lambda: filter_corpus(model, Corpus(name), "kept", rules)
-            ),
-            lambda name=name: call(lambda: model.perplexities(Corpus(name))),
-        )
-    table.row(
-        "`lm compare`, bytes, orders 1 to 4",
-        lambda: tinyllm("lm compare --train train.txt --data test.txt"),
-    )
-    table.row("`NGramLM.explain`, bytes", lambda: call(lambda: str(letters.lm.explain(b"the", 32))))
-    table.row(
-        "`TextLM.explain`, a sentence",
-        lambda: call(
-            lambda: [str(model.explain(line)) for line in models.test[:100]], len(prompts)
-        ),
-    )
-
-
 def pruning(table: Table, models: Models) -> None:
     for limits in "0 1 1", "1 1 2":
         table.row(
@@ -317,36 +248,6 @@ def pruning(table: Table, models: Models) -> None:
         )
         ours = tinyllm("eval --model p.arpa --data test.txt").answer
         _same_result("pruned", ours, query("kp.arpa", "test.txt").answer, _tolerance(models))
-
-
-def refining(table: Table, models: Models) -> None:
-    trained, compiled = models.path("ours"), models.path("compiled")
-    write_lines("dev.txt", models.test[::10])
-    tinyllm("lm train ngram --n 5 --tokenizer verbatim --train test.txt --out other")
-    size = sum(models.exact[0].lm.tables.sizes) // 5
-    for job, arguments in {
-        "`lm mix`, with a model a ninth as large": f"mix {trained} other --tune dev.txt",
-        "`lm compile --tune`": f"compile --model {trained} --tune dev.txt",
-        "`lm compile --max-grams`, to a fifth": f"compile --model {trained} --max-grams {size}",
-        "The same without counts": f"compile --model {compiled} --max-grams {size}",
-    }.items():
-        table.row(job, lambda arguments=arguments: tinyllm(f"lm {arguments} --out refined"))
-    limited = TRAIN.replace("--out ours", "--out limited --max-vocab 50000")
-    table.row("`lm train --max-vocab 50000`", lambda: tinyllm(limited))
-    table.row(
-        "`lm counts --n 5 --top 20`", lambda: tinyllm(f"lm counts --model {trained} --n 5 --top 20")
-    )
-    typed = [(" ".join(w[:4]), w[4][:2]) for w in map(str.split, models.test[:999]) if len(w) > 4]
-    table.row(
-        "`predict(starts_with=)`, a model's first",
-        lambda: call(partial(TextLM.load(compiled).predict, "", starts_with="a")),
-    )
-    model = models.exact[0]
-    model.predict(starts_with="a")
-    table.row(
-        "`predict(starts_with=)` after that",
-        lambda: call(lambda: [model.predict(p, starts_with=s) for p, s in typed], len(typed)),
-    )
 
 
 def kenlm_files(table: Table, models: Models) -> None:
@@ -387,48 +288,3 @@ def stand_in(table: Table, models: Models) -> None:
             *(partial(call, lambda x=x, y=lines: sum(map(x.score, y)), len(lines)) for x in sides),
         )
         agree("score", ours.answer, theirs.answer, SAME)
-
-
-def corpus_formats(table: Table, models: Models) -> None:
-    from pyarrow import Table as Arrow
-    from pyarrow import parquet
-
-    command = f"lm filter --model {models.path('compiled')} --max-ppl 500"
-    for copies in 5, 20:  # two sizes, to show that memory does not grow
-        records = [{"id": i, "text": text} for i, text in enumerate(models.test * copies)]
-        write_lines("d.jsonl", list(map(json.dumps, records)))
-        Path("d.jsonl.zst").write_bytes(compressor("d.zst")(Path("d.jsonl").read_bytes()))
-        parquet.write_table(Arrow.from_pylist(records), "d.parquet")
-        for suffix in "parquet", "jsonl.zst":
-            ours, plain = table.row(
-                f"`lm filter`, {len(records):,} in `.{suffix}`, against our `.jsonl`",
-                lambda x=suffix: tinyllm(f"{command} --data d.{x} --out kept.{x}"),
-                lambda: tinyllm(f"{command} --data d.jsonl --out kept.jsonl"),
-            )
-            agree(suffix, ours.answer["kept"], plain.answer["kept"], 0)
-
-
-def nltk(table: Table, models: Models) -> None:
-    """NLTK has one discount, other padding and no floor, so its numbers cannot be compared."""
-    if models.words > MAX_NLTK_WORDS:
-        return
-    from nltk.lm import KneserNeyInterpolated
-    from nltk.lm.preprocessing import padded_everygram_pipeline
-
-    def fit_nltk() -> KneserNeyInterpolated:
-        model = KneserNeyInterpolated(3, discount=0.75)
-        model.fit(*padded_everygram_pipeline(3, [line.split() for line in models.train]))
-        return model
-
-    ours, theirs = table.row(
-        "NLTK: train a trigram",
-        lambda: call(lambda: TextLM.train(models.train, 3, discount=0.75)),
-        lambda: call(fit_nltk),
-    )
-    words = " ".join(models.test).split()[:32]
-    grams = [(words[i : i + 2], words[i + 2]) for i in range(30)]
-    table.row(
-        "NLTK: score a word",
-        lambda: call(lambda: [ours.answer.prob(context, w) for context, w in grams], len(grams)),
-        lambda: call(lambda: [theirs.answer.score(w, context) for context, w in grams], len(grams)),
-    )

@@ -11,6 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from tinyllm.files.compression import ZSTD
+from tinyllm.files.parquet import batches
 from tinyllm.text import TextLM
 
 zstd = importlib.import_module(ZSTD)
@@ -109,6 +110,22 @@ def test_what_other_writers_leave(texts, tinyllm):
     assert "no record has a string in 'txt'" in tinyllm.fails(
         f"{FILTER} t.jsonl --field txt --out k --rejected r"
     )
+
+
+def test_inputs_that_share_an_output_get_every_column_at_its_widest(texts, tinyllm):
+    parquet.write_table(pa.table({"text": ["a"], "n": pa.array([1], "int8")}), "a.parquet")
+    parquet.write_table(pa.table({"tag": ["x"], "n": [2**40], "text": ["b"]}), "b.parquet")
+    tinyllm(f"{FILTER} a.parquet b.parquet --out both.parquet")
+    both = parquet.read_table("both.parquet", columns=["text", "n", "tag"])
+    assert both.to_pydict() == {"text": ["a", "b"], "n": [1, 2**40], "tag": [None, "x"]}
+    assert both.schema.field("n").type == pa.int64()
+
+
+def test_only_the_columns_in_use_are_read(texts):
+    parquet.write_table(pa.table({"id": range(50), "text": texts, "other": texts}), "t.parquet")
+    read = list(batches("t.parquet", ["text", "id"], 1000))
+    assert {tuple(rows.schema.names) for rows in read} == {("id", "text")}
+    assert (len(read[0]), sum(map(len, read))) == (7, 50)
 
 
 def test_every_reader_takes_parquet(table, tinyllm):

@@ -19,11 +19,12 @@ from tinyllm.text import Corpus, TextLM
 @pytest.fixture
 def peer(train):
     model = io.BytesIO()
+    how = {"num_threads": 1}  # with more, it crashes in a forked process, such as mutmut's
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(train), model_writer=model, vocab_size=600, minloglevel=2
+        sentence_iterator=iter(train), model_writer=model, vocab_size=600, minloglevel=2, **how
     )
     Path("sp.model").write_bytes(model.getvalue())
-    return sentencepiece.SentencePieceProcessor("sp.model")
+    return sentencepiece.SentencePieceProcessor("sp.model", **how)
 
 
 def test_training_uses_its_ids(peer, train, held_out, tinyllm):
