@@ -57,10 +57,11 @@ def save_rows(
                 waiting[name], layout[name] = stack.enter_context(spool), (dtype, (0,))
             layout[name] = dtype, (layout[name][1][0] + len(block), *block.shape[1:])
             waiting[name].write(block.ravel().data)
-        return save_streams(path, layout, {name: _drained(x) for name, x in waiting.items()}, meta)
+        return save_streams(path, layout, {name: contents(x) for name, x in waiting.items()}, meta)
 
 
-def _drained(file: IO[bytes]) -> Iterator[bytes]:
+def contents(file: IO[bytes]) -> Iterator[bytes]:
+    """From its start, in blocks. It is closed at the end."""
     with file:
         file.seek(0)
         while data := file.read(COPY_BYTES):

@@ -20,7 +20,7 @@ import numpy as np
 
 from tinyllm.arrays.levels import Array
 from tinyllm.files.outputs import writing
-from tinyllm.files.safetensors import COPY_BYTES
+from tinyllm.files.safetensors import contents
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.memory import PIECE_ROWS
 from tinyllm.parallel import max_threads, pmap, spans
@@ -62,9 +62,7 @@ class Files(NamedTuple):
     def drained(self, numbers: Iterable[int]) -> Iterator[bytes]:
         """Their bytes. Each file goes once it is read, so that its copy can take its room."""
         for i in numbers:
-            with open(self.path(i), "rb", buffering=0) as file:
-                while data := file.read(COPY_BYTES):
-                    yield data
+            yield from contents(open(self.path(i), "rb", buffering=0))  # noqa: SIM115
             os.remove(self.path(i))
 
     def received(self, inbox: Ints) -> Iterator[Array]:
