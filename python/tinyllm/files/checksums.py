@@ -1,19 +1,30 @@
-"""The checksums that a folder's `config.json` lists for the files beside it."""
+"""Files' checksums, and those that a folder's `config.json` lists for the files beside it."""
 
 from __future__ import annotations
 
 import mmap
 import os
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tinyllm.files.errors import StrPath, json_object
-from tinyllm.files.outputs import links
+from tinyllm.files.outputs import links, writing
 
 CONFIG_FILE = "config.json"
 READ_BYTES = 1 << 19
+
+
+def write_checksummed(path: StrPath, blocks: Iterable[Any]) -> int:
+    """Write these buffers one after another, and return the file's CRC-32."""
+    total = 0
+    with writing(path) as file:
+        for data in blocks:
+            file.write(data)
+            total = zlib.crc32(data, total)
+    return total
 
 
 def checksum(file: BinaryIO) -> int:

@@ -3,10 +3,26 @@
 from __future__ import annotations
 
 import mmap
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+def aligned_bytes(
+    opening: bytes, arrays: Iterable[Iterable[NDArray[Any]]], alignment: int
+) -> Iterator[bytes | memoryview]:
+    """A file for `MappedArrays` to read. Each array comes in blocks."""
+    yield opening
+    size = len(opening)
+    for blocks in arrays:
+        padding = bytes(-size % alignment)
+        yield padding
+        size += len(padding)
+        for block in blocks:
+            yield block.ravel().view(np.uint8).data
+            size += block.nbytes
 
 
 class MappedArrays:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain
@@ -14,8 +13,8 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from tinyllm.files.checksums import write_checksummed
 from tinyllm.files.errors import json_object
-from tinyllm.files.outputs import writing
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -73,12 +72,7 @@ def save_streams(
 ) -> int:
     """Write tensors of known shapes, each from a stream of its bytes. Returns the CRC-32."""
     header, names = canonical_header(layout, meta)
-    checksum = 0
-    with writing(path) as file:
-        for data in chain([header], *(streams[name] for name in names)):
-            file.write(data)
-            checksum = zlib.crc32(data, checksum)
-    return checksum
+    return write_checksummed(path, chain([header], *(streams[name] for name in names)))
 
 
 def little_endian(name: str, tensor: NDArray[Any]) -> tuple[str, NDArray[Any]]:

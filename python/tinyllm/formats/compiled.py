@@ -12,15 +12,15 @@ from __future__ import annotations
 import json
 import struct
 import zlib
-from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from tinyllm.arrays.levels import Array
 from tinyllm.arrays.tables import Tables
+from tinyllm.files.checksums import write_checksummed
 from tinyllm.files.errors import StrPath, blame, json_object
-from tinyllm.files.mapped import MappedArrays
-from tinyllm.files.outputs import writing
+from tinyllm.files.mapped import MappedArrays, aligned_bytes
 from tinyllm.formats import layouts
 from tinyllm.lm.kneser_ney import Discounts
 from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE, checked_int
@@ -44,16 +44,12 @@ def write_arrays(
         contents.fields | {"vocab_size": vocab_size, "discounts": estimated}
     ).encode()
     opening = _PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header
-    checksum = zlib.crc32(opening)
-    with writing(path) as file:
-        file.write(opening)
-        for blocks in contents.arrays:
-            padding = np.zeros(-file.tell() % ALIGNMENT, np.uint8)
-            for block in chain([padding], blocks):
-                data = np.asarray(block, block.dtype.newbyteorder("<")).ravel().data
-                file.write(data)
-                checksum = zlib.crc32(data, checksum)
-    return checksum
+    arrays = (map(_little_endian, blocks) for blocks in contents.arrays)
+    return write_checksummed(path, aligned_bytes(opening, arrays, ALIGNMENT))
+
+
+def _little_endian(block: Array) -> Array:
+    return np.asarray(block, block.dtype.newbyteorder("<"))
 
 
 def open_tables(file: BinaryIO) -> Tables:
@@ -72,7 +68,7 @@ def open_tables(file: BinaryIO) -> Tables:
             and all(map(_are_discounts, discounts))
         ):
             raise ValueError(layouts.UNDESCRIBED)
-        trie, probs, gammas = layouts.reader(version, header)(size, header, arrays.next)
+        trie, probs, gammas = layouts.read(version, size, header, arrays.next)
         arrays.check_size(arrays.end)
     return Tables(trie, probs, gammas, [d and tuple(d) for d in discounts])
 

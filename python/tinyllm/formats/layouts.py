@@ -93,10 +93,12 @@ def laid_out(tables: Tables) -> Contents:
     raise ValueError("these tables cannot be compiled")
 
 
-def reader(version: int, header: dict[str, Any]) -> Callable[[int, Any, NextArray], Parts]:
+def read(version: int, vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
     if version == 1:
-        return _version_1
-    return _quantized if "bits" in header else _exact
+        return _version_1(vocab_size, header, next_array)
+    if "bits" in header:
+        return _quantized(vocab_size, header, next_array)
+    return _exact(vocab_size, header, next_array)
 
 
 def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:

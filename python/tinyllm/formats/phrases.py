@@ -6,19 +6,20 @@ MAGIC, and for each part: its sizes (HEADER), then its arrays, each starting at 
 from __future__ import annotations
 
 import struct
-import zlib
 from collections.abc import Iterable
+from itertools import chain, starmap
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from tinyllm.arrays.levels import Array
+from tinyllm.files.checksums import write_checksummed
 from tinyllm.files.errors import StrPath, blame
-from tinyllm.files.mapped import MappedArrays
-from tinyllm.files.outputs import writing
+from tinyllm.files.mapped import MappedArrays, aligned_bytes
 from tinyllm.phrases.part import Arrays, Part
 
 MAGIC = b"tinyllm phrases\0"
+ALIGNMENT = 8
 MAX_CODES = 1 << 30  # in a part
 HEADER = struct.Struct("<4I3B5x")  # codes, suffixes, firsts, lines; two item sizes, and the shift
 
@@ -32,19 +33,19 @@ class Lines(NamedTuple):
 
 def write_parts(path: StrPath, parts: Iterable[tuple[Arrays, Lines]]) -> int:
     """Write the file, and return its CRC-32."""
-    checksum = zlib.crc32(MAGIC)
-    with writing(path) as file:
-        file.write(MAGIC)
-        for (codes, low, high, firsts, shift), (starts, numbers) in parts:
-            sizes = len(codes), len(low), len(firsts), len(starts), codes.itemsize, high.itemsize
-            header = np.frombuffer(HEADER.pack(*sizes, shift), np.uint8)
-            lines = starts.astype("<u4"), numbers.astype("<u4")
-            for array in header, codes, low, high, firsts, *lines:
-                for data in array.view(np.uint8).data, bytes(-array.nbytes % 8):
-                    file.write(data)
-                    checksum = zlib.crc32(data, checksum)
-            del codes, low, high, array, data  # the next part needs their room
-    return checksum
+    # No name holds on to a part once it is written, because the next one needs its room.
+    arrays = chain.from_iterable(starmap(_arrays, parts))
+    ending: list[Array] = []  # an array of nothing, so that the last one is padded too
+    return write_checksummed(path, aligned_bytes(MAGIC, chain(arrays, [ending]), ALIGNMENT))
+
+
+def _arrays(part: Arrays, lines: Lines) -> list[list[Array]]:
+    """Each as a single block."""
+    codes, low, high, firsts, shift = part
+    sizes = len(codes), len(low), len(firsts), len(lines.starts)
+    header = np.frombuffer(HEADER.pack(*sizes, codes.itemsize, high.itemsize, shift), np.uint8)
+    starts, numbers = lines.starts.astype("<u4"), lines.numbers.astype("<u4")
+    return [[array] for array in (header, codes, low, high, firsts, starts, numbers)]
 
 
 def open_parts(file: BinaryIO) -> list[tuple[Part, Lines]]:
@@ -52,7 +53,7 @@ def open_parts(file: BinaryIO) -> list[tuple[Part, Lines]]:
     with blame(file.name):
         if file.read(len(MAGIC)) != MAGIC:
             raise ValueError("not a phrase index")
-        arrays, parts = MappedArrays(file, len(MAGIC), 8), list[tuple[Part, Lines]]()
+        arrays, parts = MappedArrays(file, len(MAGIC), ALIGNMENT), list[tuple[Part, Lines]]()
         while arrays.next_start < len(arrays.memory) or not parts:
             parts.append(_next_part(arrays, len(parts) + 1))
         arrays.check_size(arrays.next_start)
