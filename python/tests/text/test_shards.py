@@ -206,9 +206,9 @@ def test_a_fault_in_a_part_says_where_and_leaves_nothing(write, small_parts):
 def test_too_many_histories_are_refused(in_pieces, monkeypatch):
     TextLM.train(["a b c"], 2).save("m")  # with 4 unigrams
     in_pieces(9)
-    monkeypatch.setattr("tinyllm.shards.linking.MAX_HISTORIES", 5)
+    monkeypatch.setattr("tinyllm.shards.linking.MAX_PARENTS", 5)
     export_model("m", "m.arpa")
-    monkeypatch.setattr("tinyllm.shards.linking.MAX_HISTORIES", 4)
+    monkeypatch.setattr("tinyllm.shards.linking.MAX_PARENTS", 4)
     with pytest.raises(ValueError, match="at most 3 grams of one order"):
         export_model("m", "m.arpa")
 

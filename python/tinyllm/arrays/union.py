@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.grams import changes, sorted_values, tally
+from tinyllm.arrays.places import parents_of, place_of, tokens_of
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT, ROOT, Trie, extended, first_gram, reporting_damage
 from tinyllm.lm.kneser_ney import START, Floats, Ints
@@ -45,7 +46,7 @@ class Union:
         for k in range(1, len(room) + 1):
             grams = extra.get(k, np.empty((k, 0), np.int64))
             listed = [self._places(i, k) for i in range(len(self.parts))]
-            listed.append(self.trie.find(grams[:-1]) << 32 | grams[-1] - START)
+            listed.append(place_of(self.trie.find(grams[:-1]), grams[-1]))
             cuts = np.cumsum(list(map(len, listed)))[:-1]
             ranking, places = sorted_values(np.concatenate(listed))
             del listed
@@ -55,18 +56,17 @@ class Union:
                 nodes.append(np.insert(own, 0, ABSENT))
             places = places[is_new]
             del ranking, became
-            self._add_level((places >> 32).astype(np.int32), places.astype(np.int32) + START)
+            self._add_level(parents_of(places).astype(np.int32), tokens_of(places))
 
     def _places(self, i: int, k: int) -> Ints:
-        """Each gram of a part as one number: its parent's node in the union, above its token."""
+        """The place in the union of each of a part's grams."""
         tables, ids = self.parts[i].tables, np.append(self.parts[i].ids, [START])
         size = tables.trie.starts[k + 1] - tables.trie.starts[k] if k <= tables.order else 1
         places = np.empty(size, np.int64)
 
         def fill(span: slice) -> None:
             parents, tokens = tables.listed_trie().links(k, span)
-            places[span] = self.nodes[i][k - 1][parents].astype(np.int64) << 32
-            places[span] |= ids[tokens] - START
+            places[span] = place_of(self.nodes[i][k - 1][parents], ids[tokens])
 
         for_each(fill, spans(1, size))
         return places[1:]

@@ -9,11 +9,12 @@ import numpy as np
 
 from tinyllm.arrays.grams import sorted_values, tally
 from tinyllm.arrays.levels import Levels
+from tinyllm.arrays.places import parents_of, place_of, tokens_of
 from tinyllm.arrays.scorer import nll_of_stream
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT, Trie
 from tinyllm.formats.foreign import UNUSED
-from tinyllm.lm.kneser_ney import START, Floats, Ints
+from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.parallel import for_each, spans
 
 Repeat = Callable[[Ints, Ints], ValueError]  # the error for a gram, and the two lines that have it
@@ -50,7 +51,7 @@ def concatenated(k: int, parts: Iterable[Entries]) -> Entries:
 
 
 class Block(NamedTuple):
-    """Entries, with each gram as one number: its parent's node above its token."""
+    """Entries, with each gram as its place."""
 
     places: Ints
     orphans: Ints  # the whole grams of those whose parent is ABSENT
@@ -81,7 +82,7 @@ class Assembly:
             self.trie.has_suffixes = False
         gammas = entries.gammas if k < self._order else np.empty(0)
         orphans = entries.columns[:, parents == ABSENT]
-        places = parents << 32 | entries.columns[-1] - START
+        places = place_of(parents, entries.columns[-1])
         return Block(places, orphans, entries.probs, gammas, entries.lines.astype(np.uint32))
 
     def add(self, blocks: list[Block]) -> None:
@@ -100,7 +101,7 @@ class Assembly:
         ranking, places = sorted_values(places)
         if (repeated := places[1:] == places[:-1]).any():
             first = repeated.argmax()
-            self._refuse_repeat(int(places[first]), joined("lines")[ranking[first:][:2]])
+            self._refuse_repeat(places[first:][:1], joined("lines")[ranking[first:][:2]])
         _ranked(joined("probs"), ranking, self._probs.append(len(places) + 1)[1:])
         if k < self._order:
             gammas = self._gammas.append(len(places) + 1)
@@ -108,15 +109,14 @@ class Assembly:
             _ranked(joined("gammas"), ranking, gammas[1:])
         parts.clear()
         del ranking
-        parents = (places >> 32).astype(np.int32)
-        tokens = places.astype(np.int32) + START
+        parents, tokens = parents_of(places).astype(np.int32), tokens_of(places)
         del places
         self.trie.add_level(parents, tokens)
 
-    def _refuse_repeat(self, place: int, lines: Ints) -> None:
-        k, parent = self.trie.order, place >> 32
+    def _refuse_repeat(self, place: Ints, lines: Ints) -> None:
+        k, parent = self.trie.order, parents_of(place).item()
         prefix = self.trie.columns(k, slice(parent, parent + 1)).ravel().tolist() if k else []
-        raise self._repeat(np.array([*prefix, (place & 0xFFFFFFFF) + START]), lines)
+        raise self._repeat(np.array([*prefix, tokens_of(place).item()]), lines)
 
     def _adopt(self, places: Ints, orphans: Ints) -> None:
         """The trie needs every gram's prefix. Each gets the probability that backing off gives."""
@@ -127,9 +127,9 @@ class Assembly:
         known = known._replace(gammas=self._gammas.pop()[1:])
         trie.drop_level()
         self.add([self.block(known), self.block(Entries.added(missing, probs))])
-        parents = np.append(ABSENT, trie.find(known.columns)).take(places >> 32)
+        parents = np.append(ABSENT, trie.find(known.columns)).take(parents_of(places))
         parents[parents == ABSENT] = trie.find(orphans[:-1])
-        places[:] = parents << 32 | places & 0xFFFFFFFF
+        places[:] = place_of(parents, tokens_of(places))
 
 
 def _ranked(values: Floats, ranking: Ints, out: Floats) -> None:

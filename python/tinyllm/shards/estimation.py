@@ -10,10 +10,11 @@ import numpy as np
 
 from tinyllm.arrays.estimation import Take, discounting, estimated_discounts, interpolate_pruned
 from tinyllm.arrays.grams import changes
+from tinyllm.arrays.places import links_of, parents_of, place_of
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, START, Discounts, Floats, Ints, Mask
 from tinyllm.parallel import spans
-from tinyllm.shards.linking import TOKEN_BITS, Order, linked, links_of, place_of
+from tinyllm.shards.linking import Order, linked
 from tinyllm.shards.pieces import Files, Job, Pieces, cuts_of, unsorted
 
 
@@ -21,6 +22,10 @@ class Level(NamedTuple):
     places: Pieces
     probs: Pieces
     gammas: Pieces | None  # None at the top order
+
+    @property
+    def values(self) -> list[Pieces]:
+        return [self.probs, self.gammas] if self.gammas else [self.probs]
 
 
 class StoredModel(NamedTuple):
@@ -57,6 +62,14 @@ class Pruning(NamedTuple):
     tokens: Ints  # that stay in the vocabulary
 
 
+class _Discounting(NamedTuple):
+    """What one order's grams give up to the order below."""
+
+    adjusted: Files
+    take: Take
+    limit: int | None  # a gram seen no more often than this is pruned
+
+
 def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
     orders, adjusted = linked(file, job)
     found = [estimated_discounts(own.counts_of_counts, file.settings.discount) for own in adjusted]
@@ -76,13 +89,13 @@ def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
         below, lent = probs[k - 2], job.files(f"lent{k}", float)
         job.map(partial(_lend, below.files, order.suffixes, lent), below.numbers)
         # A piece writes the gammas from its first history up to the next piece's.
-        cuts = np.concatenate([[0], order.grams.firsts[1:] >> TOKEN_BITS, [below.size]])
+        cuts = np.concatenate([[0], parents_of(order.grams.firsts[1:]), [below.size]])
         gammas.append(own := job.pieces(f"gamma{k - 1}", float, cuts))
         if not order.grams.places.size:
             own.files.put(0, _gammas(own.span(0), np.empty(0, np.int64), np.empty(0)))
         limit = pruning.limits[k - 1] if pruning else None
-        how = order.without_routes(), adjusted[k - 1].counts, takes[k - 1], limit, lent
-        task = partial(_interpolate, *how, probs[k - 1].files, own)
+        how = _Discounting(adjusted[k - 1].counts, takes[k - 1], limit)
+        task = partial(_interpolate, order.without_routes(), how, lent, probs[k - 1].files, own)
         job.map(task, order.grams.places.numbers, order.routes.back().inboxes())
         for used in lent, order.suffixes, order.ranking:
             used.remove()
@@ -101,22 +114,14 @@ def _lend(probs: Files, asked_for: Files, lent: Files, i: int) -> None:
 
 
 def _interpolate(
-    order: Order,
-    adjusted: Files,
-    take: Take,
-    limit: int | None,
-    lent: Files,
-    probs: Files,
-    gammas: Pieces,
-    i: int,
-    inbox: Ints,
+    order: Order, how: _Discounting, lent: Files, probs: Files, gammas: Pieces, i: int, inbox: Ints
 ) -> None:
-    parents = order.grams.places.files.get(i) >> TOKEN_BITS
+    parents = parents_of(order.grams.places.files.get(i))
     eldest = changes(parents)
     p_lower = unsorted(lent.all_received(inbox), order.ranking.get(i))
-    kept = None if limit is None else order.raw.get(i) > limit
+    kept = None if how.limit is None else order.raw.get(i) > how.limit
     history = eldest.astype(np.int64).cumsum() - 1
-    p, gamma = interpolate_pruned(adjusted.get(i), take, kept, history, p_lower)
+    p, gamma = interpolate_pruned(how.adjusted.get(i), how.take, kept, history, p_lower)
     probs.put(i, p)
     gammas.files.put(i, _gammas(gammas.span(i), parents.take(eldest.nonzero()[0]), gamma))
 

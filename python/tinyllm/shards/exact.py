@@ -13,12 +13,12 @@ import numpy as np
 from tinyllm.arrays import index
 from tinyllm.arrays.grams import running_ends
 from tinyllm.arrays.levels import Array
+from tinyllm.arrays.places import links_of, parents_of
 from tinyllm.arrays.trie import MULTIPLIERS, ROOT_KEY, Trie, extended
 from tinyllm.formats.compiled import write_arrays
 from tinyllm.formats.layouts import exact_layout
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.shards.estimation import StoredModel
-from tinyllm.shards.linking import TOKEN_BITS, links_of
 from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of
 
 
@@ -110,7 +110,7 @@ def _write(path: Path, model: StoredModel, indexes: list[_Index], seed: int) -> 
     def ends() -> Iterator[Array]:
         for level, n_parents in zip(model.levels, [1, *sizes]):
             yield np.ones(1, np.int32)
-            yield from running_ends((x >> TOKEN_BITS for x in level.places.blocks()), n_parents)
+            yield from running_ends(map(parents_of, level.places.blocks()), n_parents)
 
     places, probs, gammas = zip(*model.levels)
     layout = exact_layout(

@@ -1,8 +1,7 @@
 """Link a file's grams to their histories and suffixes, and adjust their counts, piece by piece.
 
-A gram's **place** is one number: the position of its history in the order below, above its token.
-Places ascend as grams do. So a piece's histories lie side by side, but its suffixes lie anywhere:
-it sorts their places, and each piece of the order below answers the questions that fall to it.
+Grams are kept as their `places`. A piece's histories lie side by side, but its suffixes lie
+anywhere: it sorts their places, and each piece of the order below answers those that fall to it.
 """
 
 from __future__ import annotations
@@ -16,23 +15,11 @@ import numpy as np
 
 from tinyllm.arrays.counts import refuse
 from tinyllm.arrays.grams import Grams, changes
+from tinyllm.arrays.places import MAX_PARENTS, place_of
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
-
-TOKEN_BITS = 27  # for a vocabulary of 2^26, and <s>
-MAX_HISTORIES = 1 << 63 - TOKEN_BITS
-
-
-def place_of(parents: Ints, tokens: Ints) -> Ints:
-    places: Ints = parents.astype(np.int64) << TOKEN_BITS | tokens - START
-    return places
-
-
-def links_of(places: Ints) -> tuple[Ints, Ints]:
-    """The parents and the tokens."""
-    return places >> TOKEN_BITS, (places & (1 << TOKEN_BITS) - 1) + START
 
 
 class Sorted(NamedTuple):
@@ -59,7 +46,8 @@ class Order(NamedTuple):
     grams: Sorted
     raw: Files
     n_initial: int  # grams that begin with <s>
-    ranking: Files  # how each piece sorted its suffixes
+    asked: Files  # the places of each piece's suffixes, sorted
+    ranking: Files  # how it sorted them
     suffixes: Files  # for each piece of the order below, which of its grams it was asked for
     routes: Routes  # of the questions
 
@@ -75,22 +63,22 @@ class Adjusted(NamedTuple):
 
 def linked(file: ModelFile, job: Job) -> tuple[list[Order], list[Adjusted]]:
     """Both lists begin at order 1."""
-    if max(file.sizes[:-1], default=0) >= MAX_HISTORIES:
+    if max(file.sizes[:-1], default=0) >= MAX_PARENTS:
         raise ValueError(
-            f"below the top order, a model can have at most {MAX_HISTORIES - 1:,} grams of one "
+            f"below the top order, a model can have at most {MAX_PARENTS - 1:,} grams of one "
             f"order: train with a lower order, or on less text"
         )
     orders, adjusted, suffix = [_unigrams(file, job)], [], None
     top = kn.counts_of_counts(orders[0].raw.get(0))
     for k in range(2, file.settings.n + 1):
-        below, asked = orders[-1], job.files(f"asked{k}", np.int64)
-        order, top = _order(file, job, k, [known.grams for known in orders], suffix, asked)
+        below = orders[-1]
+        order, top = _order(file, job, k, [known.grams for known in orders], suffix)
         counts = job.files(f"adjusted{k - 1}", np.int64)
-        answer = partial(_answer, file, k, below.without_routes(), asked, order.suffixes, counts)
+        answer = partial(_answer, file, k, below.without_routes(), order.without_routes(), counts)
         found = job.map(answer, below.grams.places.numbers, order.routes.inboxes())
         adjusted.append(Adjusted(counts, _total(found)))
         orders.append(order)
-        asked.remove()
+        order.asked.remove()
         if suffix:
             suffix.files.remove()
         if k < file.settings.n:
@@ -120,24 +108,31 @@ def _unigrams(file: ModelFile, job: Job) -> Order:
     places.files.put(0, place_of(np.zeros_like(tokens), tokens))
     raw.put(0, np.append([0], grams.counts))
     none = job.files("no suffixes", np.int32)
-    return Order(Sorted(places, np.zeros(1, np.int64)), raw, 1, none, none, _NO_ROUTES)
+    return Order(Sorted(places, np.zeros(1, np.int64)), raw, 1, none, none, none, _NO_ROUTES)
 
 
 def _order(
-    file: ModelFile, job: Job, k: int, lower: list[Sorted], suffix: Pieces | None, asked: Files
+    file: ModelFile, job: Job, k: int, lower: list[Sorted], suffix: Pieces | None
 ) -> tuple[Order, dict[int, int]]:
     """It also gives the counts of its raw counts."""
     places = job.pieces(f"places{k}", np.int64, _family_cuts(file, k, job.rows))
-    raw, ranking, suffixes = (
-        job.files(f"{x}{k}", np.int32) for x in ("raw", "ranking", "suffixes")
+    blank = Order(
+        grams=Sorted(places, firsts=np.empty(0, np.int64)),
+        raw=job.files(f"raw{k}", np.int32),
+        n_initial=0,
+        asked=job.files(f"asked{k}", np.int64),
+        ranking=job.files(f"ranking{k}", np.int32),
+        suffixes=job.files(f"suffixes{k}", np.int32),
+        routes=_NO_ROUTES,
     )
-    found = job.map(
-        partial(_link, file, lower, suffix, places, raw, ranking, asked), places.numbers
-    )
+    found = job.map(partial(_link, file, lower, suffix, blank), places.numbers)
     firsts, initial, counts_of_counts, ends = zip(*found) if found else ((), (), (), ())
-    index = Sorted(places, np.array(firsts, np.int64))
-    routes = Routes.of(ends, len(lower[-1].firsts))
-    return Order(index, raw, sum(initial), ranking, suffixes, routes), _total(counts_of_counts)
+    order = blank._replace(
+        grams=Sorted(places, np.array(firsts, np.int64)),
+        n_initial=sum(initial),
+        routes=Routes.of(ends, len(lower[-1].firsts)),
+    )
+    return order, _total(counts_of_counts)
 
 
 def _family_cuts(file: ModelFile, k: int, rows: int) -> Ints:
@@ -157,16 +152,10 @@ def _family_cuts(file: ModelFile, k: int, rows: int) -> Ints:
 
 
 def _link(
-    file: ModelFile,
-    lower: list[Sorted],
-    suffix: Pieces | None,
-    places: Pieces,
-    raw: Files,
-    ranking: Files,
-    asked: Files,
-    i: int,
+    file: ModelFile, lower: list[Sorted], suffix: Pieces | None, order: Order, i: int
 ) -> tuple[int, int, dict[int, int], Ints]:
     """Write a piece's places, and ask for its suffixes. `suffix` has those of the order below."""
+    places = order.grams.places
     span, overlap = places.span(i), min(i, 1)  # with the gram before it, to see that they ascend
     grams = file.read(len(lower) + 1, slice(span.start - overlap, span.stop))
     with file.blamed():
@@ -177,13 +166,13 @@ def _link(
     parents = parents[overlap:]
     own = own[overlap:]
     places.files.put(i, own)
-    raw.put(i, grams.counts)
+    order.raw.put(i, grams.counts)
     # A gram's suffix is its parent's suffix, followed by the same token.
     wanted = place_of(suffix.take(parents) if suffix else np.zeros_like(parents), grams.columns[-1])
     ranks = wanted.argsort()
     wanted = wanted.take(ranks)
-    ranking.put(i, ranks)
-    asked.put(i, wanted)
+    order.ranking.put(i, ranks)
+    order.asked.put(i, wanted)
     n_initial = int(np.count_nonzero(grams.columns[0] == START))
     ends = stretch_ends(wanted, lower[-1].firsts)
     return int(own[0]), n_initial, kn.counts_of_counts(grams.counts), ends
@@ -207,14 +196,7 @@ def _parents(grams: Grams, lower: list[Sorted]) -> Ints:
 
 
 def _answer(
-    file: ModelFile,
-    k: int,
-    below: Order,
-    asked: Files,
-    suffixes: Files,
-    adjusted: Files,
-    i: int,
-    inbox: Ints,
+    file: ModelFile, k: int, below: Order, order: Order, adjusted: Files, i: int, inbox: Ints
 ) -> dict[int, int]:
     """For one piece of order k - 1: find the grams that are asked for, and count how often."""
     own, raw = below.grams.places.files.get(i), below.raw.get(i)
@@ -228,7 +210,7 @@ def _answer(
         return found
 
     with file.blamed():
-        suffixes.put(i, map(positions, asked.received(inbox)))
+        order.suffixes.put(i, map(positions, order.asked.received(inbox)))
         # A piece may be asked more than fits in memory, so the formula gets each suffix only once.
         n_initial = max(below.n_initial - int(below.grams.places.cuts[i]), 0)
         counts = np.maximum(kn.adjusted_counts(raw, n_initial, before.nonzero()[0]), before)

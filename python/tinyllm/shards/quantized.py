@@ -17,13 +17,13 @@ import numpy as np
 from tinyllm.arrays import packed, rounded
 from tinyllm.arrays.bits import PADDING, packed_stream
 from tinyllm.arrays.levels import Array
+from tinyllm.arrays.places import links_of
 from tinyllm.arrays.rounded import EXACT_ORDERS, Rounding
 from tinyllm.formats.compiled import write_arrays
 from tinyllm.formats.layouts import RoundedArrays, quantized_layout
 from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.parallel import pmap
 from tinyllm.shards.estimation import Level, StoredModel
-from tinyllm.shards.linking import links_of
 from tinyllm.shards.pieces import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
 
 
@@ -57,14 +57,13 @@ def _moved(
     level: Level, new_parents: Pieces | None, vocab_size: int, k: int, job: Job
 ) -> tuple[_Moved, Pieces]:
     """It also gives each gram's new position."""
-    old = [level.probs, level.gammas] if level.gammas else [level.probs]
     numbers = level.places.numbers
-    types = [np.int64, *(float for _ in old)]  # the keys, and the values
+    types = [np.int64, *(float for _ in level.values)]  # the keys, and the values
     sent = [job.files(f"sent{k}-{j}", dtype) for j, dtype in enumerate(types)]
     ranking = job.files(f"ranks{k}", np.int32)
     replies = job.files(f"replies{k}", np.int32)
     stride = max(job.rows // 2 // max(len(numbers), 1), 1)
-    sort = partial(_sort, level.places, old, new_parents, vocab_size, stride, ranking, sent)
+    sort = partial(_sort, level, new_parents, vocab_size, stride, ranking, sent)
     found = job.map(sort, numbers)
     samples = np.sort(np.concatenate([[0], *(own for own, _ in found)]))
     firsts = samples[:: max(job.rows // 2 // stride, 1)]
@@ -79,15 +78,16 @@ def _moved(
         job.map(
             partial(_settle, ranking, replies, positions.files), numbers, routes.back().inboxes()
         )
-    for used in *sent, ranking, replies, *(pieces.files for pieces in [level.places, *old]):
+    for used in *sent, ranking, replies:
         used.remove()
+    for old in level.places, *level.values:
+        old.files.remove()
     band_sizes = sum((own for _, own in found), np.zeros(packed.n_bands(vocab_size), np.int64))
     return _Moved(band_sizes.tolist(), keys, values), positions
 
 
 def _sort(
-    places: Pieces,
-    values: list[Pieces],
+    level: Level,
     new_parents: Pieces | None,
     vocab_size: int,
     stride: int,
@@ -96,15 +96,15 @@ def _sort(
     i: int,
 ) -> tuple[Ints, Ints]:
     """Returns a sample of its keys, and how many it has in each band."""
-    parents, tokens = links_of(places.files.get(i))
+    parents, tokens = links_of(level.places.files.get(i))
     parents = new_parents.take(parents) if new_parents else parents
     keys = packed.band_keys(parents + 1, tokens)  # as nodes, which count ABSENT
     ranks = keys.argsort()
     keys = keys.take(ranks)
     ranking.put(i, ranks)
     sent[0].put(i, keys)
-    for own, files in zip(values, sent[1:]):
-        files.put(i, own.read(places.span(i)).take(ranks))
+    for own, files in zip(level.values, sent[1:]):
+        files.put(i, own.read(level.places.span(i)).take(ranks))
     return keys[stride::stride].copy(), packed.band_sizes(keys, vocab_size)
 
 
