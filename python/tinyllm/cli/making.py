@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 from tinyllm.cli.cluster import dask_executor
 from tinyllm.cli.common import Result, corpus_of, limits_of, preparing, settings_of, tokenizer_of
 from tinyllm.cli.output import Progress
-from tinyllm.files.compression import suffixes
-from tinyllm.files.outputs import is_stream
-from tinyllm.formats.directory import Written, model_files
-from tinyllm.formats.guards import check_model_output, check_outputs
+from tinyllm.formats.directory import Written
 from tinyllm.memory import BYTES_PER_GRAM, needed
-from tinyllm.text import TextLM, converting
-from tinyllm.text.corpus import paths_of
-from tinyllm.text.loading import open_model, preparations, tokenizer_paths
+from tinyllm.text import converting
 from tinyllm.text.merging import merge
-from tinyllm.text.mixing import checked_choices, mixed
 from tinyllm.text.training import train_to_directory
 
 
@@ -62,36 +54,17 @@ def export(args: Namespace, progress: Progress) -> Result:
 
 def mix(args: Namespace, progress: Progress) -> Result:
     dev = corpus_of(args.tune, args, progress) if args.tune else None
-    weights = checked_choices(len(args.models), dev, args.weights, args.method)
-    form, compression = suffixes(args.out)
-    as_arpa = (
-        form == ".arpa"
-        or bool(compression)
-        or args.ids
-        or (is_stream(args.out) and not os.path.isdir(args.out))
-    )
-    sources = [
-        *chain(*map(model_files, args.models)),
-        *tokenizer_paths(args.tokenizer),
-        *paths_of(dev),
-    ]
-    if as_arpa:  # fail early
-        check_outputs([args.out], sources)
-    else:
-        check_model_output(args.out, with_counts=False, sources=sources)
-    progress.stage("loading the models")
-    parts = []
-    for path, how in zip(args.models, preparations(args.models, preparing(args))):
-        with open_model(path, args.verify, how) as opened:
-            parts.append(opened.load())
     progress.stage("mixing")
-    model = TextLM(*mixed(parts, args.models, dev, weights, args.method))
-    del parts
-    progress.stage("writing")
-    if as_arpa:
-        model.export(args.out, ids=args.ids)
-    else:
-        model.compile(args.out)
+    model = converting.mix_models(
+        args.models,
+        args.out,
+        tune=dev,
+        weights=args.weights,
+        method=args.method,
+        ids=args.ids,
+        verify=args.verify,
+        preparing=preparing(args),
+    )
     assert model.mixture
     written = {"out": args.out, "grams": model.lm.tables.sizes, **settings_of(model)}
     return {"models": args.models, **model.mixture._asdict(), **written}

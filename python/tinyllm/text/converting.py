@@ -1,4 +1,4 @@
-"""Compile or export a saved model. From counts, it need not fit in memory, or on one machine."""
+"""Compile, export or mix saved models. From counts, the first two need not fit in one machine."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tinyllm.arrays.rounded import MAX_BITS, MIN_BITS
 from tinyllm.arrays.trie import check_rows
+from tinyllm.files.compression import suffixes
 from tinyllm.files.errors import StrPath
-from tinyllm.files.outputs import scratch_folder, scratch_parent
+from tinyllm.files.outputs import is_stream, scratch_folder, scratch_parent
 from tinyllm.formats import directory
 from tinyllm.formats.guards import check_model_output, check_outputs, replacing_model
 from tinyllm.formats.model_file import ModelFile
-from tinyllm.lm.ngram import checked_int
+from tinyllm.lm.mixing import Method
 from tinyllm.lm.pruning import checked_thresholds, kept_unigrams
 from tinyllm.memory import Budget, needed, planning
 from tinyllm.parallel import max_threads
@@ -26,8 +26,9 @@ from tinyllm.shards.pieces import Job
 from tinyllm.shards.quantized import write_quantized
 from tinyllm.text.corpus import Texts, paths_of
 from tinyllm.text.exchange import arpa_naming
-from tinyllm.text.loading import Opened, Preparing, open_model, tokenizer_paths
-from tinyllm.text.model import TextLM
+from tinyllm.text.loading import Opened, Preparing, open_model, preparations, tokenizer_paths
+from tinyllm.text.mixing import checked_choices, mixed
+from tinyllm.text.model import TextLM, checked_bits
 from tinyllm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def compile_model(
     chosen = _How(**how)
     writing = "compile" if quantize is None else "quantize"
     if quantize is not None:
-        quantize = checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
+        quantize = checked_bits(quantize)
     check_model_output(out, with_counts=False, sources=chosen.sources(model))  # before the work
     with _opened(model, chosen, writing) as (opened, in_pieces):
         if not in_pieces:
@@ -124,6 +125,44 @@ def export_model(model: StrPath, out: StrPath, *, ids: bool = False, **how: Any)
     with _estimated(file, pruning, chosen, beside, out) as (stored, job):
         arpa.export(out, stored, names, note, job)
     return report._replace(grams=stored.sizes, n=len(stored.sizes))
+
+
+def mix_models(
+    models: Sequence[str],
+    out: str,
+    *,
+    tune: Texts | None,
+    weights: Sequence[float] | None,
+    method: Method,
+    ids: bool,
+    verify: bool,
+    preparing: Preparing,
+) -> TextLM:
+    """Write their mixture: as ARPA if `out` is named or used like that, and otherwise compiled."""
+    given = checked_choices(len(models), tune, weights, method)
+    files = [path for model in models for path in directory.model_files(model)]
+    sources = [*files, *tokenizer_paths(preparing.tokenizer), *paths_of(tune)]
+    as_arpa = ids or _stands_for_arpa(out)
+    if as_arpa:  # before the work
+        check_outputs([out], sources)
+    else:
+        check_model_output(out, with_counts=False, sources=sources)
+    parts = []
+    for path, how in zip(models, preparations(models, preparing)):
+        with open_model(path, verify, how) as opened:
+            parts.append(opened.load())
+    mixture = TextLM(*mixed(parts, models, tune, given, method))
+    del parts
+    if as_arpa:
+        mixture.export(out, ids=ids)
+    else:
+        mixture.compile(out)
+    return mixture
+
+
+def _stands_for_arpa(out: str) -> bool:
+    form, compression = suffixes(out)
+    return form == ".arpa" or bool(compression) or (is_stream(out) and not os.path.isdir(out))
 
 
 def _report(sizes: list[int], tokenizer: Tokenizer) -> Converted:

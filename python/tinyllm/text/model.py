@@ -185,7 +185,7 @@ class TextLM(Queries):
         stored = self.tokenizer.stored()
         self.lm.tables.listed_trie()  # these two may refuse, and so come before the work
         if quantize is not None:
-            quantize = checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
+            quantize = checked_bits(quantize)
             require_memory("quantize", self.lm.tables.sizes, "the model's")
         with replacing_model(folder, with_counts=False, sources=self.origin.paths) as staging:
             tables = quantized(self.lm.tables, quantize) if quantize else self.lm.tables
@@ -230,6 +230,10 @@ class TextLM(Queries):
 
     def __repr__(self) -> str:
         return f"TextLM({self.tokenizer}, {self.lm})"
+
+
+def checked_bits(quantize: object) -> int:
+    return checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
 
 
 def _reopened(kind: type[TextLM], place: directory.Place) -> TextLM:
