@@ -24,7 +24,7 @@ def packed(values: Ints, width: int) -> Bytes:
         bits = np.unpackbits(octets, axis=1, count=width, bitorder="little")
         return np.packbits(bits, bitorder="little")
 
-    return np.concatenate([PADDING[:0], *pmap(pack, spans(0, len(values), _STEP))])
+    return np.concatenate([np.empty(0, np.uint8), *pmap(pack, spans(0, len(values), _STEP))])
 
 
 def packed_stream(blocks: Iterable[Ints], width: int) -> Iterator[Bytes]:

@@ -109,10 +109,10 @@ class PackedLevel:
         keys = band_keys(parents, tokens)
         ranking = keys.argsort()
         keys = keys.take(ranking)
-        layout = Layout.of(sizes := band_sizes(keys, vocab_size).tolist(), n_parents)
-        table, lows = (
-            np.concatenate([*of(keys.__getitem__)]) for of in (layout.table, layout.lows)
-        )
+        sizes = band_sizes(keys, vocab_size).tolist()
+        layout = Layout.of(sizes, n_parents)
+        table = np.concatenate(list(layout.table(lambda span: keys[span])))
+        lows = np.concatenate(list(layout.lows(lambda span: keys[span])))
         return cls(sizes, n_parents, table, lows), ranking
 
     def lower_bound(self, bands: Ints, keys: Ints) -> tuple[Ints, Any]:
@@ -233,7 +233,7 @@ class PackedTrie:
 
     def columns(self, k: int, nodes: slice) -> Ints:
         columns = np.empty((k, nodes.stop - nodes.start), np.int32)
-        own = np.r_[nodes]
+        own: Ints = np.arange(nodes.start, nodes.stop)
         for j in reversed(range(k)):
             own, columns[j] = self.levels[j].links(own)
         return columns

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -66,7 +67,7 @@ def rounded(orders: Iterable[Floats], starts: list[int], bits: int) -> Rounded:
             exact.append(values)
         else:
             blocks = [values[span] for span in spans(0, len(values))]
-            roundings.append(Rounding.fitted(blocks.copy, bits))
+            roundings.append(Rounding.fitted(partial(iter, blocks), bits))
             codes += pmap(roundings[-1].codes, blocks)
     data = Bits(np.concatenate([*packed_stream(codes, bits), PADDING]))
     errors = [0.0] * len(exact) + [rounding.error for rounding in roundings]

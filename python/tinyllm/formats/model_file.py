@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -40,11 +40,11 @@ def write_model(path: Path, settings: Settings, blocks: Iterable[Grams]) -> int:
 
 def layout(sizes: list[int]) -> Layout:
     """Of a file with this many grams of each order."""
-    return {
-        name: ("I32", (size, *empty.shape[1:]))
-        for size, none in zip(sizes, map(no_grams, count(1)))
-        for name, empty in ngram.as_tensors(none.rows(), none.counts).items()
-    }
+    shapes: Layout = {}
+    for k, size in enumerate(sizes, 1):
+        shapes[f"order{k}.grams"] = "I32", (size, k)
+        shapes[f"order{k}.counts"] = "I32", (size,)
+    return shapes
 
 
 def check_counts_fit(counts: Ints) -> None:

@@ -38,9 +38,10 @@ class Overlap(NamedTuple):
         return [*chosen.tolist()]
 
     def totals(self) -> dict[str, int]:
-        verdicts = self.verdicts()
-        counts = {name: verdicts.count(name) for name in ("matched", "clean", "too_short")}
-        return {"documents": len(verdicts), **counts}
+        documents = len(self.tokens)
+        matched, too_short = int(self.matched.sum()), int(self.too_short.sum())
+        clean = documents - matched - too_short
+        return {"documents": documents, "matched": matched, "clean": clean, "too_short": too_short}
 
 
 def overlap_of(search: Search, codes: Ints, starts: Ints, length: int) -> Overlap:

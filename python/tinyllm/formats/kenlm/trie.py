@@ -168,7 +168,8 @@ def _high_bits(sections: Sections, size: int, n_children: int) -> tuple[int, Int
         range(min(bits, limit) + 1), key=lambda c: 64 * (n_children >> bits - c) - (size + 1) * c
     )
     length = (n_children >> bits - chopped) + 1
-    sections.take(-start % 8 + 8 - 2)
+    padding = -start % 8
+    sections.take(padding + 6)  # with the rest of an eight-byte header
     table = sections.array("<i8", length)
-    sections.take(7 - -start % 8)  # it leaves room for the worst alignment
+    sections.take(7 - padding)  # it leaves room for the worst alignment
     return bits - chopped, table
