@@ -113,3 +113,34 @@ def test_a_model_of_pieces_refuses_raw_words(mark, needed, tinyllm, write):
             ask(raw)
     assert "--tokenizer" in tinyllm.fails(f"eval --model m.arpa --data {write('t', [raw])}")
     assert TextLM.train([raw, f"{mark}a"], 2).perplexity(raw) < 9
+
+
+def test_markers_do_not_go_through_clean():
+    plain = TextLM.train(["A B", "B"], 2)
+    plain.save("m")
+    model = TextLM.load("m", clean=lambda text: text.upper().replace("<", "("))
+    for word, as_prepared in ("b", "B"), ("</s>", "</s>"), ("<unk>", "<unk>"), ("\n", "\n"):
+        assert model.prob("a", word) == plain.prob("A", as_prepared)
+    assert model.count("a b") == 1
+    assert model.most_common(2) == plain.most_common(2)
+    assert model.predict("a", starts_with="b") == plain.predict("A", starts_with="B") != []
+    assert model.generate("a", temperature=0) == "B"
+    assert model.info() == TextLM.load("m").info()
+
+
+def test_models_with_one_clean_function_mix():
+    TextLM.train(["in 0"], 2).save("first")
+    TextLM.train(["or 00"], 2).save("second")
+    paths, how = ["first", "second"], {"weights": [1, 2]}
+    mixture = TextLM.mix([TextLM.load(path, clean=zeros) for path in paths], **how)
+    assert mixture.logprob("in 7 or 42") == TextLM.mix(paths, **how).logprob("in 0 or 00")
+
+
+@pytest.mark.parametrize(("mark", "is_scored"), [("▁", False), ("Ġ", True)])
+def test_under_bpe_a_line_of_one_word_needs_no_mark(mark, is_scored):
+    model = TextLM.train([line.format(mark) for line in PIECES], 2, tokenizer="verbatim")
+    if is_scored:
+        assert model.evaluate(["example.org/page"])["oov"] == 1
+    else:
+        with pytest.raises(ValueError, match="model of pieces"):
+            model.evaluate(["example.org/page"])
