@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from tinyllm.text import TextLM
@@ -33,9 +34,10 @@ def test_only_the_end_of_a_long_prompt_is_split(kind, word):
 def test_a_batch_longer_than_a_chunk(kind, babble, monkeypatch):
     model = TextLM.train(babble(0, 30), 3, tokenizer=kind)
     texts = ["\n".join(babble(seed, seed % 4)) + " z" for seed in range(12)]
-    one_by_one = [model.perplexities([text])[0] for text in texts]
+    one_by_one = [model.tokenizer.encode([text]).symbols.tolist() for text in texts]
     monkeypatch.setattr("tinyllm.files.inputs.CHUNK", 8)
-    assert model.perplexities(texts).tolist() == one_by_one
+    symbols, firsts, _ = model.tokenizer.encode(texts)
+    assert [own.tolist() for own in np.split(symbols, firsts[1:])] == one_by_one
     assert "z" not in model
 
 

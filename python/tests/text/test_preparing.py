@@ -118,7 +118,7 @@ def test_a_model_of_pieces_refuses_raw_words(mark, needed, tinyllm, write):
 def test_markers_do_not_go_through_clean():
     plain = TextLM.train(["A B", "B"], 2)
     plain.save("m")
-    model = TextLM.load("m", clean=lambda text: text.upper().replace("<", "("))
+    model = TextLM.load("m", clean=lambda text: "A" if "<" in text else text.upper().strip())
     for word, as_prepared in ("b", "B"), ("</s>", "</s>"), ("<unk>", "<unk>"), ("\n", "\n"):
         assert model.prob("a", word) == plain.prob("A", as_prepared)
     assert model.count("a b") == 1

@@ -54,7 +54,6 @@ def export(args: Namespace, progress: Progress) -> Result:
 
 def mix(args: Namespace, progress: Progress) -> Result:
     dev = corpus_of(args.tune, args, progress) if args.tune else None
-    progress.stage("mixing")
     model = converting.mix_models(
         args.models,
         args.out,
@@ -64,6 +63,7 @@ def mix(args: Namespace, progress: Progress) -> Result:
         ids=args.ids,
         verify=args.verify,
         preparing=preparing(args),
+        on_stage=progress.stage,
     )
     assert model.mixture
     written = {"out": args.out, "grams": model.lm.tables.sizes, **settings_of(model)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -137,6 +137,7 @@ def mix_models(
     ids: bool,
     verify: bool,
     preparing: Preparing,
+    on_stage: Callable[[str], None],
 ) -> TextLM:
     """Write their mixture: as ARPA if `out` is named or used like that, and otherwise compiled."""
     given = checked_choices(len(models), tune, weights, method)
@@ -147,12 +148,15 @@ def mix_models(
         check_outputs([out], sources)
     else:
         check_model_output(out, with_counts=False, sources=sources)
+    on_stage("loading the models")
     parts = []
     for path, how in zip(models, preparations(models, preparing)):
         with open_model(path, verify, how) as opened:
             parts.append(opened.load())
+    on_stage("mixing")
     mixture = TextLM(*mixed(parts, models, tune, given, method))
     del parts
+    on_stage("writing")
     if as_arpa:
         mixture.export(out, ids=ids)
     else:
