@@ -231,3 +231,11 @@ def test_missing_prefixes_and_suffixes_in_every_form(route, write, course):
             logp, state = model.advance(state, word)
             total += logp / math.log(10)
         assert_allclose([total, log10(model, sentence)], expected, rtol=1e-13)
+
+
+def test_a_file_of_numbered_words_takes_a_tokenizer_of_ids(write):
+    numbered = re.sub(r"\bb\b", "98", re.sub(r"\ba\b", "97", ARPA))
+    model = TextLM.load(write("m.arpa", numbered), tokenizer="bytes")
+    assert math.log10(model.prob("ba", "b")) == approx(-0.02, rel=1e-12, abs=0)
+    with pytest.raises(ValueError, match="its word 'a' is no token of the tokenizer"):
+        TextLM.load(write("m.arpa", ARPA), tokenizer="bytes")

@@ -124,9 +124,10 @@ def test_verbatim_reads_an_export_as_other_toolkits_do(ids, training, prose, wri
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
-def test_irstlms_intermediate_form_is_refused(pack, write):
+@pytest.mark.parametrize("form", ["iARPA", "qARPA 2 256 256"])
+def test_irstlms_own_forms_are_refused(form, pack, write):
     with pytest.raises(ValueError, match="compile-lm --text=yes"):
-        TextLM.load(write("m.ilm", pack(f"iARPA\n\n{BIGRAM}".encode())))
+        TextLM.load(write("m.ilm", pack(f"{form}\n\n{BIGRAM}".encode())))
 
 
 @pytest.mark.parametrize("word", ["\f", "\v", "x\fy", "b\f"])

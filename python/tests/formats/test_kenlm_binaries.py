@@ -125,3 +125,12 @@ def test_a_table_with_no_empty_bucket_is_searched_only_once(write):
     expected = 10 ** (-0.125 - 0.375)
     assert model.prob("a", "b") == approx(expected, rel=1e-14, abs=0)
     assert np.exp(-model.lm.nll(model.ids("a b"))[1]) == approx(expected, rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize("few", [0, 10**6], ids=["bucket by bucket", "skipping ahead"])
+@pytest.mark.parametrize("sentences", [SENTENCES, SENTENCES[7:8]], ids=["many", "one"])
+def test_searches_go_on_past_other_keys(few, sentences, monkeypatch):
+    monkeypatch.setattr("tinyllm.arrays.probing.FEW", few)
+    monkeypatch.setattr("tinyllm.arrays.probing.WINDOW", 1)
+    model, source = TextLM.load("probing.bin"), TextLM.load("source.arpa")
+    assert model.perplexities(sentences) == approx(source.perplexities(sentences), rel=1e-14, abs=0)

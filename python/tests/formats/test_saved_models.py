@@ -4,6 +4,8 @@ Most are bigrams with D = 1/2, trained on one sequence of three distinct tokens.
 follows the one before it with p = 1/2 + 1/2 * p1, where p1 = (1/2) / 3 + (1/2) / V.
 """
 
+import shutil
+import struct
 from pathlib import Path
 
 import pytest
@@ -54,3 +56,13 @@ def test_tables_of_version_1_migrate_to_what_their_source_compiles_to(tinyllm):
     for name in "migrated", "fresh":
         TextLM.load(name).export(f"{name}.arpa")
     assert Path("migrated.arpa").read_bytes() == Path("fresh.arpa").read_bytes()
+
+
+@pytest.mark.parametrize("keys", [(5, 6, 8, 8), (5, 6, 9, 8), (5, 6, 8, 12), (6, 7, 8, 9)])
+def test_damaged_grams_of_version_1_are_refused_even_unverified(keys):
+    """Its unigrams' keys are 6 + token, for <s>, </s> and two words."""
+    tables = Path(shutil.copytree(MODELS / "compiled-words", "m"), "model.tables")
+    data, sound = tables.read_bytes(), struct.pack("<4q", 5, 6, 8, 9)
+    tables.write_bytes(data.replace(sound, struct.pack("<4q", *keys)))
+    with pytest.raises(ValueError, match="its grams of order 1 are damaged"):
+        TextLM.load("m", verify=False)
