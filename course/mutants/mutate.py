@@ -46,7 +46,10 @@ JOBS = {
     "phrases": Job(
         "phrases/* formats/phrases text/phrases text/indexing text/coding text/overlap", "phrases/*"
     ),
-    "shards": Job("shards/* text/converting text/cluster_training files/parts", "text/test_shards"),
+    "shards": Job(
+        "shards/* text/converting text/cluster_training files/parts",
+        "text/test_shards lm/test_mixing lm/test_shrinking lm/test_tuning",
+    ),
     "formats": Job(
         "formats/* files/folders files/mapped text/exchange text/loading arrays/bits "
         "arrays/packed arrays/probing arrays/quantized arrays/rounded",
