@@ -44,7 +44,7 @@ pitfalls: $(VENV)/with-test
 mutate: $(VENV)/with-dev pitfalls
 	$(RUN) course/mutants/mutate.py graded core
 
-# Everything but the command line. Needs a compiler, and over an hour on two cores.
+# Everything but the command line. Needs a compiler, and about 70 minutes on two cores.
 mutate-all: $(VENV)/with-dev $(VENV)/with-peers
 	$(RUN) course/mutants/mutate.py core others
 
