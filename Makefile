@@ -52,7 +52,7 @@ mutate-all: $(VENV)/with-dev $(VENV)/with-peers
 bench: $(VENV)/with-bench $(VENV)/bare-peers
 	$(RUN) python/benchmarks/bench.py $(ARGS)
 
-# Corpora larger than the memory budget. Needs 50 GB of disk, and half an hour.
+# Corpora larger than the memory budget. Needs 50 GB of disk, and about 20 minutes.
 bench-large: $(VENV)/with-bench
 	$(RUN) python/benchmarks/large.py
 
