@@ -19,7 +19,7 @@ def corpus_of(paths: list[str], args: Namespace, progress: Progress) -> Corpus:
     inputs = [path for name in ("train", "data", "tune") for path in vars(args).get(name) or ()]
     if [*inputs, vars(args).get("vocab")].count("-") > 1:
         raise ValueError("standard input can be read only once, but `-` is given twice")
-    corpus = Corpus(*paths, field=args.field, encoding=args.encoding)
+    corpus = Corpus(*paths, field=args.field, encoding=args.encoding, plain=args.plain)
     for file in corpus.files:
         file.on_read = progress.on_read
     return corpus
@@ -46,5 +46,7 @@ def settings_of(model: TextLM) -> Result:
 
 
 def limits_of(args: Namespace) -> Limits:
-    vocab = None if args.vocab is None else Corpus(args.vocab, encoding=args.encoding)
+    vocab = None
+    if args.vocab is not None:
+        vocab = Corpus(args.vocab, encoding=args.encoding, plain=args.plain)
     return Limits(vocab, args.max_vocab, args.min_count)

@@ -121,6 +121,8 @@ def add_files(parser: ArgumentParser, *flags: str) -> None:
     parser.add_argument(
         "--field", help="read records, with the text in this field, such as meta.text"
     )
+    what = "read plain text, even if it is named or looks like JSON Lines"
+    parser.add_argument("--plain", action="store_true", help=what)
     parser.add_argument("--encoding", help="the files' encoding (default: UTF-8)")
 
 

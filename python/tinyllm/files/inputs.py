@@ -28,18 +28,22 @@ class Reading(NamedTuple):
     untouched: bool = False  # with its own line ends, when it is not taken as lines
     cr_ends_line: bool = True  # otherwise a lone CR does so only in a file that has no LF
     drops_later_boms: bool = True  # files that were joined keep theirs, so one may open any line
+    takes_json: bool = False  # as any other text, when it is not taken as lines
 
 
 class File:
     """A token file (it has a `header`), JSON Lines or Parquet (a `field`), or plain text."""
 
-    def __init__(self, path: str, field: str | None, encoding: str | None) -> None:
-        self.path, self.encoding = path, encoding
+    def __init__(
+        self, path: str, field: str | None, encoding: str | None, plain: bool = False
+    ) -> None:
+        self.path, self.encoding, self.plain = path, encoding, plain
         self.header: dict[str, int] | None = None
         self.field: str | None = None
         self.schema: parquet.Schema | None = None  # of Parquet
         self.start = 0  # in bytes, if it is a part of a file
         self._stop: int | None = None
+        self._keys: list[str] = []  # if it looks like JSON Lines, but nothing says what to read
         self.on_read: Callable[[int], object] | None = None
         self._pipe: tuple[ExitStack, IO[bytes]] | None = None
         with sniff.reading(path), ExitStack() as stack:
@@ -64,10 +68,16 @@ class File:
                 parquet.route_to(self.field, self.schema)
             except ValueError as error:
                 raise ValueError(f"{error}. `field=` names that of the text") from None
-        elif field is not None or suffix in RECORD_SUFFIXES:
+        elif field is not None or (suffix in RECORD_SUFFIXES and not self.plain):
             self.field = "text" if field is None else field
-        elif sniff.begins_with_record(head.decode(self.encoding or "utf-8", "replace")):
-            raise ValueError('this looks like JSON Lines; pass `field="text"` to read it as such')
+        elif not self.plain:
+            text = head.decode(self.encoding or "utf-8", "replace")
+            if sniff.begins_with_record(text):
+                raise ValueError(
+                    'this looks like JSON Lines; pass `field="text"` to read it as such, '
+                    "or `plain=True` to read it as plain text"
+                )
+            self._keys = sniff.record_keys(text)
         self._has_lf, self._is_wide = b"\n" in head, sniff.is_wide(head)
 
     def parts(self, size: int) -> list[File]:
@@ -125,6 +135,12 @@ class File:
                 raise ValueError("a token file has no lines or documents; give the text instead")
             if self._is_wide and not self.encoding and not (raw and reading.untouched):
                 raise ValueError("it looks like UTF-16, or not like text; name its `encoding=`")
+            if self._keys and not (reading.takes_json and reading.untouched):
+                raise ValueError(
+                    f"this looks like JSON Lines, with the keys "
+                    f"{', '.join(map(repr, self._keys)):.200}; name that of the text with "
+                    f"`field=`, or pass `plain=True` to read it as plain text"
+                )
             stream: IO[Any] = binary
             if not raw:
                 # A record's bad bytes pass, so that its parser can tell which record has them.

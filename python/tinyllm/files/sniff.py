@@ -83,3 +83,16 @@ def begins_with_record(head: str) -> bool:
         return isinstance(json.loads(line, parse_int=float).get("text"), str)
     except (ValueError, RecursionError):
         return not newline and len(head) >= HEAD_BYTES // 4  # too long to see the end of
+
+
+def record_keys(head: str) -> list[str]:
+    """The keys of the first record, if the text looks like JSON Lines."""
+    line, newline, rest = head.lstrip("\ufeff \t\r\n").partition("\n")
+    if not re.match(r'\{\s*"', line) or rest.lstrip("\ufeff \t\r\n")[:1] not in ("", "{"):
+        return []
+    if not newline and len(head) >= HEAD_BYTES // 4:  # too long to see the end of
+        return list(dict.fromkeys(re.findall(r'[{,]\s*"([^"\\]*)"\s*:', line)))
+    try:
+        return list(json.loads(line, parse_int=float))
+    except (ValueError, RecursionError):
+        return []

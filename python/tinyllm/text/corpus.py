@@ -25,11 +25,18 @@ class Corpus:
     """Files to read in place of `texts`. Each is opened and checked at once, and streamed later.
 
     `-` is standard input. `field` says that the files hold records, and where their text is.
+    `plain` says that they hold plain text, even if they are named or look like JSON Lines.
     """
 
     def __init__(
-        self, *paths: StrPath, field: str | None = None, encoding: str | None = None
+        self,
+        *paths: StrPath,
+        field: str | None = None,
+        encoding: str | None = None,
+        plain: bool = False,
     ) -> None:
+        if plain and field is not None:
+            raise ValueError("files hold records or plain text: choose `field=` or `plain=True`")
         if encoding is not None:
             try:
                 b"a".decode(encoding, "replace")
@@ -40,7 +47,7 @@ class Corpus:
             raise ValueError(f"expected paths, as in Corpus(a, b) or Corpus(*paths): {paths!r:.60}")
         if paths.count("-") > 1:
             raise ValueError("standard input can be read only once, but `-` is given twice")
-        self.files = [File(os.fspath(path), field, encoding) for path in paths]
+        self.files = [File(os.fspath(path), field, encoding, plain) for path in paths]
 
     @property
     def paths(self) -> list[str]:
@@ -52,7 +59,10 @@ class Corpus:
         for file in self.files:
             if file.path == "-" or not os.path.isfile(file.path):
                 raise ValueError(f"{file.path}: workers cannot read a pipe; give them files")
-        return [File(os.path.abspath(file.path), file.field, file.encoding) for file in self.files]
+        return [
+            File(os.path.abspath(file.path), file.field, file.encoding, file.plain)
+            for file in self.files
+        ]
 
 
 Texts = Corpus | Iterable[Text]

@@ -30,7 +30,12 @@ class Bytes(Tokenizer):
         lines = self.newline_ends_sequence = self.options.lines
         self.eos = NEWLINE if lines else None
         self._cleans = self.options.lowercase or self.options.strip_punctuation
-        self.reading = Reading(raw=not self._cleans, untouched=not lines, cr_ends_line=False)
+        self.reading = Reading(
+            raw=not self._cleans,
+            untouched=not lines,
+            cr_ends_line=False,
+            takes_json=self.options.whole_files,
+        )
         if self.options.whole_files:
             # Then <s> predicts only the files' opening words. A newline is a fairer start.
             self.opening = BREAK, NEWLINE
@@ -86,6 +91,7 @@ class Bytes(Tokenizer):
     def absorb(self, other: Bytes) -> None:
         if other.options.whole_files:
             self._options, self.opening = other.options, other.opening
+            self.reading = other.reading
 
     def _names(self, ids: Sequence[int]) -> list[str]:
         return [bytes([byte]).decode(errors="backslashreplace") for byte in ids]
