@@ -5,8 +5,10 @@ from __future__ import annotations
 import codecs
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import Budget
 from tinyllm.parallel import thread_count
 from tinyllm.text.tokenizer import Encoded, Tokenizer
+
+_SUFFIX = re.compile(r"\.\w+")
 
 
 class Corpus:
@@ -116,15 +120,56 @@ def _sources(texts: Texts | File) -> Iterable[File | Iterable[Text]]:
 
 
 def checked_iterable(texts: Iterable[Text]) -> Iterable[Text]:
+    """The same texts, unless they are one string, a table or names of files.
+
+    Use the result in place of an iterator, which has been read from.
+    """
+    if columns := _columns(texts):
+        raise ValueError(
+            f"expected a list of strings, but found a table with the columns {columns!r:.100}: "
+            f'pass the column of the text, as in table["text"], or Corpus(path) for its file'
+        )
     if isinstance(texts, str | bytes | os.PathLike) or not isinstance(texts, Iterable):
         raise _not_texts(texts)
-    return texts
+    seen, rest = [], iter(texts)
+    for text in rest:
+        seen.append(text)
+        if not _names_a_file(text):
+            return chain(seen, rest)
+    if seen:
+        raise ValueError(
+            f"expected texts, but each is the name of a file, such as {seen[0]!r}: "
+            f"pass Corpus(*paths) to read the files"
+        )
+    return []
+
+
+def _columns(texts: Any) -> list[Any]:
+    """The names of the columns, if it is a table."""
+    if isinstance(texts, Mapping):
+        values = texts.values()
+        if not all(isinstance(x, Sized) and not isinstance(x, str | bytes) for x in values):
+            return []
+        # The lists of a lexicon differ in length. A dataset's splits are tables themselves.
+        is_table = len(set(map(len, values))) == 1 or all(map(_columns, values))
+        return list(texts) if is_table else []
+    for attribute in "column_names", "columns":  # of Arrow and datasets; of pandas and Polars
+        if hasattr(type(texts), attribute):
+            names = getattr(texts, attribute)
+            return [] if names is None else list(names)
+    return []
+
+
+def _names_a_file(text: object) -> bool:
+    if not isinstance(text, str):
+        return False
+    return bool(_SUFFIX.fullmatch(text, max(text.rfind("."), 0))) and os.path.isfile(text)
 
 
 def _batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
     """Strings, in lists of about half a CHUNK."""
     limit, least = inputs.CHUNK // 2, inputs.CHUNK // inputs.MAX_DOCUMENTS
-    if type(texts) is list and set(map(type, texts)) == {str}:
+    if type(texts) is list and set(map(type, texts)) == {str} and not _names_a_file(texts[0]):
         # With the sizes known, each thread can get an equal share.
         ends = (np.fromiter(map(len, texts), np.int64, len(texts)) + least).cumsum()
         threads = thread_count() if ends[-1] > limit // 4 else 1
