@@ -206,3 +206,12 @@ def test_a_whole_file_keeps_its_line_ends_and_an_export_knows_its_tokenizer_in_a
     gpt2.save("pretty.json", pretty=True)
     again = TextLM.load("m.arpa", tokenizer="pretty.json")
     assert again.perplexity(text) == approx(result["ppl"], rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize("how", [{}, {"lines": True}, {"whole_files": True}])
+@pytest.mark.parametrize("text", ["the work", "the work\r\nthe work\r\n"])
+def test_a_clean_function_that_changes_nothing_changes_no_number(how, text, write):
+    TextLM.train([text], 2, tokenizer=download(GPT2), **how).save("m")
+    plain, model = TextLM.load("m"), TextLM.load("m", clean=lambda text: text)
+    for texts in [text], Corpus(write("a", text)):
+        assert model.evaluate(texts) == plain.evaluate(texts)

@@ -5,22 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from tinyllm.files.inputs import split_lines
+import numpy as np
+
 from tinyllm.files.records import Text
 from tinyllm.lm.kneser_ney import Ints
+from tinyllm.text.raw_bytes import Bytes
 from tinyllm.text.tokenizer import NEWLINES, Batch, Encoded, Tokenizer
 
 Clean = Callable[[str], str]
 
 
 class Cleaned(Tokenizer):
-    """In a plain file, each line is a document."""
+    """In a plain file, the function is given each line without its end."""
 
     def __init__(self, inner: Tokenizer, function: Clean) -> None:
         if not callable(function):
             raise ValueError(f"`clean=` takes a function from str to str, not {function!r:.60}")
         super().__init__(inner.vocab_size, inner.options)
         self.inner, self._function = inner, function
+        self._copy_traits()
+
+    def _copy_traits(self) -> None:
+        inner = self.inner
+        self.vocab_size, self._options = inner.vocab_size, inner.options
         self.name = inner.name
         self.eos = inner.eos
         self.unk = inner.unk
@@ -30,9 +37,12 @@ class Cleaned(Tokenizer):
         self.has_names = inner.has_names
         self.reserved = inner.reserved
         self.newline_ends_sequence = inner.newline_ends_sequence
-        self.reading = inner.reading._replace(raw=False, untouched=False)
+        self.reading = inner.reading
 
-    def _prepared(self, text: Text) -> str:
+    def _prepared(self, text: Text) -> Text:
+        if isinstance(text, bytes) and self.name == Bytes.name:  # which need not be UTF-8
+            decoded = text.decode(errors="surrogateescape")
+            return self._prepared(decoded).encode(errors="surrogateescape")
         cleaned = self._function(self._checked_str(text))
         if not isinstance(cleaned, str):
             raise ValueError(f"`clean=` must return a str, but it gave {cleaned!r:.60}")
@@ -45,12 +55,29 @@ class Cleaned(Tokenizer):
         return self.inner.encode(list(map(self._prepared, texts)))
 
     def stream_documents(self, batches: Iterable[list[Text]], learn: bool) -> Iterator[Encoded]:
-        cleaned = (list(map(self._prepared, texts)) for texts in batches)
-        return map(_unmeasured, self.inner.stream_documents(cleaned, learn))
+        def prepared(texts: list[Text]) -> list[Text]:
+            return list(map(self._prepared, texts))
+
+        return _streamed(self.inner.stream_documents, prepared, batches, learn)
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
-        cleaned = ("\n".join(map(self._prepared, lines)) + "\n" for lines in split_lines(chunks))
-        return map(_unmeasured, self.inner.stream_text(cleaned, learn))
+        return _streamed(self.inner.stream_text, self._prepared_lines, _whole_lines(chunks), learn)
+
+    def _prepared_lines(self, text: Text) -> Text:
+        """Each line keeps the end that it has, since that may be tokens."""
+        marks: Sequence[Text] = ("", "\r", "\n") if isinstance(text, str) else (b"", b"\r", b"\n")
+        empty, cr, lf = marks
+        *lines, last = text.split(lf)
+        parts: list[Text] = []
+        for line in lines:
+            parts += self._prepared(line.removesuffix(cr)), cr + lf if line.endswith(cr) else lf
+        if last:
+            # Where lines are sequences, the last is one even if the function leaves nothing of it.
+            parts.append(self._prepared(last) or (empty if self.reading.untouched else lf))
+        return empty.join(parts)
+
+    def bytes_in(self, n_tokens: int) -> int | None:
+        return self.inner.bytes_in(n_tokens)
 
     def context(self, text: Text) -> list[int]:
         return self.inner.context(self._prepared(text))
@@ -85,7 +112,7 @@ class Cleaned(Tokenizer):
 
     def absorb(self, other: Cleaned) -> Ints | None:
         new_ids = self.inner.absorb(other.inner)
-        self.vocab_size = self.inner.vocab_size
+        self._copy_traits()
         return new_ids
 
     def identity(self) -> dict[str, object]:
@@ -101,6 +128,35 @@ class Cleaned(Tokenizer):
         return Cleaned, (self.inner, self._function)
 
 
-def _unmeasured(part: Encoded) -> Encoded:
-    """The tokens no longer spell the caller's bytes."""
-    return part._replace(n_bytes=None)
+def _streamed(
+    stream: Callable[[Iterable[Any], bool], Iterator[Encoded]],
+    prepare: Callable[[Any], Any],
+    blocks: Iterable[Any],
+    learn: bool,
+) -> Iterator[Encoded]:
+    """Stream the prepared blocks. If any has changed, the size of the text is unknown."""
+    has_changed = False
+
+    def prepared() -> Iterator[Any]:
+        nonlocal has_changed
+        for block in blocks:
+            cleaned = prepare(block)
+            has_changed = has_changed or cleaned != block
+            yield cleaned
+
+    yield from stream(prepared(), learn)
+    if has_changed:  # the tokens no longer spell the caller's bytes
+        yield Encoded(np.empty(0, np.int8), None)
+
+
+def _whole_lines(chunks: Iterable[Text]) -> Iterator[Text]:
+    """The same text, cut only after newlines."""
+    held: list[Text] = []
+    for chunk in chunks:
+        empty, newline = ("", "\n") if isinstance(chunk, str) else (b"", b"\n")
+        if cut := chunk.rfind(newline) + 1:
+            yield empty.join([*held, chunk[:cut]])
+            held = []
+        held.append(chunk[cut:])
+    if any(held):
+        yield empty.join(held)
