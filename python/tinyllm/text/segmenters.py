@@ -17,6 +17,7 @@ from tinyllm.text.tokenizer import utf8
 
 EOS_NAMES = "</s>", "<|endoftext|>", "<|end_of_text|>", "<eos>", "[SEP]"
 _UNTYPEABLE = "\U0010ffff"  # Unicode sets this code aside for a program's own use
+_BYTE_NAMES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 class Segmenter:
@@ -108,7 +109,9 @@ class TokenizerJson(Segmenter):
             if isinstance(listed, list):  # a Unigram model has [piece, score] in the order of ids
                 listed = {piece: token for token, (piece, _) in enumerate(listed)}
             self.id_of = listed | {entry["content"]: entry["id"] for entry in added}
-            self.special = {entry["content"] for entry in added if entry["special"]}
+            # These spell text, even in a file that marks them as special.
+            self._bytes = listed.keys() & (_BYTE_NAMES if model.get("byte_fallback") else [])
+            self.special = {entry["content"] for entry in added if entry["special"]} - self._bytes
             self.unk = model.get("unk_id", self.id_of.get(model.get("unk_token")))
             self.size = max(self.id_of.values(), default=-1) + 1
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -141,6 +144,11 @@ class TokenizerJson(Segmenter):
         model = fields["model"]
         if "dropout" in model:
             model["dropout"] = None
+        fields["added_tokens"] = [
+            entry
+            for entry in fields.get("added_tokens") or []
+            if not (entry["special"] and entry["content"] in self._bytes)
+        ]
         if "merges" not in model:
             self._hide_special_tokens(fields)
         try:
@@ -164,7 +172,7 @@ class TokenizerJson(Segmenter):
             model["vocab"] = [[renamed(piece), score] for piece, score in model["vocab"]]
         else:
             model["vocab"] = {renamed(name): token for name, token in model["vocab"].items()}
-        for entry in fields.get("added_tokens") or []:
+        for entry in fields["added_tokens"]:
             entry["content"] = renamed(entry["content"])
 
 
