@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tinyllm.layout import json_numbers, strict_json, visible
+from tinyllm.layout import json_numbers, record_json, strict_json, visible
 
 
 def test_numbers_that_json_lacks_become_null():
@@ -17,7 +17,7 @@ def test_numbers_that_json_lacks_become_null():
 def test_other_values_become_strings():
     values = [datetime.datetime(2020, 1, 2, 3, 4), decimal.Decimal("1.10"), "é"]
     assert strict_json(values) == '["2020-01-02T03:04:00", "1.10", "\\u00e9"]'
-    assert strict_json("é", ensure_ascii=False) == '"é"'
+    assert record_json({"a": "é"}) == '{"a": "é"}'
     with pytest.raises(ValueError, match="cannot hold the bytes b'x'"):
         strict_json([b"x"])
 

@@ -30,9 +30,14 @@ def json_numbers(values: np.ndarray[Any, Any]) -> list[str]:
     return texts
 
 
-def strict_json(value: Any, ensure_ascii: bool = True) -> str:
+def strict_json(value: Any) -> str:
     """With null in place of infinity, and with dates, decimals and the like as strings."""
-    return json.dumps(_finite(value), ensure_ascii=ensure_ascii, default=_as_string)
+    return json.dumps(_finite(value), default=_as_string)
+
+
+def record_json(record: dict[str, Any]) -> str:
+    """As `strict_json`, for a user's data: infinity and NaN are refused, and text is unescaped."""
+    return json.dumps(record, ensure_ascii=False, allow_nan=False, default=_as_string)
 
 
 def _finite(value: Any) -> Any:

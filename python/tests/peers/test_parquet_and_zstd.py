@@ -38,7 +38,7 @@ def table(texts):
         "lang": pa.array(["en", "de"] * (n // 2)).dictionary_encode(),
         "when": pa.array([datetime.datetime(2020, 1, 2)] * n, pa.timestamp("ms", "UTC")),
         "price": pa.array([decimal.Decimal("1.10")] * n, pa.decimal128(5, 2)),
-        "score": pa.array([float("inf")] * n, pa.float32()),
+        "score": pa.array([0.5] * n, pa.float32()),
     }
     parquet.write_table(pa.table(columns, metadata={"kept": "yes"}), "t.parquet", row_group_size=20)
     return parquet.read_table("t.parquet")
@@ -65,7 +65,7 @@ def test_filtered_parquet_keeps_every_column_and_its_type(flags, table, tinyllm,
 def test_between_the_formats(table, tinyllm, write):
     tinyllm(f"{FILTER} t.jsonl --out expected.jsonl")
     tinyllm(f"{FILTER} t.parquet --out o.jsonl")
-    more = {"lang": "en", "when": "2020-01-02T00:00:00+00:00", "price": "1.10", "score": None}
+    more = {"lang": "en", "when": "2020-01-02T00:00:00+00:00", "price": "1.10", "score": 0.5}
     assert read("o.jsonl")[0].items() >= (read("expected.jsonl")[0] | more).items()
     write(
         "more.jsonl",
@@ -189,3 +189,69 @@ def test_zstd_in_and_out(texts, tinyllm, write, chunking):
         )
     tinyllm("lm export --model m --out m.arpa.zst")
     assert TextLM.load("m.arpa.zst").words == TextLM.load("m").words
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [2.5, True],
+        [True, 2.5],
+        [1, 2.5, None, False],
+        [[2.5], [True]],
+        [{"a": [2.5, True]}],
+        [{"a": 2.5}, None, {"a": True}],
+        [1, True],
+        [1, "x"],
+        [2.5, 2**53 + 1],
+        [2**64],
+        ["\ud800"],
+    ],
+)
+def test_a_field_that_parquet_cannot_hold_is_refused_by_name(
+    values, texts, tinyllm, write, chunking
+):
+    write("odd.jsonl", [json.dumps({"text": "b", "odd": value}) for value in values])
+    error = tinyllm.fails(f"{FILTER} odd.jsonl --out never.parquet")
+    assert "odd" in error
+    assert not Path("never.parquet").exists()
+
+
+def test_numbers_and_booleans_in_fields_of_their_own_reach_parquet(texts, tinyllm, write):
+    records = [{"text": "b", "meta": {"x": [x], "ok": True}, "ok": False} for x in (2.5, 1, None)]
+    write("a.jsonl", list(map(json.dumps, records)))
+    tinyllm(f"{FILTER} a.jsonl --out o.parquet")
+    assert parquet.read_table("o.parquet", columns=["text", "meta", "ok"]).to_pylist() == records
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([2**60], pa.timestamp("us")),
+        pa.array([10**7], pa.date32()),
+        pa.array([1001], pa.time64("ns")),
+        pa.array([[2**60]], pa.list_(pa.timestamp("us"))),
+        pa.array([float("inf")], pa.float32()),
+        pa.array([float("nan")]),
+        pa.array([{"a": [-float("inf")]}]),
+        pa.array([b"\xff"]),
+        pa.StructArray.from_arrays([pa.array([1]), pa.array([2])], ["a", "a"]),
+    ],
+)
+def test_a_column_that_json_cannot_hold_is_refused_by_name(column, texts, tinyllm):
+    parquet.write_table(pa.table({"text": ["b"], "odd": column}), "a.parquet")
+    error = tinyllm.fails(f"{FILTER} a.parquet --out never.jsonl")
+    assert "column 'odd'" in error and "write Parquet" in error
+    assert not Path("never.jsonl").exists()
+    tinyllm(f"{FILTER} a.parquet --out o.parquet")
+
+
+def test_an_id_past_the_year_9999_is_refused_by_name(texts, tinyllm):
+    late = pa.array([2**60], pa.timestamp("us"))
+    parquet.write_table(pa.table({"text": ["b"], "late": late}), "a.parquet")
+    assert "column 'late'" in tinyllm.fails("lm score --model m --data a.parquet --id-field late")
+
+
+@pytest.mark.parametrize("out", ["never.jsonl", "never.parquet"])
+def test_two_columns_of_one_name_are_refused(out, texts, tinyllm):
+    parquet.write_table(pa.table([["b"], [1], [2]], ["text", "n", "n"]), "a.parquet")
+    assert "more than one column named 'n'" in tinyllm.fails(f"{FILTER} a.parquet --out {out}")

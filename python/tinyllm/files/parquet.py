@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from tinyllm.extras import require
 from tinyllm.files.compression import suffixes
 from tinyllm.files.fields import routes
+from tinyllm.layout import record_json
 
 Rows = Any  # a pyarrow.RecordBatch
 Schema = Any
@@ -34,7 +36,7 @@ def arrow() -> Any:
 def as_value_errors(doing: str) -> Iterator[None]:
     try:
         yield
-    except (arrow().ArrowException, OverflowError) as error:
+    except (arrow().ArrowException, OverflowError, UnicodeEncodeError) as error:
         raise ValueError(f"{doing}: {error}") from None
 
 
@@ -98,7 +100,34 @@ def values(rows: Rows, field: str) -> list[Any]:
     found = rows.column(column)
     for name in members:  # unlike `field`, `flatten` knows where the struct itself is null
         found = found.flatten()[found.type.get_field_index(name)]
-    return list(found.to_pylist())
+    try:
+        return list(found.to_pylist())
+    except OverflowError as error:  # as for a date past the year 9999
+        raise ValueError(f"the column {field!r} cannot be read: {error}") from None
+
+
+def json_lines(rows: Rows) -> bytes:
+    """A record for each row. A column that JSON cannot hold is refused by its name."""
+    pa = arrow()
+    faults = ValueError, OverflowError, pa.ArrowException
+
+    def lines(rows: Rows) -> bytes:
+        for column in rows.columns:
+            if column.type == pa.time64("ns"):  # Python would drop the nanoseconds without a word
+                column.cast(pa.time64("us"))
+        return "".join(record_json(row) + "\n" for row in rows.to_pylist()).encode()
+
+    try:
+        return lines(rows)
+    except faults:
+        for place, name in enumerate(rows.schema.names):
+            try:
+                lines(rows.select([place]))
+            except faults as error:
+                raise ValueError(
+                    f"JSON cannot hold the column {name!r}, so write Parquet instead: {error}"
+                ) from None
+        raise
 
 
 def batches(path: str, fields: Sequence[str] | None, size: int) -> Iterator[Rows]:
@@ -134,9 +163,34 @@ def joint_schema(schemas: Sequence[Schema]) -> Schema:
 
 
 def from_records(records: list[dict[str, Any]], schema: Schema | None = None) -> Rows:
-    pa = arrow()
-    with as_value_errors("write JSON Lines instead, since in Parquet a field has one type"):
-        return pa.RecordBatch.from_struct_array(pa.array(records, schema and pa.struct(schema)))
+    """Without a schema, the values show the types. A field that has two is refused by its name."""
+    pa, columns = arrow(), {}
+    for name in schema.names if schema else dict.fromkeys(chain.from_iterable(records)):
+        found = [record.get(name) for record in records]
+        fault = (
+            f"the field {name!r} does not fit in Parquet, where a field has one type, "
+            f"so write JSON Lines instead"
+        )
+        with as_value_errors(fault):
+            columns[name] = pa.array(found, schema.field(name).type if schema else None)
+        if not schema and _has_boolean_as_float(found, columns[name].type):
+            raise ValueError(f"{fault}: it has both numbers and true or false")
+    with as_value_errors("it cannot be Parquet"):
+        return pa.RecordBatch.from_pydict(columns, schema)
+
+
+def _has_boolean_as_float(found: list[Any], kind: Any) -> bool:
+    """Arrow refuses other mixtures of types, but after a float it takes true for 1.0."""
+    types = arrow().types
+    if types.is_list(kind):
+        items = list(chain.from_iterable(filter(None, found)))
+        return _has_boolean_as_float(items, kind.value_type)
+    if types.is_struct(kind):
+        return any(
+            _has_boolean_as_float([x.get(member.name) for x in found if x], member.type)
+            for member in kind
+        )
+    return bool(types.is_floating(kind)) and bool in map(type, found)
 
 
 def write(file: BinaryIO, schema: Schema, all_rows: Iterable[Rows]) -> None:
@@ -146,13 +200,13 @@ def write(file: BinaryIO, schema: Schema, all_rows: Iterable[Rows]) -> None:
     def fitted(rows: Rows) -> Rows:
         if rows.schema.equals(schema):
             return rows
-        columns = [
-            rows.column(own.name).cast(own.type)
-            if own.name in rows.schema.names
-            else pa.nulls(len(rows), own.type)
-            for own in schema
-        ]
-        return pa.RecordBatch.from_arrays(columns, schema=schema)
+        return pa.RecordBatch.from_arrays([column(rows, own) for own in schema], schema=schema)
+
+    def column(rows: Rows, own: Any) -> Any:
+        if own.name not in rows.schema.names:
+            return pa.nulls(len(rows), own.type)
+        with as_value_errors(f"the column {own.name!r} fits no one type, so write to DIR/"):
+            return rows.column(own.name).cast(own.type)
 
     with as_value_errors("it cannot be Parquet"), pa.parquet.ParquetWriter(file, schema) as writer:
         held, size = [], 0

@@ -17,7 +17,6 @@ from tinyllm.files import parquet
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.outputs import writing
-from tinyllm.layout import strict_json
 from tinyllm.lm.kneser_ney import Floats, Ints, Mask
 from tinyllm.parallel import pmap
 from tinyllm.text.filter.judge import Judged
@@ -142,8 +141,4 @@ def _records(data: bytes, rules: Rules) -> list[dict[str, Any]]:
 
 
 def _as_text(documents: bytes | parquet.Rows) -> bytes:
-    if isinstance(documents, bytes):
-        return documents
-    return "".join(
-        strict_json(row, ensure_ascii=False) + "\n" for row in documents.to_pylist()
-    ).encode()
+    return documents if isinstance(documents, bytes) else parquet.json_lines(documents)

@@ -145,6 +145,11 @@ def _check_columns(files: list[File], outputs: list[str], rules: Rules) -> None:
                     f"{file.path} already has the column {min(clashes)!r}; rename ours with "
                     f"`prefix=`"
                 )
+            name, times = Counter(file.schema.names).most_common(1)[0]
+            if times > 1:
+                raise ValueError(
+                    f"{file.path} has more than one column named {name!r}; rename all but one"
+                )
             sharing[output].append(file.schema)
     for output in filter(parquet.is_named, sharing):
         parquet.joint_schema(sharing[output])
