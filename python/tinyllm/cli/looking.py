@@ -50,6 +50,8 @@ def counts(args: Namespace, progress: Progress) -> Result:
     names = tokenizer.names()
     if not tokenizer.separator:  # only words are sure to hold no tab and no newline
         names = [r"\\" if name == "\\" else visible(name) for name in names]
+    elif sys.stdout.isatty():  # which would obey a word's control characters
+        names = list(map(visible, names))
     for batch in spelled(grams, names, tokenizer.gap):
         sys.stdout.write("".join([f"{gram}\t{count}\n" for gram, count in batch]))
     return {

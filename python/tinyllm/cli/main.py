@@ -27,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if sys.stdout is None:
         return _fail("standard output is closed; to discard it, send it to /dev/null")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # tables hold users' words
+        # Tables hold users' words. Only a terminal has a reason for another encoding than UTF-8.
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         # Only now, so that --help need not wait for numpy. First, it checks whose ngram.py this is.
         import_module("tinyllm.text")
