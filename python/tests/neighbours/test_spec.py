@@ -65,3 +65,33 @@ def test_a_draft_of_no_tokens_is_empty(k, fitted):
         for rng in None, np.random.default_rng(0):
             ids, probs = draft.propose([2, 3, 2], k, rng)
             assert (ids, probs is None) == ([], True)
+
+
+class Tensor:
+    """As in torch, an item is a tensor too, and is no integer. On a GPU, numpy cannot read it."""
+
+    def __init__(self, values):
+        self._values = np.array(values)
+        self.ndim = self._values.ndim
+
+    def __len__(self):
+        return len(self._values)
+
+    def __getitem__(self, place):
+        return Tensor(self._values[place])
+
+    def __array__(self, *arguments, **how):
+        raise TypeError("it is on another device")
+
+    def tolist(self):
+        return self._values.tolist()
+
+
+def test_a_tensor_is_a_context(fitted):
+    ngrams, lookup = NGramDraft(fitted(HAND, 2, 0.5)), PromptLookupDraft()
+    assert ngrams.propose(Tensor([2, 0]), 2, None) == ([1, 2], None)
+    assert lookup.propose(Tensor([2, 0, 1, 2]), 2, None) == ([0, 1], None)
+    for draft in ngrams, lookup:
+        for batch in Tensor([[2, 0, 2]]), np.array([[2, 0, 2]]):
+            with pytest.raises(ValueError, match=r"2 dimensions.*ctx\[0\]"):
+                draft.propose(batch, 2, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class NGramDraft:
         """k tokens, and the distribution that each was drawn from. Without `rng`, greedy."""
         if k <= 0:
             return [], None
-        recent, ids, rows = list(ctx[-self.lm.n :]), [], []
+        recent, ids, rows = list(_one_sequence(ctx[-self.lm.n :])), [], []
         for _ in range(k):
             logprobs = self.lm.logprobs(recent[-self.lm.n :])
             if rng is None:
@@ -59,6 +59,7 @@ class PromptLookupDraft:
         """Up to k tokens from after the most recent occurrence of the longest ending."""
         if k <= 0:
             return [], None
+        ctx = _one_sequence(ctx)
         ids = ctx if isinstance(ctx, np.ndarray) else np.fromiter(ctx, np.int64, len(ctx))
         proposal = []
         ends = np.arange(1, len(ids))  # where an earlier occurrence may end, exclusive
@@ -69,3 +70,13 @@ class PromptLookupDraft:
             if m >= self.min_ngram:
                 proposal = ids[ends[-1] :][:k].tolist()
         return proposal, None
+
+
+def _one_sequence(ctx: Any) -> Any:
+    """A tensor as a list, since its items are no integers and it may be on a GPU."""
+    if getattr(ctx, "ndim", 1) != 1:
+        raise ValueError(
+            f"a context is one sequence of ids, not an array of {ctx.ndim} dimensions: "
+            f"for a batch of one, pass ctx[0]"
+        )
+    return ctx.tolist() if hasattr(ctx, "tolist") and not isinstance(ctx, np.ndarray) else ctx
