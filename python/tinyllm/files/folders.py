@@ -14,6 +14,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from tinyllm.files.outputs import copy_mode
+
 SWAP = ".tinyllm-swap"
 
 
@@ -39,7 +41,7 @@ def swap(staging: Path, folder: Path, names: Sequence[str]) -> None:
     new = [name for name in names if (staging / name).is_file()]
     if old:
         for name in new:
-            shutil.copymode(folder / (name if name in old else old[0]), staging / name)
+            copy_mode(folder / (name if name in old else old[0]), staging / name)
     (staging / "leaving").mkdir()
     pending = folder / SWAP
     try:

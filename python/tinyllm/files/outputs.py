@@ -55,11 +55,15 @@ def is_stream(path: StrPath) -> bool:
 
 
 @contextmanager
-def scratch_folder(parent: StrPath, serving: StrPath) -> Iterator[Path]:
-    """A private folder for the block. An OSError about it names the output that it is `serving`."""
+def scratch_folder(parent: StrPath, serving: StrPath, *, shared: bool = False) -> Iterator[Path]:
+    """A folder for the block. An OSError about it names the output that it is `serving`.
+
+    It is private, unless it is `shared` with workers. They may run as another user, so then it
+    follows the umask.
+    """
     folder = Path(parent, f".tinyllm-{os.urandom(6).hex()}.tmp")
     try:
-        folder.mkdir(0o700)
+        folder.mkdir(0o777 if shared else 0o700)
         yield folder
     except OSError as error:
         if error.errno and (error.filename is None or folder.name in str(error.filename)):
@@ -95,14 +99,26 @@ def created_folder(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacement(path: StrPath) -> Iterator[Path]:
+def replacement(path: StrPath, *, shared: bool = False) -> Iterator[Path]:
     """Where to write a file that takes the place of `path` if the block ends without an error."""
     target = Path(os.path.realpath(path))
-    with scratch_folder(target.parent, path) as folder:
+    with scratch_folder(target.parent, path, shared=shared) as folder:
         yield folder / "new"
         with suppress(FileNotFoundError):
-            shutil.copymode(target, folder / "new")
+            copy_mode(target, folder / "new")
         os.replace(folder / "new", target)
+
+
+def copy_mode(old: Path, new: Path) -> None:
+    """Give a file in a scratch folder the mode of the one that it is to replace."""
+    if os.stat(old).st_mode == os.stat(new).st_mode:
+        return
+    try:
+        shutil.copymode(old, new)
+    except PermissionError:  # another user's worker wrote it, and only an owner may change a mode
+        own = shutil.copyfile(new, new.with_name(f"{new.name}.own"))
+        shutil.copymode(old, own)
+        os.replace(own, new)
 
 
 @contextmanager

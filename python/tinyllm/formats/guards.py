@@ -25,12 +25,20 @@ from tinyllm.formats.directory import COUNTS_FILE, COURSE_TOKENIZER_FILE, KINDS,
 
 @contextmanager
 def replacing_model(
-    out: StrPath, *, with_counts: bool, sources: Sequence[StrPath] = (), arch: str = MODEL
+    out: StrPath,
+    *,
+    with_counts: bool,
+    sources: Sequence[StrPath] = (),
+    arch: str = MODEL,
+    shared: bool = False,
 ) -> Iterator[Path]:
-    """A folder in which to write a model. It replaces the one in `out` if the block succeeds."""
+    """A folder in which to write a model. It replaces the one in `out` if the block succeeds.
+
+    `shared` says that workers write in it.
+    """
     check_model_output(out, with_counts=with_counts, sources=sources, arch=arch)  # before the work
     folder = Path(os.path.abspath(out))
-    with created_folder(folder), scratch_folder(folder, folder) as staging:
+    with created_folder(folder), scratch_folder(folder, folder, shared=shared) as staging:
         yield staging
         with settled(folder, OWN_FILES):
             # Again, since another process may have saved meanwhile.

@@ -81,18 +81,19 @@ def filter_corpus(
     refuse_sharing(kept_in, rejected_in)
     _check_columns(files, [*kept_in, *rejected_in], rules)
     how = Preparing(tokenizer, lowercase, strip_punctuation)
-    opener = opener_of(models, verify, how, shared=executor is not None)
+    shared = executor is not None
+    opener = opener_of(models, verify, how, shared=shared)
 
     with ExitStack() as stack:
         for folder in filter(is_folder, targets):
             stack.enter_context(created_folder(Path(folder)))
         # The kept documents come first here, so that they are the last to be renamed.
         places = {
-            name: name if is_stream(name) else stack.enter_context(replacement(name))
+            name: name if is_stream(name) else stack.enter_context(replacement(name, shared=shared))
             for name in dict.fromkeys(kept_in + rejected_in)
         }
-        beside = scratch_parent(kept_in[0], executor is not None)
-        scratch = stack.enter_context(scratch_folder(beside, out))
+        beside = scratch_parent(kept_in[0], shared)
+        scratch = stack.enter_context(scratch_folder(beside, out, shared=shared))
         parts = [
             Scored(scratch / str(i), file.schema, file.field or "text")
             for i, file in enumerate(files)
