@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from distributed import Client, LocalCluster
 
+from tinyllm.cli.cluster import dask_executor
+
 # Run in the worker: the bad file is read only once the good one's task is under way, and slow.
 SLOW_GOOD_FILE = """
 import sys, threading, time
@@ -70,3 +72,17 @@ def test_documents_reach_the_callers_stdout(name, cluster, prose, tinyllm, write
     assert (done.returncode, done.stdout) == (0, Path("expected").read_bytes())
     assert json.loads(done.stderr.splitlines()[-1]) == summary | {"out": name}
     assert log.read_bytes() == b""
+
+
+def test_a_cluster_with_no_worker_says_what_it_waits_for(cluster, capsys):
+    with dask_executor(cluster.scheduler.address):
+        assert capsys.readouterr().err == ""
+    how = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with (
+        LocalCluster(n_workers=0, protocol="tcp", **how) as empty,
+        dask_executor(empty.scheduler_address) as executor,
+    ):
+        assert f"waiting for a worker to join {empty.scheduler_address}" in capsys.readouterr().err
+        task = executor.submit(abs, -1)
+        empty.scale(1)
+        assert task.result() == 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -25,6 +26,9 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
 
     distributed = require("distributed")
     with distributed.Client(address, set_as_default=False) as client:
+        # The job goes on regardless: an adaptive cluster starts workers only once it has tasks.
+        if not client.nthreads():
+            print(f"tinyllm: waiting for a worker to join {address}", file=sys.stderr)
         client.run(_reuse_freed_memory, True, on_error="ignore")
         try:
             yield client.get_executor(pure=False)
