@@ -107,7 +107,7 @@ def test_refusals_by_name(path, write):
         (changed(88, b"\1"), "order 1"),
         (changed(116, b"\x09"), "damaged or cut short"),
         (data.replace("é".encode() + b"\0", b"\xe9\xe9\0"), "not UTF-8"),
-        (data.replace(b"</s>\0", b"</z>\0"), "once each"),
+        (data.replace(b"</s>\0", b"</z>\0"), "must have <s> and </s>"),
         (data + b"more\0", "does not end with its 6 words"),
         (gzip.compress(data), "decompressed first"),
         *((data[:size], "damaged or cut short") for size in range(40, len(data), 7)),

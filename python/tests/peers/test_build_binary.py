@@ -68,3 +68,85 @@ def test_rest_costs_and_missing_words_are_refused_by_name(train, kenlm_program):
         kenlm_program(f"build_binary -S 50M {flags} 2.arpa m.bin")
         with pytest.raises(ValueError, match=reason):
             TextLM.load("m.bin")
+
+
+# Files with odd words and grams.
+
+ODD_KINDS = ["probing", "trie", "-q 8 -b 7 -a 22 trie"]
+
+
+@pytest.fixture
+def lmplz(kenlm_program, write):
+    """The lines of each section of a model of these sentences."""
+
+    def sections(sentences, n=3):
+        text = write("odd.txt", sentences)
+        kenlm_program(f"lmplz -o {n} -S 50M --discount_fallback --text {text} --arpa m.arpa")
+        parts = Path("m.arpa").read_bytes().split(b"\n\n")[1:-1]
+        return [part.split(b"\n")[1:] for part in parts]
+
+    return sections
+
+
+@pytest.fixture
+def built(kenlm_program, write):
+    """The path of a file of this kind, which has these sections."""
+
+    def build(kind, sections):
+        text = b"\\data\\\n"
+        for k, lines in enumerate(sections, 1):
+            text += b"ngram %d=%d\n" % (k, len(lines))
+        for k, lines in enumerate(sections, 1):
+            text += b"\n\\%d-grams:\n" % k + b"".join(line + b"\n" for line in lines)
+        write("odd.arpa", text + b"\n\\end\\\n")
+        if kind == "arpa":
+            return "odd.arpa"
+        kenlm_program(f"build_binary -S 50M {kind} odd.arpa odd.bin")
+        return "odd.bin"
+
+    return build
+
+
+@pytest.fixture
+def agrees_with_query(kenlm_program):
+    def check(path, sentences, model=None):
+        output = kenlm_program(f"query -v word {path}", "\n".join(sentences) + "\n")
+        expected = approx(list(map(float, re.findall(r"=\d+ \d (\S+)\t", output))), abs=1e-5)
+        model, stepped = model or TextLM.load(path), []
+        nll = np.concatenate(model.scores(sentences, per_token=True).token_nll)
+        assert nll / -math.log(10) == expected
+        for sentence in sentences:
+            state = model.start()
+            for word in *sentence.split(), "</s>":
+                logp, state = model.advance(state, word)
+                stepped.append(logp / math.log(10))
+        assert stepped == expected
+
+    return check
+
+
+def gram_of(line):
+    return line.split(b"\t")[1].split(b" ")
+
+
+def changed_copy(line):
+    """The same gram, with another probability."""
+    return b"-0.0625\t" + line.partition(b"\t")[2]
+
+
+@pytest.mark.parametrize("kind", ODD_KINDS)
+@pytest.mark.parametrize("size", [3, 40, 41, 300])
+def test_the_start_marker_copied_as_a_second_end(
+    kind, size, train, held_out, lmplz, built, agrees_with_query
+):
+    sections = lmplz(train[:size])
+    assert gram_of(sections[0][1]) == [b"<s>"]
+    sections[0].insert(2, sections[0][1].replace(b"<s>", b"</s>"))
+    agrees_with_query(built(kind, sections), train[:size] + held_out)
+
+
+@pytest.mark.parametrize("kind", ODD_KINDS)
+def test_any_word_may_be_repeated(kind, train, held_out, lmplz, built, agrees_with_query):
+    sections = lmplz(train[:300])
+    sections[0] += map(changed_copy, sections[0][1::2] + sections[0][1::6])
+    agrees_with_query(built(kind, sections), train[:300] + held_out)

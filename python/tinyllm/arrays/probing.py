@@ -49,7 +49,8 @@ class ProbingTable:
         self.cells = cells
         self.vocab_size = vocab_size
         self._unigrams = stretches[0][0]
-        nodes = [len(ids) + 1, *(size + first_gram(2) for size in sizes[1:])]
+        n_tokens = int(np.count_nonzero(ids >= 0))
+        nodes = [n_tokens + first_gram(1), *(size + first_gram(2) for size in sizes[1:])]
         self.starts = [0, *accumulate(nodes, initial=2)]  # as if it were a trie, for its sizes
         # By symbol, with the markers last. A token that the file lacks is its word 0, <unk>.
         self._word = np.zeros(vocab_size - BREAK, np.int64)

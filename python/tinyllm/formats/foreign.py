@@ -10,7 +10,9 @@ from tinyllm.arrays.symbols import EOS, UNK
 from tinyllm.arrays.tables import Tables
 from tinyllm.lm.kneser_ney import START
 
-UNUSED = -4  # </s> or <unk>, which the file must list, in a model that has no such token
+# The id of a word that no text reaches: </s> or <unk> in a model that has no such token, or a copy
+# of a repeated word.
+UNUSED = -4
 
 
 class ForeignFile:

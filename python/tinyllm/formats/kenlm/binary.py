@@ -14,7 +14,7 @@ from tinyllm.arrays.probing import Logarithms, ProbingTable
 from tinyllm.arrays.scorer import state_after
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import blame
-from tinyllm.formats.foreign import ForeignFile
+from tinyllm.formats.foreign import UNUSED, ForeignFile
 from tinyllm.formats.kenlm.sections import DAMAGED, Sections
 from tinyllm.formats.kenlm.trie import ReversedTrie
 from tinyllm.lm.kneser_ney import Floats, Ints, Successors, distribution
@@ -62,14 +62,24 @@ class KenlmFile(ForeignFile):
         self._cells = sections.cells()
         self._listed = _listed_words(sections.rest(), n_words)
 
-    def _words(self) -> list[bytes]:
-        return self._listed
+    def _words(self) -> dict[bytes, None]:
+        return dict.fromkeys(self._listed)
 
     def _tables(self, id_of: dict[bytes, int], vocab_size: int) -> Tables:
         ids = np.fromiter(map(id_of.__getitem__, self._listed), np.int32, len(self._listed))
+        ids[self._unfound_words(ids)] = UNUSED
         if isinstance(self._grams, ReversedTrie):
             return self._grams.tables(ids, vocab_size)
         return self.mapped(ids, vocab_size)
+
+    def _unfound_words(self, ids: Ints) -> list[int]:
+        """The file's ids for the copies of a repeated word, but for the copy that KenLM finds."""
+        copies = np.bincount(ids - UNUSED).take(ids - UNUSED)
+        repeated = ((copies > 1) & (ids != UNUSED)).nonzero()[0].tolist()
+        if isinstance(self._grams, ReversedTrie):
+            return [word for word in repeated if not self._grams.finds(word)]
+        first: dict[int, int] = {}  # a search of a hash table meets the copies in their order
+        return [word for word in repeated if first.setdefault(ids[word], word) != word]
 
     def mapped(self, ids: Ints, vocab_size: int) -> Tables:
         """A probing file's tables. `ids` has ours for each of its own."""
@@ -141,10 +151,12 @@ def _hash_tables(sections: Sections, sizes: list[int], multiplier: float) -> tup
 def _listed_words(data: bytes, count: int) -> list[bytes]:
     """They end the file, so they also show whether all that came before had the right size."""
     *words, rest = data.split(b"\0", count)
-    if len(words) != count or rest or words[0] != b"<unk>" or re.search(rb"[ \t\r\n]|\0\0", data):
+    complete = len(words) == count and not rest
+    opens_with_unk = words[:1] == [b"<unk>"] and words.count(b"<unk>") == 1
+    if not complete or not opens_with_unk or re.search(rb"[ \t\r\n]|\0\0", data):
         raise ValueError(f"{DAMAGED}: it does not end with its {count} words")
-    if words.count(b"<s>") != 1 or words.count(b"</s>") != 1 or words.count(b"<unk>") != 1:
-        raise ValueError("its words must have <s>, </s> and <unk>, once each")
+    if b"<s>" not in words or b"</s>" not in words:
+        raise ValueError("its words must have <s> and </s>")
     try:
         data.decode()
     except UnicodeDecodeError:

@@ -16,6 +16,7 @@ from tinyllm.arrays.levels import Array
 from tinyllm.arrays.probing import MAX_LOG10_BACKOFF
 from tinyllm.arrays.tables import Tables
 from tinyllm.formats.assembly import Assembly, Block, Entries
+from tinyllm.formats.kenlm.repeats import found_hash
 from tinyllm.formats.kenlm.sections import DAMAGED, Sections
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.memory import require_memory
@@ -69,10 +70,14 @@ class ReversedTrie:
         self, sections: Sections, sizes: list[int], *, quantized: bool, compressed: bool
     ) -> None:
         self._sizes, higher = sizes, range(2, len(sizes) + 1)
-        sections.take(8 * (1 + sizes[0]))  # the hashes of the words, which a dict replaces
+        self._hashes = sections.array("<u8", 1 + sizes[0])[1 : sizes[0]]  # of all words but <unk>
         values = _coded_values(sections, len(sizes)) if quantized else _plain_values(len(sizes))
         self._unigrams = sections.array(_UNIGRAM, sizes[0] + 2)
         self._records = [_records(sections, sizes, k, *values[k], compressed) for k in higher]
+
+    def finds(self, word: int) -> bool:
+        """Whether a search for the word with this id ends at it, and not at a copy of it."""
+        return word == 0 or found_hash(self._hashes, int(self._hashes[word - 1])) == word - 1
 
     def tables(self, ids: Ints, vocab_size: int) -> Tables:
         """`ids` has ours for each of the file's own."""
