@@ -188,3 +188,21 @@ def test_an_export_without_the_comment_takes_its_tokenizer_by_name(prose, write)
     model.export("m.arpa")
     write("bare.arpa", Path("m.arpa").read_text().partition("\n")[2])
     assert_same_scores(TextLM.load("bare.arpa", tokenizer="chars"), model, prose)
+
+
+def test_the_two_spellings_of_unk_are_one_word(write, chunking):
+    """As in KenLM, the later of their unigrams counts, and the earlier of two longer grams."""
+    arpa = BIGRAM.replace("1=5", "1=6").replace("-0.6\tb", "-1.5\t<UNK>\t-0.4\n-0.6\tb")
+    more = "-0.9\ta <UNK>\n-0.35\ta b\n-0.8\ta <unk>\n-0.15\t<UNK> b"
+    model = TextLM.load(write("m.arpa", arpa.replace("2=3", "2=6").replace("-0.35\ta b", more)))
+    assert model.words == ("</s>", "<unk>", "a", "b")
+    for word in "z", "<unk>", "<UNK>":
+        found = [model.logprob(text) / math.log(10) for text in (word, f"a {word} b")]
+        expected = [(-0.3 - 1.5) + (-0.4 - 0.7), -0.25 - 0.9 - 0.15 - 0.45]
+        assert found == approx(expected, rel=1e-12, abs=0)
+
+
+def test_numbered_words_may_spell_unk_in_capitals(write):
+    arpa = re.sub(r"\bb\b", "98", re.sub(r"\ba\b", "97", BIGRAM)).replace("<unk>", "<UNK>")
+    model = TextLM.load(write("m.arpa", arpa), tokenizer="bytes")
+    assert math.log10(model.prob("a", "b")) == approx(-0.35, rel=1e-12, abs=0)

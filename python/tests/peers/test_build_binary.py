@@ -150,3 +150,22 @@ def test_any_word_may_be_repeated(kind, train, held_out, lmplz, built, agrees_wi
     sections = lmplz(train[:300])
     sections[0] += map(changed_copy, sections[0][1::2] + sections[0][1::6])
     agrees_with_query(built(kind, sections), train[:300] + held_out)
+
+
+@pytest.mark.parametrize("kind", ["arpa", *ODD_KINDS])
+@pytest.mark.parametrize("n", [2, 3])
+def test_both_spellings_of_unk(kind, n, lmplz, built, agrees_with_query):
+    sections = lmplz(["a <UNK> b", "a b"], n)
+    sentences = ["a <UNK> b", "a z b", "a <unk> b", "z", "b z z a", "a b"]
+    agrees_with_query(built(kind, sections), sentences)
+    sections[0].reverse()  # the later of the two unigrams counts
+    agrees_with_query(built(kind, sections), sentences)
+
+
+@pytest.mark.parametrize("kind", ["arpa", "probing"])
+def test_grams_that_differ_only_in_the_spelling_of_unk(kind, lmplz, built, agrees_with_query):
+    sections = lmplz(["a <UNK> b", "a b", "<UNK> <UNK> a"])
+    for lines in sections[1:]:
+        copies = [changed_copy(x).replace(b"<UNK>", b"<unk>") for x in lines if b"<UNK>" in x]
+        lines[:] = copies[::2] + lines + copies[1::2]
+    agrees_with_query(built(kind, sections), ["a z b", "z z a", "z", "b z z z b"])

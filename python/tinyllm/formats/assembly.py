@@ -14,7 +14,7 @@ from tinyllm.arrays.scorer import nll_of_stream
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT, Trie
 from tinyllm.formats.foreign import UNUSED
-from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.lm.kneser_ney import Floats, Ints, Mask
 from tinyllm.parallel import for_each, spans
 
 Repeat = Callable[[Ints, Ints], ValueError]  # the error for a gram, and the two lines that have it
@@ -41,7 +41,7 @@ class Entries(NamedTuple):
         unreachable = (self.columns[1:] < 0).any(0) | (self.columns[0] == UNUSED)
         return self.at((~unreachable).nonzero()[0]) if unreachable.any() else self
 
-    def at(self, places: Ints) -> Entries:
+    def at(self, places: Ints | Mask) -> Entries:
         return Entries._make(field[..., places] for field in self)
 
 

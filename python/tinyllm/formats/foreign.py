@@ -28,16 +28,15 @@ class ForeignFile:
 
     def with_own_words(self) -> tuple[Tables, list[bytes]]:
         """The model, and its vocabulary after </s> and <unk>."""
-        listed, id_of = self._words(), {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
-        if b"<unk>" not in listed:
-            id_of[b"<UNK>"] = UNK
+        listed = self._words()
+        id_of = {b"<s>": START, b"</s>": EOS, b"<unk>": UNK, b"<UNK>": UNK}  # as in KenLM
         words = [word for word in listed if word not in id_of]
         id_of.update(zip(words, count(UNK + 1)))
         return self._tables(id_of, len(words) + UNK + 1), words
 
     def with_ids(self, token: Callable[[bytes], int | None], vocab_size: int) -> Tables:
         """The model, over a vocabulary that was fixed elsewhere. `token` gives a word's id."""
-        id_of = {b"<s>": START, b"</s>": UNUSED, b"<unk>": UNUSED}
+        id_of = {b"<s>": START, b"</s>": UNUSED, b"<unk>": UNUSED, b"<UNK>": UNUSED}
         for word in self._words():
             if (found := token(word)) is not None:
                 id_of[word] = found

@@ -40,7 +40,8 @@ class ArpaFile(ForeignFile):
 
     def _words(self) -> dict[bytes, None]:
         self._unigrams = list(self._section(1))
-        return _listed_words(self._unigrams)
+        self._listed = _listed_words(self._unigrams)
+        return self._listed
 
     def _section(self, k: int) -> Iterable[tuple[int, bytes]]:
         """The blocks of order k."""
@@ -67,24 +68,36 @@ class ArpaFile(ForeignFile):
                 f"line {max(lines)}: the gram '{words}' is repeated from line {min(lines)}"
             )
 
-        def parsed(k: int, numbered: tuple[int, bytes]) -> tuple[int, Block]:
+        def parsed(k: int, numbered: tuple[int, bytes]) -> tuple[int, Block, list[Entries]]:
+            """The number of entries, their block, and those that must wait for the others."""
             entries = _entries(k, id_of, lexicon, numbered)
-            return entries.size, assembly.block(entries.reachable())
+            size, entries = entries.size, entries.reachable()
+            if not spells_unk_twice:
+                return size, assembly.block(entries), []
+            has_unk = (entries.columns == unk).any(0)
+            return size, assembly.block(entries.at(~has_unk)), [entries.at(has_unk)]
 
+        unk = id_of[b"<unk>"]
+        spells_unk_twice = {b"<unk>", b"<UNK>"} <= self._listed.keys() and id_of[b"<UNK>"] == unk
         assembly = Assembly(vocab_size, self._sizes, repeated)
         lexicon = Lexicon(id_of, spare_bits=4)
         entries = concatenated(1, pmap(partial(_entries, 1, id_of, lexicon), self._unigrams))
         self._end_section(1, entries.size)
         if id_of[b"</s>"] not in entries.columns:
             raise ValueError(f"line {self._lines.number}: the unigrams lack </s>")
-        entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), [START, id_of[b"<unk>"]])
+        if spells_unk_twice:
+            entries = _without_earlier_unk(entries, unk)
+        entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), [START, unk])
         assembly.add([assembly.block(entries.reachable())])
         for k in range(2, len(self._sizes) + 1):
-            size, blocks = 0, []
-            for n_entries, block in pmap(partial(parsed, k), self._section(k)):
+            size, blocks, with_unk = 0, [], []
+            for n_entries, block, waiting in pmap(partial(parsed, k), self._section(k)):
                 size += n_entries
                 blocks.append(block)
+                with_unk += waiting
             self._end_section(k, size)
+            if with_unk:
+                blocks.append(assembly.block(_first_copies(concatenated(k, with_unk))))
             assembly.add(blocks)
         _expect(self._lines, self._heading, b"\\end\\")
         self._lines.finish()
@@ -173,6 +186,18 @@ def _without_copied_end(unigrams: Entries, eos: int) -> Entries:
             ):
                 return unigrams.at(np.delete(np.arange(unigrams.size), end))
     return unigrams
+
+
+def _without_earlier_unk(unigrams: Entries, unk: int) -> Entries:
+    """Of the unigrams <unk> and <UNK>, KenLM keeps whichever comes later."""
+    earlier = (unigrams.columns[0] == unk).argmax()
+    return unigrams.at(np.arange(unigrams.size) != earlier)
+
+
+def _first_copies(entries: Entries) -> Entries:
+    """Of longer grams that differ only as <unk> and <UNK> do, KenLM finds the first."""
+    _, firsts = np.unique(entries.columns, axis=1, return_index=True)
+    return entries.at(firsts)
 
 
 def _completed(unigrams: Entries, needed: list[int]) -> Entries:

@@ -57,8 +57,8 @@ class KenlmFile(ForeignFile):
             n_words, self._grams = _hash_tables(sections, self._sizes, multiplier)
         else:
             how = {"quantized": kind in (QUANTIZED, BOTH), "compressed": kind in (COMPRESSED, BOTH)}
-            n_words = self._sizes[0]
             self._grams = ReversedTrie(sections, self._sizes, **how)
+            n_words = self._grams.n_words
         self._cells = sections.cells()
         self._listed = _listed_words(sections.rest(), n_words)
 
@@ -138,7 +138,8 @@ def _hash_tables(sections: Sections, sizes: list[int], multiplier: float) -> tup
 
     _, n_words = sections.array("<u4", 2).tolist()
     sections.take(12 * buckets(sizes[0]))  # the hashes of the words, which a dict replaces
-    if n_words - sizes[0] not in (0, 1):  # it has one more if the ARPA file lacked <unk>
+    # It has one more if the ARPA file lacked <unk>, and one fewer if that also had <UNK>.
+    if n_words > sizes[0] + 1:
         raise ValueError(f"{DAMAGED}: it claims both {sizes[0]} and {n_words} words")
     stretches = [(sections.position // 4, n_words)]
     sections.take(8 * (sizes[0] + 1))

@@ -70,7 +70,11 @@ class ReversedTrie:
         self, sections: Sections, sizes: list[int], *, quantized: bool, compressed: bool
     ) -> None:
         self._sizes, higher = sizes, range(2, len(sizes) + 1)
-        self._hashes = sections.array("<u8", 1 + sizes[0])[1 : sizes[0]]  # of all words but <unk>
+        # <unk> has no hash. If the ARPA file also had <UNK>, there are more unigrams than words.
+        self.n_words = int(sections.array("<u8", 1)[0]) + 1
+        if self.n_words > sizes[0]:
+            raise ValueError(f"{DAMAGED}: it claims both {sizes[0]} and {self.n_words} words")
+        self._hashes = sections.array("<u8", sizes[0])[: self.n_words - 1]
         values = _coded_values(sections, len(sizes)) if quantized else _plain_values(len(sizes))
         self._unigrams = sections.array(_UNIGRAM, sizes[0] + 2)
         self._records = [_records(sections, sizes, k, *values[k], compressed) for k in higher]
