@@ -199,11 +199,17 @@ def test_numbers_are_parsed_as_float_parses_them():
     assert all(map(math.isnan, parse_floats(Fields.of(wrong))))
 
 
-def test_a_word_that_kenlm_would_take_for_unk_is_escaped():
-    model = TextLM.train(["a <UNK> b"], 2, tokenizer="verbatim")
+@pytest.mark.parametrize("tokenizer", ["verbatim", "words"])
+def test_the_word_unk_in_capitals_is_written_as_it_is(tokenizer, write):
+    model = TextLM.train(["a <UNK> b", "a <unk> a"], 2, tokenizer=tokenizer)
     model.export("m.arpa")
-    assert "\t<U+003C>UNK>\t" in Path("m.arpa").read_text()
-    assert TextLM.load("m.arpa").tokenizer.names()[1:4] == ["<unk>", "a", "<UNK>"]
+    text, sentences = Path("m.arpa").read_text(), ["a <UNK> b", "a z b", "z a", "<UNK>"]
+    assert "\t<UNK>\t" in text and "U+003C" not in text
+    expected = approx(model.perplexities(sentences), rel=1e-7, abs=0)
+    for path in "m.arpa", write("release-0.2.0.arpa", text.replace("<UNK>", "<U+003C>UNK>")):
+        assert TextLM.load(path).words == ("</s>", "<unk>", "a", "<UNK>", "b")
+        assert TextLM.load(path).perplexities(sentences) == expected
+    assert TextLM.load("m.arpa", tokenizer="verbatim").words == ("</s>", "<unk>", "a", "b")
     with pytest.raises(ValueError, match="would share a name"):
         TextLM.train(["<UNK> <U+003C>UNK>"], 2).export("m.arpa")
     with pytest.raises(ValueError, match=r"\.zip cannot be written"):

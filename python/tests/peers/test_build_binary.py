@@ -169,3 +169,14 @@ def test_grams_that_differ_only_in_the_spelling_of_unk(kind, lmplz, built, agree
         copies = [changed_copy(x).replace(b"<UNK>", b"<unk>") for x in lines if b"<UNK>" in x]
         lines[:] = copies[::2] + lines + copies[1::2]
     agrees_with_query(built(kind, sections), ["a z b", "z z a", "z", "b z z z b"])
+
+
+def test_the_word_unk_in_capitals_is_exported_as_lmplz_writes_it(lmplz, kenlm_program):
+    training, text = ["a <UNK> b", "a b"], "a <UNK> b\na z b\nz\nb a\n"
+    lmplz(training, 2)
+    TextLM.train(training, 2, tokenizer="verbatim").export("ours.arpa")
+    ours, theirs = (
+        list(map(float, re.findall(r"=\d+ \d (\S+)\t", kenlm_program(f"query {path}", text))))
+        for path in ("ours.arpa", "m.arpa")
+    )
+    assert len(theirs) == 13 and ours == approx(theirs, abs=1e-6)

@@ -26,10 +26,14 @@ class ForeignFile:
     def _tables(self, id_of: dict[bytes, int], vocab_size: int) -> Tables:
         raise NotImplementedError
 
-    def with_own_words(self) -> tuple[Tables, list[bytes]]:
-        """The model, and its vocabulary after </s> and <unk>."""
-        listed = self._words()
-        id_of = {b"<s>": START, b"</s>": EOS, b"<unk>": UNK, b"<UNK>": UNK}  # as in KenLM
+    def with_own_words(self, *, as_exported: bool) -> tuple[Tables, list[bytes]]:
+        """The model, and its vocabulary after </s> and <unk>.
+
+        To KenLM, <UNK> is <unk>. Read `as_exported` by us, a file that has both keeps them apart.
+        """
+        listed, id_of = self._words(), {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
+        if not (as_exported and b"<unk>" in listed):
+            id_of[b"<UNK>"] = UNK
         words = [word for word in listed if word not in id_of]
         id_of.update(zip(words, count(UNK + 1)))
         return self._tables(id_of, len(words) + UNK + 1), words

@@ -46,7 +46,8 @@ def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict
         "crc32": tokenizer.checksum() if files else None,
     }
     as_read_anyway = vocabulary.Verbatim().stored().description
-    needless = description == as_read_anyway and names == tokenizer.names()
+    # Without a note, the word <UNK> would be read as <unk>.
+    needless = description == as_read_anyway and names is not None and "<UNK>" not in names
     return names, None if needless else note
 
 
@@ -82,10 +83,13 @@ def imported(
         source = _supplier(given, kind, checksum)
         if not isinstance(source, Subwords | Pieces):
             raise ValueError(f"its note has the checksum of {source}, which makes no pieces")
-        return _with_own_words(file, Pieces(source.segmenter, options), escapes=False)
+        tables, words = file.with_own_words(as_exported=True)
+        return tables, Pieces(source.segmenter, options, words)
     _check_kind(given, kind.name)
     if kind.name in vocabulary.BY_NAME and not numbered:
-        return _with_own_words(file, vocabulary.BY_NAME[kind.name](options), escapes=True)
+        tables, words = file.with_own_words(as_exported=True)
+        words = [unescaped(word, are_words=bool(kind.separator)) for word in words]
+        return tables, vocabulary.BY_NAME[kind.name](options, words)
     tokenizer = restored_tokenizer(
         {"name": kind.name, **vars(options), **extra},
         checked_int("its vocab_size", file.note.get("vocab_size"), 1, MAX_VOCAB_SIZE),
@@ -104,7 +108,10 @@ def _as_told(file: ForeignFile, given: Tokenizer) -> tuple[Tables, Tokenizer]:
         given = Pieces(given.segmenter, replace(given.options, lines=False, whole_files=False))
     if not isinstance(given, VocabularyTokenizer):
         return _with_ids(file, given, numbered=True), given
-    tables, tokenizer = _with_own_words(file, given, escapes=not given.separator)
+    tables, words = file.with_own_words(as_exported=False)
+    if not given.separator:
+        words = [unescaped(word, are_words=False) for word in words]
+    tokenizer = given.with_words(words)
     if isinstance(tokenizer, Pieces):
         tokenizer.check_words()
     return tables, tokenizer
@@ -131,15 +138,6 @@ def _needed(kind: type[Tokenizer]) -> str:
             "the same pruning if it had any"
         )
     return "give `tokenizer=` its tokenizer.json or SentencePiece model, or the model's directory"
-
-
-def _with_own_words(
-    file: ForeignFile, like: VocabularyTokenizer, escapes: bool
-) -> tuple[Tables, Tokenizer]:
-    tables, words = file.with_own_words()
-    if escapes:
-        words = [unescaped(word, are_words=bool(like.separator)) for word in words]
-    return tables, like.with_words(words)
 
 
 def _arpa_names(tokenizer: Tokenizer) -> list[str]:

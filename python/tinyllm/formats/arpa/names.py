@@ -11,22 +11,20 @@ from tinyllm.files.errors import json_object
 
 NOTE = b"# tinyllm-ngram "
 
-# KenLM takes a word <UNK> for <unk>, and would so misjudge every unknown word.
-_UNSAFE_IN_WORDS = re.compile(r"^<(?=UNK>$)")
+_OLD_CAPITAL_UNK = "<U+003C>UNK>"  # how release 0.2.0 wrote the word <UNK>
 _UNSAFE_IN_PIECES = re.compile(r"\s|\0|^<(?=(s|/s|unk|UNK)>$)")
 
 
 def escaped(
     names: Sequence[str], eos: int | None, unk: int | None, *, are_words: bool
 ) -> list[str]:
-    """Names that ARPA can hold. Words were split at spaces, so they need next to no escaping."""
-    unsafe = _UNSAFE_IN_WORDS if are_words else _UNSAFE_IN_PIECES
-    safe = [unsafe.sub(_code_point, name) for name in names]
+    """Names that ARPA can hold. Words were split at spaces, so they need no escaping."""
+    safe = list(names) if are_words else list(map(escaped_piece, names))
     for token, marker in (unk, "<unk>"), (eos, "</s>"):
         if token is not None:
             safe[token] = marker
     shared = len(set(safe)) < len(safe)
-    if shared or (are_words and "<U+003C>UNK>" in names):
+    if shared or (are_words and _OLD_CAPITAL_UNK in names):
         raise ValueError("two tokens would share a name in ARPA; number them, with `ids=True`")
     return safe
 
@@ -42,7 +40,7 @@ def _code_point(found: re.Match[str]) -> str:
 def unescaped(name: bytes, *, are_words: bool) -> bytes:
     """A word or a character again."""
     if are_words:
-        return b"<UNK>" if name == b"<U+003C>UNK>" else name
+        return b"<UNK>" if name == _OLD_CAPITAL_UNK.encode() else name
     found = re.fullmatch(rb"<U\+([0-9A-F]{4})>", name)
     return chr(int(found[1], 16)).encode() if found else name
 
