@@ -7,6 +7,7 @@ import pickle
 import shutil
 import struct
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,7 +108,7 @@ def test_refusals_by_name(path, write):
         (changed(88, b"\1"), "order 1"),
         (changed(116, b"\x09"), "damaged or cut short"),
         (data.replace("é".encode() + b"\0", b"\xe9\xe9\0"), "not UTF-8"),
-        (data.replace(b"</s>\0", b"</z>\0"), "must have <s> and </s>"),
+        (data.replace(b"</s>\0", b"<unk>\0"), "does not end with its 6 words"),
         (data + b"more\0", "does not end with its 6 words"),
         (gzip.compress(data), "decompressed first"),
         *((data[:size], "damaged or cut short") for size in range(40, len(data), 7)),
@@ -134,3 +135,23 @@ def test_searches_go_on_past_other_keys(few, sentences, monkeypatch):
     monkeypatch.setattr("tinyllm.arrays.probing.WINDOW", 1)
     model, source = TextLM.load("probing.bin"), TextLM.load("source.arpa")
     assert model.perplexities(sentences) == approx(source.perplexities(sentences), rel=1e-14, abs=0)
+
+
+def with_words(path, write, *changes):
+    """A copy of the file, with some of its words replaced."""
+    data, unk, words = Path(path).read_bytes().rpartition(b"<unk>")
+    for old, new in changes:
+        words = words.replace(b"\0%s\0" % old, b"\0%s\0" % new)
+    return write("changed.bin", data + unk + words)
+
+
+def log10_terms(model, sentence):
+    return model.scores([sentence], per_token=True).token_nll[0] / -math.log(10)
+
+
+@pytest.mark.parametrize("path", ["probing.bin", "trie.bin"])
+def test_missing_markers_are_unknown_words(path, write):
+    model = TextLM.load(with_words(path, write, (b"<s>", b"x"), (b"</s>", b"y")))
+    # <unk> a, a b, and then <unk> backs off twice.
+    terms = [-1.5, -0.375, -0.25 + 0.125 - 2]
+    assert log10_terms(model, "a b") == approx(terms, rel=1e-14, abs=0)

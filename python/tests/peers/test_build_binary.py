@@ -180,3 +180,22 @@ def test_the_word_unk_in_capitals_is_exported_as_lmplz_writes_it(lmplz, kenlm_pr
         for path in ("ours.arpa", "m.arpa")
     )
     assert len(theirs) == 13 and ours == approx(theirs, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ODD_KINDS)
+@pytest.mark.parametrize("unk", ["<unk>", "the", None], ids=["unused", "in grams", "missing"])
+@pytest.mark.parametrize("lacking", ["<s>", "</s>", "<s> </s>"])
+def test_a_missing_marker_is_an_unknown_word(
+    kind, unk, lacking, train, held_out, lmplz, built, agrees_with_query
+):
+    dropped = set(lacking.encode().split())
+    if unk != "<unk>":
+        dropped.add(b"<unk>")
+    sections = [[x for x in lines if not dropped & set(gram_of(x))] for lines in lmplz(train[:300])]
+    if unk == "the":
+        sections = [[re.sub(rb"(?<!\S)the(?!\S)", b"<unk>", x) for x in xs] for xs in sections]
+    path, sentences = built(f"-s {kind}", sections), train[:300] + held_out
+    agrees_with_query(path, sentences)
+    if "trie" in kind:
+        TextLM.load(path).export("again.arpa")
+        agrees_with_query("again.arpa", sentences, TextLM.load(path))

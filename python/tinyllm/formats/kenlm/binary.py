@@ -69,7 +69,8 @@ class KenlmFile(ForeignFile):
         ids = np.fromiter(map(id_of.__getitem__, self._listed), np.int32, len(self._listed))
         ids[self._unfound_words(ids)] = UNUSED
         if isinstance(self._grams, ReversedTrie):
-            return self._grams.tables(ids, vocab_size)
+            lacking = [id_of[word] for word in (b"<s>", b"</s>") if word not in self._listed]
+            return self._grams.tables(ids, vocab_size, lacking)
         return self.mapped(ids, vocab_size)
 
     def _unfound_words(self, ids: Ints) -> list[int]:
@@ -156,8 +157,6 @@ def _listed_words(data: bytes, count: int) -> list[bytes]:
     opens_with_unk = words[:1] == [b"<unk>"] and words.count(b"<unk>") == 1
     if not complete or not opens_with_unk or re.search(rb"[ \t\r\n]|\0\0", data):
         raise ValueError(f"{DAMAGED}: it does not end with its {count} words")
-    if b"<s>" not in words or b"</s>" not in words:
-        raise ValueError("its words must have <s> and </s>")
     try:
         data.decode()
     except UnicodeDecodeError:

@@ -6,6 +6,7 @@ each gram is a record of packed bits: that word, its values, and where its child
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,10 +16,10 @@ from tinyllm.arrays.bits import PADDING, Bits, bytes_for
 from tinyllm.arrays.levels import Array
 from tinyllm.arrays.probing import MAX_LOG10_BACKOFF
 from tinyllm.arrays.tables import Tables
-from tinyllm.formats.assembly import Assembly, Block, Entries
+from tinyllm.formats.assembly import Assembly, Block, Entries, concatenated
 from tinyllm.formats.kenlm.repeats import found_hash
 from tinyllm.formats.kenlm.sections import DAMAGED, Sections
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import require_memory
 from tinyllm.parallel import pmap, spans
 
@@ -83,34 +84,40 @@ class ReversedTrie:
         """Whether a search for the word with this id ends at it, and not at a copy of it."""
         return word == 0 or found_hash(self._hashes, int(self._hashes[word - 1])) == word - 1
 
-    def tables(self, ids: Ints, vocab_size: int) -> Tables:
-        """`ids` has ours for each of the file's own."""
+    def tables(self, ids: Ints, vocab_size: int, lacking: list[int]) -> Tables:
+        """`ids` has ours for each of the file's own, and `lacking` for the markers that it lacks.
+
+        To KenLM such a marker is an unknown word, so it is given copies of the grams of <unk>.
+        """
+
+        def block(read: Callable[[slice], Entries], span: slice) -> Block:
+            entries = read(span).reachable()
+            for marker in lacking:
+                entries = _with_copies_of_unk(entries, int(ids[0]), marker)
+            return assembly.block(entries)
+
         require_memory("import", self._sizes)
         assembly = Assembly(vocab_size, self._sizes, _refuse_repeat)
         unigrams = self._unigrams
         columns, pointers = ids[None], unigrams["children"][: len(ids) + 1]
         entries = _entries(columns, unigrams["prob"][: len(ids)], unigrams["backoff"][: len(ids)])
-        assembly.add([assembly.block(entries.reachable())])
+        markers = entries.at(np.zeros(len(lacking), np.int64))  # <unk> is the file's word 0
+        markers.columns[0] = lacking
+        assembly.add([assembly.block(some.reachable()) for some in (entries, markers)])
         for k, (size, records) in enumerate(zip(self._sizes[1:], self._records), 2):
             if pointers[0] != 0 or pointers[-1] != size or (np.diff(pointers) < 0).any():
                 raise ValueError(f"{DAMAGED}: its grams of order {k} are out of place")
             longer = np.empty((k, size if k < len(self._sizes) else 0), np.int32)
-            read = partial(_block, assembly, records, ids, pointers, columns, longer)
-            assembly.add(list(pmap(read, spans(0, size))))
+            read = partial(_read, records, ids, pointers, columns, longer)
+            assembly.add(list(pmap(partial(block, read), spans(0, size))))
             if k < len(self._sizes):
                 columns, pointers = longer, records.pointers(size)
         return assembly.tables()
 
 
-def _block(
-    assembly: Assembly,
-    records: _Records,
-    ids: Ints,
-    pointers: Ints,
-    suffixes: Ints,
-    kept: Ints,
-    span: slice,
-) -> Block:
+def _read(
+    records: _Records, ids: Ints, pointers: Ints, suffixes: Ints, kept: Ints, span: slice
+) -> Entries:
     """Some grams of one order. They are also put in `kept`, unless that is empty."""
     words = records.numbers(records.word, span)
     if words.max() >= len(ids):
@@ -120,7 +127,15 @@ def _block(
     if kept.size:
         kept[:, span] = columns
     values = records.values(records.prob, span), records.values(records.backoff, span)
-    return assembly.block(_entries(columns, *values).reachable())
+    return _entries(columns, *values)
+
+
+def _with_copies_of_unk(entries: Entries, unk: int, marker: int) -> Entries:
+    """The grams, and again with <s> for an <unk> that opens one, or </s> for one that ends it."""
+    place = 0 if marker == START else -1
+    copies = entries.at(entries.columns[place] == unk)
+    copies.columns[place] = marker
+    return concatenated(len(entries.columns), [entries, copies.reachable()])
 
 
 def _entries(columns: Ints, log_probs: Array, log_backoffs: Array) -> Entries:
