@@ -199,3 +199,15 @@ def test_a_missing_marker_is_an_unknown_word(
     if "trie" in kind:
         TextLM.load(path).export("again.arpa")
         agrees_with_query("again.arpa", sentences, TextLM.load(path))
+
+
+@pytest.mark.parametrize("kind", ODD_KINDS)
+@pytest.mark.parametrize("orders", [[4], [3], [2], [2, 3, 4]], ids=str)
+def test_repeated_grams(
+    kind, orders, train, held_out, lmplz, built, agrees_with_query, monkeypatch
+):
+    monkeypatch.setattr("tinyllm.parallel.BLOCK", 64)  # so that some copies are in two blocks
+    sections = lmplz(train[:300], 4)
+    for k in orders:
+        sections[k - 1] += map(changed_copy, sections[k - 1][::3] + sections[k - 1][::12])
+    agrees_with_query(built(kind, sections), train[:300] + held_out)

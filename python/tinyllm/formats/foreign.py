@@ -11,7 +11,7 @@ from tinyllm.arrays.tables import Tables
 from tinyllm.lm.kneser_ney import START
 
 # The id of a word that no text reaches: </s> or <unk> in a model that has no such token, or a copy
-# of a repeated word.
+# of a repeated word. It also stands for the first word of a gram that no text reaches.
 UNUSED = -4
 
 

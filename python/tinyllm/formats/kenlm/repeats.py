@@ -12,6 +12,7 @@ import numpy as np
 
 from tinyllm.arrays.levels import Array
 
+KeyAt = Callable[[int], int]
 # From a key's distance above the lower bound, the distance between the bounds, and the number of
 # places between them, to the one of those places that is tried next.
 Guess = Callable[[int, int, int], int]
@@ -19,19 +20,20 @@ Guess = Callable[[int, int, int], int]
 
 def found_hash(hashes: Array, key: int) -> int | None:
     """The place of a word among a trie's sorted hashes."""
-    return _found(hashes, key, 2**64 - 1, _guess_in_float32)
+    return _found(hashes.item, range(len(hashes)), key, 2**64 - 1, _guess_in_float32)
 
 
-def found_word(words: Array, key: int, n_unigrams: int) -> int | None:
-    """The place of a gram among its siblings, which are sorted by these words."""
-    return _found(words, key, n_unigrams, _guess_in_integers)
+def found_word(word_at: KeyAt, siblings: range, key: int, n_unigrams: int) -> int | None:
+    """The record of a gram among its siblings, which are sorted by their first words."""
+    return _found(word_at, siblings, key, n_unigrams, _guess_in_integers)
 
 
-def _found(keys: Array, key: int, largest: int, guess: Guess) -> int | None:
-    before, after, low, high = -1, len(keys), 0, largest
+def _found(key_at: KeyAt, places: range, key: int, largest: int, guess: Guess) -> int | None:
+    before, after = places.start - 1, places.stop
+    low, high = 0, largest
     while after - before > 1 and low < high:  # the bounds meet only in a damaged file
         place = before + 1 + guess(key - low, high - low, after - before - 1)
-        found = int(keys[place])
+        found = key_at(place)
         if found == key:
             return place
         if found < key:

@@ -14,10 +14,13 @@ import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, bytes_for
 from tinyllm.arrays.levels import Array
+from tinyllm.arrays.places import parents_of
 from tinyllm.arrays.probing import MAX_LOG10_BACKOFF
 from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import ABSENT
 from tinyllm.formats.assembly import Assembly, Block, Entries, concatenated
-from tinyllm.formats.kenlm.repeats import found_hash
+from tinyllm.formats.foreign import UNUSED
+from tinyllm.formats.kenlm.repeats import found_hash, found_word
 from tinyllm.formats.kenlm.sections import DAMAGED, Sections
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import require_memory
@@ -40,6 +43,7 @@ class _Records(NamedTuple):
 
     data: Bits
     width: int
+    n_unigrams: int
     word: _Field
     prob: _Field
     backoff: _Field
@@ -49,6 +53,9 @@ class _Records(NamedTuple):
     def numbers(self, field: _Field, records: slice) -> Ints:
         places = np.arange(records.start, records.stop) * self.width + field.offset
         return self.data.read(places, (1 << field.bits) - 1)
+
+    def word_at(self, record: int) -> int:
+        return self.data.read_one(record * self.width, (1 << self.word.bits) - 1)
 
     def values(self, field: _Field, records: slice) -> Array:
         numbers = self.numbers(field, records)
@@ -94,7 +101,7 @@ class ReversedTrie:
             entries = read(span).reachable()
             for marker in lacking:
                 entries = _with_copies_of_unk(entries, int(ids[0]), marker)
-            return assembly.block(entries)
+            return _without_orphans(assembly, entries)
 
         require_memory("import", self._sizes)
         assembly = Assembly(vocab_size, self._sizes, _refuse_repeat)
@@ -124,10 +131,28 @@ def _read(
         raise ValueError(f"{DAMAGED}: a gram has the word {words.max()}, of {len(ids)}")
     suffix = pointers.searchsorted(np.arange(span.start, span.stop), "right") - 1
     columns = np.vstack([ids.take(words), suffixes.take(suffix, 1)])
+    columns[0, _unfound_copies(records, pointers, span, words, suffix)] = UNUSED
     if kept.size:
         kept[:, span] = columns
     values = records.values(records.prob, span), records.values(records.backoff, span)
     return _entries(columns, *values)
+
+
+def _unfound_copies(
+    records: _Records, pointers: Ints, span: slice, words: Ints, suffix: Ints
+) -> list[int]:
+    """The places in the span of a repeated gram's copies, but for the copy that KenLM finds."""
+    same = ((words[1:] == words[:-1]) & (suffix[1:] == suffix[:-1])).nonzero()[0]
+    edges = 0, len(words) - 1  # their copies may be in the neighbouring spans
+    unfound = []
+    for place in sorted({*same.tolist(), *(same + 1).tolist(), *edges}):
+        first, stop = pointers[suffix[place] :][:2].tolist()
+        found = found_word(
+            records.word_at, range(first, stop), int(words[place]), records.n_unigrams
+        )
+        if found != span.start + place:
+            unfound.append(place)
+    return unfound
 
 
 def _with_copies_of_unk(entries: Entries, unk: int, marker: int) -> Entries:
@@ -136,6 +161,14 @@ def _with_copies_of_unk(entries: Entries, unk: int, marker: int) -> Entries:
     copies = entries.at(entries.columns[place] == unk)
     copies.columns[place] = marker
     return concatenated(len(entries.columns), [entries, copies.reachable()])
+
+
+def _without_orphans(assembly: Assembly, entries: Entries) -> Block:
+    """KenLM reaches a gram only from its prefix, which may have gone with a copy of another."""
+    block = assembly.block(entries)
+    if not block.orphans.size:
+        return block
+    return assembly.block(entries.at(parents_of(block.places) != ABSENT))
 
 
 def _entries(columns: Ints, log_probs: Array, log_backoffs: Array) -> Entries:
@@ -180,7 +213,7 @@ def _records(
     width = children.offset + children.bits
     data = Bits(sections.array("u1", bytes_for(size + 1, width) + len(PADDING)))
     prob, backoff = (field._replace(offset=word.bits + field.offset) for field in (prob, backoff))
-    return _Records(data, width, word, prob, backoff, children, high_bits)
+    return _Records(data, width, sizes[0], word, prob, backoff, children, high_bits)
 
 
 def _high_bits(sections: Sections, size: int, n_children: int) -> tuple[int, Ints]:
