@@ -126,7 +126,7 @@ def test_without_unk_an_unknown_word_gets_minus_100(write):
         ("\t0.5", "\tnan", "line 15: .* backoff"),
         ("\t0.5", "\tinf", "line 15: .* backoff"),
         ("\t</s>", "\tend", "line 13: the unigrams lack </s>"),
-        ("<unk>", "café", "line 9: .* is not UTF-8"),
+        ("b </s>", "é </s>", r"line 16: '-0.3 \\xe9 </s>' has a word that is not"),
         ("\\data\\", "data", "not a model"),
     ],
 )

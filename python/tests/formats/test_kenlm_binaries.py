@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from tinyllm import kenlm
 from tinyllm.text import TextLM
 
 SENTENCES = [" ".join(words) for n in range(5) for words in product("abéz", repeat=n)]
@@ -107,7 +108,6 @@ def test_refusals_by_name(path, write):
         (changed(60, struct.pack(">f", 1)), "big-endian"),
         (changed(88, b"\1"), "order 1"),
         (changed(116, b"\x09"), "damaged or cut short"),
-        (data.replace("é".encode() + b"\0", b"\xe9\xe9\0"), "not UTF-8"),
         (data.replace(b"</s>\0", b"<unk>\0"), "does not end with its 6 words"),
         (data + b"more\0", "does not end with its 6 words"),
         (gzip.compress(data), "decompressed first"),
@@ -155,3 +155,32 @@ def test_missing_markers_are_unknown_words(path, write):
     # <unk> a, a b, and then <unk> backs off twice.
     terms = [-1.5, -0.375, -0.25 + 0.125 - 2]
     assert log10_terms(model, "a b") == approx(terms, rel=1e-14, abs=0)
+
+
+@pytest.mark.parametrize("path", ["probing.bin", "trie.bin", "source.arpa"])
+@pytest.mark.parametrize(
+    ("word", "shown"), [(b"caf\xe9", r"caf\xe9"), (b"\xff", r"\xff"), (b"\xffa", r"\xffa")]
+)
+def test_a_word_that_is_not_utf8_keeps_its_bytes(path, word, shown, write, tinyllm, chunking):
+    if path == "source.arpa":
+        paths = [write("m.arpa", Path(path).read_bytes().replace("é".encode(), word))]
+    else:
+        paths = [with_words(path, write, ("é".encode(), word))]
+    if path != "probing.bin":
+        tinyllm(f"lm export --model {paths[0]} --out again.arpa")
+        assert b"\ta %s\t" % word in Path("again.arpa").read_bytes()
+        tinyllm(f"lm compile --model {paths[0]} --out compiled")
+        paths += ["again.arpa", "compiled"]
+    for opened in paths:
+        model, expected = TextLM.load(opened), -0.125 - 0.875  # <s> a backs off to a é
+        assert math.log10(dict(model.predict("a"))[shown]) == approx(expected, abs=1e-7)
+        assert log10_terms(model, "a b") == approx([-0.25, -0.125, -0.375], abs=1e-7)
+        found = kenlm.Model(opened).score(b"a " + word, eos=False)
+        assert found == approx(-0.25 + expected, abs=1e-7)
+        tinyllm(f"lm predict --model {opened} --prompt a")
+
+
+def test_a_repeated_gram_is_shown_even_if_it_is_not_utf8(write):
+    data = Path("source.arpa").read_bytes().replace(b"\tb a", "\ta é".encode())
+    with pytest.raises(ValueError, match=r"the gram 'a \\xe9' is repeated"):
+        TextLM.load(write("m.arpa", data.replace("é".encode(), b"\xe9")))

@@ -5,10 +5,12 @@ import re
 import subprocess
 from pathlib import Path
 
+import kenlm
 import numpy as np
 import pytest
 from pytest import approx
 
+from tinyllm import kenlm as stand_in
 from tinyllm.text import TextLM
 
 KINDS = ["probing", "-p 1.1 probing", "trie", "-q 8 -b 7 trie", "-a 22 trie", "-q 4 -b 9 -a 3 trie"]
@@ -211,3 +213,18 @@ def test_repeated_grams(
     for k in orders:
         sections[k - 1] += map(changed_copy, sections[k - 1][::3] + sections[k - 1][::12])
     agrees_with_query(built(kind, sections), train[:300] + held_out)
+
+
+@pytest.mark.parametrize("kind", ["arpa", *ODD_KINDS])
+def test_words_that_are_not_utf8(kind, train, held_out, lmplz, built, agrees_with_query):
+    def recoded(line):
+        for word, other in (b"the", b"th\xe9"), (b"a", b"\xff"), (b"is", b"\xff\xfeis"):
+            line = re.sub(rb"(?<!\S)%s(?!\S)" % word, other, line)
+        return line
+
+    path = built(kind, [list(map(recoded, lines)) for lines in lmplz(train[:300])])
+    agrees_with_query(path, held_out)
+    ours, theirs = stand_in.Model(path), kenlm.Model(path)
+    for line in (recoded(line.encode()) for line in train[:300]):
+        expected = [log10 for log10, _, _ in theirs.full_scores(line)]
+        assert [log10 for log10, _, _ in ours.full_scores(line)] == approx(expected, abs=1e-5)

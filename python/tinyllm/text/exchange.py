@@ -11,7 +11,7 @@ from typing import Any
 
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import StrPath
-from tinyllm.formats.arpa.names import escaped, unescaped
+from tinyllm.formats.arpa.names import ANY_BYTES, escaped, unescaped
 from tinyllm.formats.arpa.writer import InMemory, write_arpa
 from tinyllm.formats.foreign import ForeignFile
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
@@ -142,7 +142,11 @@ def _needed(kind: type[Tokenizer]) -> str:
 
 def _arpa_names(tokenizer: Tokenizer) -> list[str]:
     are_words = bool(tokenizer.separator)
-    return escaped(tokenizer.names(), tokenizer.eos, tokenizer.unk, are_words=are_words)
+    if isinstance(tokenizer, VocabularyTokenizer):
+        names = ["</s>", "<unk>", *(word.decode("utf-8", ANY_BYTES) for word in tokenizer.words())]
+    else:
+        names = tokenizer.names()
+    return escaped(names, tokenizer.eos, tokenizer.unk, are_words=are_words)
 
 
 def _with_ids(file: ForeignFile, tokenizer: Tokenizer, numbered: bool) -> Tables:

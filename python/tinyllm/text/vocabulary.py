@@ -22,7 +22,8 @@ from tinyllm.lm.ngram import MAX_VOCAB_SIZE
 from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Encoded, Options, utf8
 
-NEWLINE = b"\xff"  # UTF-8 never holds this byte, so no word can be mistaken for it
+# No word can be mistaken for it: UTF-8 never holds the first byte, nor a KenLM binary the second.
+NEWLINE = b"\xff\0"
 RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
 SPACE_MARKS = "▁", "Ġ"  # of SentencePiece, and of byte-level BPE
 MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # outside these, `bytes.split` is faster or leaner
@@ -83,7 +84,6 @@ class VocabularyTokenizer(LineTokenizer):
         cls, options: Options, extra: dict[str, Any], size: int, read: Callable[[str], bytes]
     ) -> VocabularyTokenizer:
         data = read(WORDS_FILE)
-        data.decode()  # now, while a fault can still be blamed on the file
         gaps = [b"\n\n", b" ", b"\t", b"\r"] if cls.separator else [b"\n\n"]
         if data.startswith(b"\n") or any(gap in data for gap in gaps):
             raise ValueError(f"{WORDS_FILE} must have one word on each line")
@@ -150,7 +150,8 @@ class VocabularyTokenizer(LineTokenizer):
     def _names(self, ids: Sequence[int]) -> list[str]:
         if len(self._listed) != self.vocab_size:
             self._listed = [b"</s>", b"<unk>", *self.words()]
-        return [self._listed[token].decode() for token in ids]
+        # The words of another toolkit's file are bytes, in any encoding.
+        return [self._listed[token].decode("utf-8", "backslashreplace") for token in ids]
 
     def _ids(self, split: Split, learn: bool) -> Ints:
         if learn:

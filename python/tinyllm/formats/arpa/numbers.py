@@ -11,7 +11,7 @@ from tinyllm.arrays.words import Fields, joined
 from tinyllm.lm.kneser_ney import Floats, Mask
 
 LOG_ZERO = -99.0
-FILLER = b"\xff"  # pads text to whole cells of eight bytes; UTF-8 never contains it
+FILLER = b"\r"  # pads text to whole cells of eight bytes; as it ends a word, no word contains it
 
 _EACH_BYTE = 0x0101010101010101
 

@@ -63,9 +63,10 @@ class ArpaFile(ForeignFile):
     def _tables(self, id_of: dict[bytes, int], vocab_size: int) -> Tables:
         def repeated(gram: Ints, lines: Ints) -> ValueError:
             word_of = {token: word for word, token in reversed(id_of.items())}
-            words = b" ".join(word_of[token] for token in gram.tolist()).decode()
+            words = b" ".join(word_of[token] for token in gram.tolist())
+            spelled = words.decode(errors="backslashreplace")
             return ValueError(
-                f"line {max(lines)}: the gram '{words}' is repeated from line {min(lines)}"
+                f"line {max(lines)}: the gram '{spelled}' is repeated from line {min(lines)}"
             )
 
         def parsed(k: int, numbered: tuple[int, bytes]) -> tuple[int, Block, list[Entries]]:
@@ -151,11 +152,7 @@ def _listed_words(blocks: list[tuple[int, bytes]]) -> dict[bytes, None]:
     listed: dict[bytes, None] = {}
     for number, data in blocks:
         block = _Block(1, number, data)
-        words = block.fields.at(block.firsts + 1).words()
-        if not data.isascii():
-            mangled = np.array([word.decode(errors="ignore").encode() != word for word in words])
-            block.refuse(mangled, "is not UTF-8; convert the file, with iconv for example")
-        listed.update(dict.fromkeys(words))
+        listed.update(dict.fromkeys(block.fields.at(block.firsts + 1).words()))
     return listed
 
 

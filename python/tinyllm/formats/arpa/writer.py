@@ -1,7 +1,7 @@
 """Write a model as ARPA, in the strict form that KenLM requires.
 
 Lines are put together with numpy from cells of eight bytes. A cell's unused bytes hold a filler
-that UTF-8 never contains, and one pass at the end deletes them.
+that no word contains, and one pass at the end deletes them.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import writing
 from tinyllm.formats.arpa import numbers
-from tinyllm.formats.arpa.names import note_line
+from tinyllm.formats.arpa.names import ANY_BYTES, note_line
 from tinyllm.formats.arpa.numbers import FILLER, log10_cells
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import pmap, spans
@@ -137,7 +137,8 @@ def _heading(k: int) -> Part:
 class _Spelling:
     def __init__(self, tokens: Ints, names: Iterable[str]) -> None:
         # The entry before the last keeps room for a number, and the last is what START indexes.
-        words = [*(b" " + name.encode() for name in names), FILLER * 16, b" <s>"]
+        spelled = (b" " + name.encode("utf-8", ANY_BYTES) for name in names)
+        words = [*spelled, FILLER * 16, b" <s>"]
         self._room = int(tokens.max(initial=0)) + 1
         self._cells = numbers.cells(words)
         widths = (np.fromiter(map(len, words), np.int64) + 7) // 8

@@ -157,8 +157,4 @@ def _listed_words(data: bytes, count: int) -> list[bytes]:
     opens_with_unk = words[:1] == [b"<unk>"] and words.count(b"<unk>") == 1
     if not complete or not opens_with_unk or re.search(rb"[ \t\r\n]|\0\0", data):
         raise ValueError(f"{DAMAGED}: it does not end with its {count} words")
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        raise ValueError(f"its words are not UTF-8: {REBUILD}, converted with iconv") from None
     return words
