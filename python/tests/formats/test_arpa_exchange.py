@@ -1,6 +1,7 @@
 """ARPA files that come back to us, and those that other toolkits write."""
 
 import gzip
+import json
 import math
 import re
 from pathlib import Path
@@ -206,3 +207,43 @@ def test_numbered_words_may_spell_unk_in_capitals(write):
     arpa = re.sub(r"\bb\b", "98", re.sub(r"\ba\b", "97", BIGRAM)).replace("<unk>", "<UNK>")
     model = TextLM.load(write("m.arpa", arpa), tokenizer="bytes")
     assert math.log10(model.prob("a", "b")) == approx(-0.35, rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("how", "markers"),
+    [({}, {"0": "</s>", "1": "<unk>"}), ({"tokenizer": "bytes", "lines": True}, {"10": "</s>"})],
+)
+def test_numbered_tokens_end_with_the_end_marker(how, markers, prose, listed, write):
+    model = TextLM.train(prose[:16], 3, **how)
+    model.save("m")
+    numbers = set(map(str, range(model.lm.vocab_size))) - set(markers)
+    unigrams = {gram[0] for gram in listed(model, ids=True) if len(gram) == 1}
+    assert unigrams == {"<s>", "</s>", "<unk>", *numbers}
+    assert_same_scores(TextLM.load("listed.arpa", tokenizer="m"), model, prose)
+
+    # Release 0.2.0 numbered every token, and listed the markers besides.
+    old = Path("listed.arpa").read_text()
+    for number, marker in markers.items():
+        old = old.replace(marker, number)
+        old = old.replace("\n\n\\2-grams", f"\n-99\t{marker}\t0\n\n\\2-grams")
+    old = old.replace(f"ngram 1={len(unigrams)}", f"ngram 1={len(unigrams) + len(markers)}")
+    assert_same_scores(TextLM.load(write("old.arpa", old), tokenizer="m"), model, prose)
+
+    for ids in False, True:
+        assert len(listed(model.pruned(max_grams=400, ids=ids), ids=True)) == 400
+
+
+@pytest.mark.parametrize("ids", [False, True])
+def test_one_token_may_be_both_the_end_and_the_unknown(ids, write, babble, listed):
+    pytest.importorskip("tokenizers")
+    vocab = {name: token for token, name in enumerate(["<eos>", *"abcdefghijkl"])}
+    fields = {
+        "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "<eos>"},
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+    }
+    lines = babble(0, 50)
+    model = TextLM.train(lines, 3, tokenizer=write("t.json", json.dumps(fields)), eos="<eos>")
+    assert len(listed(model.pruned(max_grams=40, ids=ids), ids=ids)) == 40
+    model.export("m.arpa", ids=ids)
+    found = TextLM.load("m.arpa", tokenizer="t.json").perplexities(lines)
+    assert found == approx(model.perplexities(lines), rel=1e-7, abs=0)

@@ -1,8 +1,10 @@
 import math
+import re
 import subprocess
 from pathlib import Path
 
 import kenlm
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -93,3 +95,17 @@ def test_irstlm_finds_our_linear_weights(train, held_out):
         subprocess.run(["irstlm", *learn.split()], check=True, capture_output=True)
     theirs = [float(line.split()[0]) for line in Path("list").read_text().splitlines()[1:]]
     assert TextLM.mix(halves, tune=dev).mixture.weights == approx(theirs, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"tokenizer": "verbatim"}, {"tokenizer": "chars"}, {"tokenizer": "bytes", "lines": True}],
+)
+def test_query_ends_a_line_of_ids_with_the_models_end_token(how, train, held_out, kenlm_program):
+    model = TextLM.train(train, 3, **how)
+    model.export("m.arpa", ids=True)
+    numbered = "".join(" ".join(map(str, model.ids(line))) + "\n" for line in held_out)
+    output = kenlm_program("query -v word m.arpa", numbered)
+    expected = list(map(float, re.findall(r"=\d+ \d (\S+)\t", output)))
+    nll = np.concatenate(model.scores(held_out, per_token=True).token_nll)
+    assert nll / -math.log(10) == approx(expected, abs=1e-5)

@@ -38,8 +38,14 @@ class ForeignFile:
         id_of.update(zip(words, count(UNK + 1)))
         return self._tables(id_of, len(words) + UNK + 1), words
 
-    def with_ids(self, token: Callable[[bytes], int | None], vocab_size: int) -> Tables:
-        """The model, over a vocabulary that was fixed elsewhere. `token` gives a word's id."""
+    def with_ids(
+        self, token: Callable[[bytes], int | None], vocab_size: int, markers: dict[int, str]
+    ) -> Tables:
+        """The model, over a vocabulary that was fixed elsewhere. `token` gives a word's id.
+
+        </s> and <unk> stand for the tokens in `markers`, unless the file has other names for
+        those. Release 0.2.0 wrote their numbers.
+        """
         id_of = {b"<s>": START, b"</s>": UNUSED, b"<unk>": UNUSED, b"<UNK>": UNUSED}
         for word in self._words():
             if (found := token(word)) is not None:
@@ -48,6 +54,10 @@ class ForeignFile:
                 raise ValueError(
                     f"its word {shown(word)} is no token of the tokenizer: leave out `tokenizer=`"
                 )
+        for marked, name in markers.items():
+            if marked not in id_of.values():
+                id_of[name.encode()] = marked
+        id_of[b"<UNK>"] = id_of[b"<unk>"]
         return self._tables(id_of, vocab_size)
 
 

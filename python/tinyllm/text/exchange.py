@@ -11,7 +11,7 @@ from typing import Any
 
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import StrPath
-from tinyllm.formats.arpa.names import ANY_BYTES, escaped, unescaped
+from tinyllm.formats.arpa.names import ANY_BYTES, escaped, marker_names, numbered_names, unescaped
 from tinyllm.formats.arpa.writer import InMemory, write_arpa
 from tinyllm.formats.foreign import ForeignFile
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
@@ -31,14 +31,16 @@ def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) 
 
 
 def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict[str, Any] | None]:
-    """The tokens' names, unless they are numbered; and the note, unless it is needless."""
+    """The tokens' names, unless all are numbers; and the note, unless it is needless."""
     if not ids and not tokenizer.has_names:
         raise ValueError(
             f"ARPA spells its tokens as text, but this is a model of {tokenizer.name}: pass "
             f'`ids=True` to name them by number, or train with `tokenizer="words"`'
         )
     description, files = tokenizer.stored()
-    names = None if ids else _arpa_names(tokenizer)
+    names = (
+        numbered_names(tokenizer.vocab_size, _markers(tokenizer)) if ids else _arpa_names(tokenizer)
+    )
     note = {
         "tokenizer": description,
         "vocab_size": tokenizer.vocab_size,
@@ -47,16 +49,18 @@ def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict
     }
     as_read_anyway = vocabulary.Verbatim().stored().description
     # Without a note, the word <UNK> would be read as <unk>.
-    needless = description == as_read_anyway and names is not None and "<UNK>" not in names
+    needless = description == as_read_anyway and not ids and "<UNK>" not in (names or ())
     return names, None if needless else note
 
 
 def room_for_grams(max_grams: object, tokenizer: Tokenizer, ids: bool = False) -> int:
-    """How many may be longer than one token, if the header is to count at most `max_grams`."""
+    """How many may be longer than one token, if the header is to count at most `max_grams`.
+
+    The header is the same with `ids` and without.
+    """
     limit = checked_int("`max_grams=`", max_grams, 1, sys.maxsize)
-    named = tokenizer.has_names and not ids
-    lacking = [token for token in (tokenizer.eos, tokenizer.unk) if token is None or not named]
-    unigrams = tokenizer.vocab_size + len(["<s>", *lacking])
+    lacking = {"<s>", "</s>", "<unk>"} - set(_markers(tokenizer).values())
+    unigrams = tokenizer.vocab_size + len(lacking)
     if limit < unigrams:
         raise ValueError(
             f"`max_grams=` is {limit:,}, but the unigrams alone are {unigrams:,}: allow more, or "
@@ -140,13 +144,17 @@ def _needed(kind: type[Tokenizer]) -> str:
     return "give `tokenizer=` its tokenizer.json or SentencePiece model, or the model's directory"
 
 
+def _markers(tokenizer: Tokenizer) -> dict[int, str]:
+    return marker_names(tokenizer.eos, tokenizer.unk)
+
+
 def _arpa_names(tokenizer: Tokenizer) -> list[str]:
     are_words = bool(tokenizer.separator)
     if isinstance(tokenizer, VocabularyTokenizer):
         names = ["</s>", "<unk>", *(word.decode("utf-8", ANY_BYTES) for word in tokenizer.words())]
     else:
         names = tokenizer.names()
-    return escaped(names, tokenizer.eos, tokenizer.unk, are_words=are_words)
+    return escaped(names, _markers(tokenizer), are_words=are_words)
 
 
 def _with_ids(file: ForeignFile, tokenizer: Tokenizer, numbered: bool) -> Tables:
@@ -156,6 +164,6 @@ def _with_ids(file: ForeignFile, tokenizer: Tokenizer, numbered: bool) -> Tables
         return int(word) if word.isdigit() and len(word) < 10 and int(word) < size else None
 
     if numbered:
-        return file.with_ids(number, size)
+        return file.with_ids(number, size, _markers(tokenizer))
     id_of = {name.encode(): token for token, name in enumerate(_arpa_names(tokenizer))}
-    return file.with_ids(id_of.get, size)
+    return file.with_ids(id_of.get, size, _markers(tokenizer))

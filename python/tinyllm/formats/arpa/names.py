@@ -16,14 +16,21 @@ _OLD_CAPITAL_UNK = "<U+003C>UNK>"  # how release 0.2.0 wrote the word <UNK>
 _UNSAFE_IN_PIECES = re.compile(r"\s|\0|^<(?=(s|/s|unk|UNK)>$)")
 
 
-def escaped(
-    names: Sequence[str], eos: int | None, unk: int | None, *, are_words: bool
-) -> list[str]:
+def marker_names(eos: int | None, unk: int | None) -> dict[int, str]:
+    """The tokens that are written as </s> and <unk>. One that is both is </s>."""
+    return {token: name for token, name in [(unk, "<unk>"), (eos, "</s>")] if token is not None}
+
+
+def numbered_names(vocab_size: int, markers: dict[int, str]) -> list[str] | None:
+    """Each token's number, but for the markers. Without those, the writer needs no list."""
+    return [markers.get(token) or str(token) for token in range(vocab_size)] if markers else None
+
+
+def escaped(names: Sequence[str], markers: dict[int, str], *, are_words: bool) -> list[str]:
     """Names that ARPA can hold. Words were split at spaces, so they need no escaping."""
     safe = list(names) if are_words else list(map(escaped_piece, names))
-    for token, marker in (unk, "<unk>"), (eos, "</s>"):
-        if token is not None:
-            safe[token] = marker
+    for token, marker in markers.items():
+        safe[token] = marker
     shared = len(set(safe)) < len(safe)
     if shared or (are_words and _OLD_CAPITAL_UNK in names):
         raise ValueError("two tokens would share a name in ARPA; number them, with `ids=True`")
