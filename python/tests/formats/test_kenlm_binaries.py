@@ -184,3 +184,37 @@ def test_a_repeated_gram_is_shown_even_if_it_is_not_utf8(write):
     data = Path("source.arpa").read_bytes().replace(b"\tb a", "\ta é".encode())
     with pytest.raises(ValueError, match=r"the gram 'a \\xe9' is repeated"):
         TextLM.load(write("m.arpa", data.replace("é".encode(), b"\xe9")))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "counts --model {} --n 1",
+        "merge {0} {0} --out never",
+        "export --model {} --prune 0 1 --out never",
+        "compile --model {} --tune t.txt --out never",
+    ],
+)
+def test_what_needs_counts_advises_only_what_the_file_allows(command, tinyllm, write):
+    write("t.txt", SENTENCES)
+    reason = tinyllm.fails("lm " + command.format("probing.bin"))
+    assert "needs counts" in reason and "can only be scored" in reason and "exported" not in reason
+    assert "can still be compiled, exported" in tinyllm.fails("lm " + command.format("trie.bin"))
+    data = Path("trie.bin").read_bytes()
+    write("no-words.scorer", data[:100] + b"\0" + data[101:])
+    reason = tinyllm.fails("lm " + command.format("no-words.scorer"))
+    assert "without its words" in reason and "KenLM itself" in reason
+
+
+def test_a_loaded_probing_file_gives_the_same_advice():
+    model = TextLM.load("probing.bin")
+    for ask in (
+        model.most_common,
+        lambda: model.count("a"),
+        lambda: model.save("never"),
+        lambda: model.pruned([0, 1]),
+        lambda: model.tuned(SENTENCES),
+        lambda: model.lm.discounts(1),
+    ):
+        with pytest.raises(ValueError, match="can only be scored"):
+            ask()

@@ -228,3 +228,12 @@ def test_words_that_are_not_utf8(kind, train, held_out, lmplz, built, agrees_wit
     for line in (recoded(line.encode()) for line in train[:300]):
         expected = [log10 for log10, _, _ in theirs.full_scores(line)]
         assert [log10 for log10, _, _ in ours.full_scores(line)] == approx(expected, abs=1e-5)
+
+
+def test_kenlm_itself_scores_a_file_without_words_as_we_advise(lmplz, built, write):
+    path = built("-v -q 8 -a 255 trie", lmplz(["a b", "b a c"]))
+    write("m.scorer", Path(path).read_bytes() + b"EIRT" + bytes(100))  # a scorer adds a lexicon
+    with pytest.raises(ValueError, match="KenLM itself"):
+        TextLM.load("m.scorer")
+    expected = kenlm.Model("m.arpa").score("a b")
+    assert kenlm.Model("m.scorer").score("a b") == approx(expected, abs=1e-5)

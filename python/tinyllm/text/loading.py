@@ -16,7 +16,7 @@ from tinyllm.files.errors import StrPath, blame
 from tinyllm.formats import directory
 from tinyllm.formats.arpa.reader import ArpaFile
 from tinyllm.formats.directory import COURSE_TOKENIZER_FILE, Directory, Place
-from tinyllm.formats.kenlm.binary import KenlmFile
+from tinyllm.formats.kenlm.binary import ONLY_SCORES, KenlmFile
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text.choosing import default_tokenizer, new_tokenizer, restored_tokenizer
@@ -119,7 +119,11 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
             tables, chosen = imported(file, given, options)
             return NGramLM.from_tables(tables), chosen, origin
 
-        yield Opened(load_foreign, _no_counts, _no_counts, False)
+        def no_counts() -> NoReturn:
+            is_probing = kind == sniff.KENLM and KenlmFile(path).is_probing
+            raise ValueError(ONLY_SCORES if is_probing else NO_COUNTS)
+
+        yield Opened(load_foreign, no_counts, no_counts, False)
 
 
 def is_foreign(path: str) -> bool:
@@ -159,10 +163,6 @@ def _fitting(given: Tokenizer | None, vocab_size: int) -> Tokenizer:
             f"path of the one that made it, or of its model's directory, such as ./words"
         )
     return given or default_tokenizer(vocab_size)
-
-
-def _no_counts() -> NoReturn:
-    raise ValueError(NO_COUNTS)
 
 
 def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenizer | None:

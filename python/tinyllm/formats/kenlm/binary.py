@@ -6,7 +6,7 @@ import os
 import re
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -27,6 +27,15 @@ _OPENING += struct.pack("<3f3IQ", 0, 1, -0.5, 1, 2**32 - 1, 0, 1)
 _SETTINGS = struct.Struct("<B3xfi?3xI")
 PROBING, REST_COSTS, TRIE, QUANTIZED, COMPRESSED, BOTH = range(6)
 REBUILD = "give the ARPA file that it was built from"
+NO_WORDS = (
+    "it was built without its words (build_binary -v), as a DeepSpeech .scorer is, and such files "
+    "are not read. If you have the ARPA file that it was built from, give that. If not, score it "
+    "with KenLM itself: its `query`, or its own Python module"
+)
+ONLY_SCORES = (
+    "this needs counts, which no KenLM or ARPA file has: train a model on the text instead. A "
+    "probing file can only be scored"
+)
 
 
 class KenlmFile(ForeignFile):
@@ -43,7 +52,7 @@ class KenlmFile(ForeignFile):
         if kind == REST_COSTS:
             raise ValueError(f"it has rest costs (build_binary -r), which are not read: {REBUILD}")
         if not has_words:
-            raise ValueError(f"it was built without its words (build_binary -v): {REBUILD}")
+            raise ValueError(NO_WORDS)
         if not (
             PROBING <= kind <= BOTH and version == (kind != PROBING) and 2 <= order <= MAX_ORDER
         ):
@@ -52,8 +61,9 @@ class KenlmFile(ForeignFile):
         sections.take(-sections.position % 8)
         if not 2 <= self._sizes[0] <= MAX_VOCAB_SIZE:
             raise ValueError(f"{DAMAGED}: it claims {self._sizes[0]} words")
+        self.is_probing = kind == PROBING
         self._grams: ReversedTrie | list[Any]
-        if kind == PROBING:
+        if self.is_probing:
             n_words, self._grams = _hash_tables(sections, self._sizes, multiplier)
         else:
             how = {"quantized": kind in (QUANTIZED, BOTH), "compressed": kind in (COMPRESSED, BOTH)}
@@ -104,6 +114,12 @@ class _MappedProbing(Tables):
             for row, (rows, tokens) in zip(state, self._table.successors(state))
         ]
         return distribution(reversed(endings), np.zeros(self.vocab_size))
+
+    def known_counts(self) -> NoReturn:
+        raise ValueError(ONLY_SCORES)
+
+    def discounts(self, order: int) -> NoReturn:
+        raise ValueError(ONLY_SCORES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, self._place
