@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,28 @@ def test_a_missing_or_foreign_file_is_named(name, write):
     Path("m", name).unlink()
     with pytest.raises(ValueError, match=name):
         TextLM.load("m")
+
+
+@pytest.fixture
+def course_directory(fitted, write, write_tokens):
+    """Ids 0, 1, 0 under D = 1/2, in a directory that does not say what its tokenizer is."""
+    Path("m").mkdir()
+    fitted([[0, 1, 0]], 1, 0.5, 2).save("m/model.safetensors")
+    write("m/config.json", json.dumps({"tl_arch": "ngram", "vocab_size": 2}))
+    write_tokens("t.bin", [0, 0], 2)
+    return pytest.approx(1 / ((2 - 0.5) / 3 + 0.5 * 2 / 3 / 2), rel=1e-12, abs=0)  # t.bin's ppl
+
+
+def test_the_courses_tokenizer_is_a_file_by_default(course_directory, tinyllm, write):
+    assert tinyllm("eval --model m --data t.bin")["ppl"] == course_directory
+    write("m/config.json", json.dumps({"tl_arch": "ngram", "vocab_size": 2, "tl_tokenizer": "bpe"}))
+    assert "tl_tokenizer is 'bpe', not" in tinyllm.fails("eval --model m --data t.bin")
+
+
+def test_the_courses_character_tokenizer_is_named(course_directory, tinyllm, write):
+    write("m/tinyllm_char.json", "{}")
+    assert tinyllm("eval --model m --data t.bin")["ppl"] == course_directory
+    for command in f"eval --data {write('t.txt', 'ab')}", "generate --prompt ab":
+        assert "tokenizer is tinyllm_char.json" in tinyllm.fails(f"{command} --model m")
+    with pytest.raises(ValueError, match=r"tinyllm_char\.json"):
+        pickle.loads(pickle.dumps(TextLM.load("m"))).perplexity("ab")

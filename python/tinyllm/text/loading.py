@@ -26,6 +26,8 @@ from tinyllm.text.subwords import Subwords
 from tinyllm.text.tokenizer import Options, Tokenizer
 from tinyllm.text.vocabulary import BY_NAME
 
+COURSE_CHARACTERS_FILE = "tinyllm_char.json"
+
 
 class Mixture(NamedTuple):
     """How a model was mixed. The rest is about the text that the weights were learned from."""
@@ -182,17 +184,35 @@ def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenize
 def stored_tokenizer(stored: Directory) -> Tokenizer:
     description, size = stored.config.get("tokenizer"), stored.vocab_size
     with blame(stored.folder / CONFIG_FILE):
-        # The course's own tools say only "bytes" or "file", and may add a tokenizer.json.
-        if description is None and stored.config.get("tl_tokenizer") == "bytes":
-            description = default_tokenizer(256).stored().description
-        if description is None and stored.config.get("tl_tokenizer") == "file":
-            description = Tokenizer(size).stored().description
+        if description is None:
+            description = _course_description(stored.config.get("tl_tokenizer", "file"), size)
         tokenizer = restored_tokenizer(description, size, stored.read)
-    if tokenizer.name != Tokenizer.name or not stored.has(COURSE_TOKENIZER_FILE):
+    if tokenizer.name != Tokenizer.name:
         return tokenizer
+    if not stored.has(COURSE_TOKENIZER_FILE):
+        has_characters = (stored.folder / COURSE_CHARACTERS_FILE).is_file()
+        return _CourseCharacters(size) if has_characters else tokenizer
     with blame(stored.folder / COURSE_TOKENIZER_FILE):
         segmenter = TokenizerJson(stored.read(COURSE_TOKENIZER_FILE))
         return Subwords(segmenter, Options(whole_files=True), None, size)
+
+
+def _course_description(kind: object, vocab_size: int) -> dict[str, Any]:
+    """The course's own tools say only "bytes" or "file", and may add the tokenizer's file."""
+    if kind not in ("bytes", "file"):
+        raise ValueError(f'its tl_tokenizer is {kind!r:.60}, not "bytes" or "file"')
+    tokenizer = default_tokenizer(256) if kind == "bytes" else Tokenizer(vocab_size)
+    return tokenizer.stored().description
+
+
+class _CourseCharacters(Tokenizer):
+    """The ids of the course's own tokenizer of characters, whose file is not read."""
+
+    def _no_text(self) -> ValueError:
+        return ValueError(
+            f"the model's tokenizer is {COURSE_CHARACTERS_FILE}, which only the course's own tools "
+            f"read: encode the text with those, and give the token file"
+        )
 
 
 def preparations(models: Sequence[object], how: Preparing) -> list[Preparing]:
