@@ -31,7 +31,9 @@ def spelled(name, texts, **options):
         ("words", "\ufeffa\n\ufeffb", "|,a,</s>,|,b,</s>"),
         ("verbatim", "\ufeffa", "|,\ufeffa,</s>"),
         ("words", "a <unk> b", "|,a,<unk>,b,</s>"),
-        ("words", "<s> <s> a </s> b </s> </s>", "|,<unk>,a,<unk>,b,<unk>,</s>"),
+        ("words", "<s> <s> a </s> b </s> </s>", "|,a,<unk>,b,</s>"),
+        ("verbatim", "<s>\t<s> <s>a b</s> </s>  </s> ", "|,<s>a,b</s>,</s>"),
+        ("verbatim", "<s> <s> </s> </s>\n</s> </s>\n<s>\n<s> a", "|,</s>,|,</s>,|,</s>,|,a,</s>"),
         ("words", "</s> a <s>\n<s>a b</s>", "|,<unk>,a,<unk>,</s>,|,<s>a,b</s>,</s>"),
         ("verbatim", "<s> </s>\n<s> a </s>\r", "|,</s>,|,a,</s>"),
         ("words", "half \ud83d pair", "|,half,?,pair,</s>"),
@@ -77,11 +79,36 @@ def test_long_lines_are_cut_without_changing_a_token(seed, chunking):
     lines = [" ".join(rng.choices(parts, k=rng.choice([0, 1, 40]))) for _ in range(5)]
     expected = []
     for line in map(str.split, lines):
-        line = line[line[:1] == ["<s>"] :]
-        line = line[:-1] if line[-1:] == ["</s>"] else line
+        while line[:1] == ["<s>"]:
+            del line[0]
+        while line[-1:] == ["</s>"]:
+            del line[-1]
         expected += ["|", *("<unk>" if "<" in word else word for word in line), "</s>"]
     assert spelled("verbatim", lines) == expected
     assert "".join(spelled("chars", lines)) == "".join(f"|{line}</s>" for line in lines)
+
+
+@pytest.mark.parametrize("name", ["words", "verbatim"])
+@pytest.mark.parametrize("padding", [2, 30])
+def test_nltks_padding_changes_nothing(name, padding, write, chunking):
+    lines = ["a b", *(f"{'c' * size} b a" for size in range(1, 50))]
+    padded = ["<s> " * padding + line + " </s>" * padding for line in lines]
+    expected = [token for line in lines for token in ["|", *line.split(), "</s>"]]
+    assert spelled(name, padded) == spelled(name, Corpus(write("a", padded))) == expected
+    assert spelled(name, [line.upper() for line in padded], lowercase=True) == expected
+    model = TextLM.train(lines, 3, tokenizer=name)
+    assert model.evaluate(padded) == model.evaluate(lines)
+    assert model.perplexity(padded[0]) == model.perplexity("a b")
+    assert model.logprob(padded[0], bos=False, eos=False) == model.logprob("a b")
+    assert model.prob("<s> " * padding + "a", "b") == model.prob("a", "b")
+    long = "b a " * 100 + "</s> " * padding
+    assert model.tokenizer.context_end(long, 2)[-2:] == [*model.ids("a"), model.tokenizer.eos]
+
+
+def test_a_long_run_of_end_markers_takes_time_in_proportion():
+    """Looking for the line's end from each of these would take many minutes."""
+    model = TextLM.train(["a"], 1, tokenizer="verbatim")
+    assert len(model.tokenizer.context("</s> " * 200_000 + "a")) == 200_001
 
 
 def test_a_long_line_is_never_held_whole(write):

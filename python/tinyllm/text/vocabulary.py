@@ -33,9 +33,11 @@ _ASCII_SPACES = "\x1c\x1d\x1e\x1f"
 _OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
-_OPENING_MARKER = re.compile(r"\n[^\S\n]*<s>(?!\S)", re.ASCII)
 _PROSE = re.compile(r"(?:(?<!\S)[a-z]{2,} ){8}")
-_CLOSING_MARKER = re.compile(r"</s>(?<=\s</s>)[^\S\n]*(?=\n)", re.ASCII)
+# NLTK pads a sentence with n - 1 markers at each end.
+_OPENING_MARKERS = re.compile(r"\n(?:[^\S\n]*<s>(?!\S))+", re.ASCII)
+# This one is for reversed text. Forward, each </s> of a long run would search for the line's end.
+_CLOSING_MARKERS = re.compile(r"\n(?:[^\S\n]*>s/<(?=\s))+", re.ASCII)
 
 
 def bytes_for(words: Collection[bytes]) -> int:
@@ -177,6 +179,8 @@ class Verbatim(VocabularyTokenizer):
     name = "verbatim"
     separator = " "
     reading = Reading(cr_ends_line=False, drops_later_boms=False)
+    # Never after a marker, which would part a run of them from its end of the line.
+    before_cut = re.compile(r".*(?:[^\s>]|[^sS]>)(?=[ \t]+\S)")
 
     @cached_property
     def _alters(self) -> bool:
@@ -198,9 +202,8 @@ class Verbatim(VocabularyTokenizer):
         return words[0] == b"<s>", words[-1] == b"</s>"
 
     def context_end(self, text: Text, length: int) -> list[int]:
-        ids = super().context_end(text, length)
         _, closed = self.typed_markers(self._last_line(text).rstrip()[-len(" </s>") :])
-        return [*ids, EOS] if closed else ids
+        return [*self.context(text), EOS] if closed else super().context_end(text, length)
 
     def _spaced(self, text: str) -> str:
         """With ASCII whitespace wherever words are to be split."""
@@ -208,7 +211,8 @@ class Verbatim(VocabularyTokenizer):
 
     def _unmarked(self, text: str) -> str:
         if ">" in text and "s>" in text:  # each search is much faster than the next
-            text = _CLOSING_MARKER.sub("", _OPENING_MARKER.sub("\n", text))
+            text = _OPENING_MARKERS.sub("\n", text)
+            text = _CLOSING_MARKERS.sub("\n", text[::-1])[::-1]
         return text
 
     def _words_of(self, piece: str) -> str:
