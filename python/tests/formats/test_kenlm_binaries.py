@@ -8,12 +8,15 @@ import shutil
 import struct
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from pytest import approx
 
 from tinyllm import kenlm
+from tinyllm.arrays import probing
+from tinyllm.formats.kenlm import trie
 from tinyllm.text import TextLM
 
 SENTENCES = [" ".join(words) for n in range(5) for words in product("abéz", repeat=n)]
@@ -218,3 +221,38 @@ def test_a_loaded_probing_file_gives_the_same_advice():
     ):
         with pytest.raises(ValueError, match="can only be scored"):
             ask()
+
+
+@pytest.fixture
+def narrow_integers(monkeypatch):
+    """As numpy 1.26 on Windows, where an array of integers has 32 bits unless it asks for more."""
+
+    def narrow(make):
+        def made(*arguments, **options):
+            array = make(*arguments, **options)
+            named = "dtype" in options or any(isinstance(x, type) for x in arguments)
+            return array if named or array.dtype != np.int64 else array.astype(np.int32)
+
+        return made
+
+    makers = {name: narrow(getattr(np, name)) for name in ("arange", "array", "full")}
+    for module in probing, trie:
+        monkeypatch.setattr(module, "np", SimpleNamespace(**vars(np) | makers))
+
+
+@pytest.mark.parametrize("path", ["probing.bin", "trie.bin"])
+def test_scores_where_the_default_integer_has_32_bits(path, narrow_integers):
+    model = TextLM.load(path)
+    for count in 1, 2000:
+        found = model.scores(["a b"] * count).logprob / math.log(10)
+        assert found == approx([-0.25 - 0.125 - 0.375] * count, rel=1e-14, abs=0)
+
+
+def test_rows_and_bits_may_pass_2_to_the_31(narrow_integers):
+    table, symbols = TextLM.load("probing.bin").lm.tables.trie, np.array([-1, -1, 2, 3], np.int64)
+    assert {rows.dtype for rows in [*table.match(symbols), table.match_short(symbols)[0]]} == {
+        np.dtype(np.int64)
+    }
+    field, reading_places = trie._Field(3, 8), SimpleNamespace(read=lambda places, mask: places)
+    records = trie._Records(reading_places, 100, 6, field, field, field, field, None)
+    assert records.numbers(field, slice(2**30, 2**30 + 1)).tolist() == [100 * 2**30 + 3]

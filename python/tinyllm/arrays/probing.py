@@ -125,7 +125,7 @@ class ProbingTable:
         """A search that fails is the slowest kind, and KenLM's two marks rule out most of those."""
         size = len(symbols) - len(self._orders)
         keys, factors, unigrams = self._of_words(symbols)
-        found = [np.full(len(symbols), ROOT), unigrams]
+        found = [np.full(len(symbols), ROOT, np.int64), unigrams]
         ends = np.arange(len(symbols))
         rows = unigrams
         for k, order in enumerate(self._orders, 2):
@@ -148,9 +148,9 @@ class ProbingTable:
         all_keys, keys = np.empty((n - 1, size), np.uint64), keys[-size:]
         for k in range(2, n + 1):
             keys = all_keys[n - k] = keys * np.uint64(KEY_FACTOR) ^ factors[n - k :][:size]
-        orders = np.array(self._orders[::-1]).T.repeat(size, 1)
+        orders = np.array(self._orders[::-1], np.int64).T.repeat(size, 1)
         homes = (all_keys.ravel() % orders[2].view(np.uint64)).view(np.int64)
-        rows = np.full((size, n + 1), ROOT)
+        rows = np.full((size, n + 1), ROOT, np.int64)
         rows[:, :-2] = self._rows(all_keys.ravel(), homes, orders).reshape(n - 1, size).T
         rows[:, -2] = unigrams[-size:]
         return rows, rows != ABSENT

@@ -51,7 +51,7 @@ class _Records(NamedTuple):
     high_bits: Ints | None  # if pointers are compressed, the first record with each value of them
 
     def numbers(self, field: _Field, records: slice) -> Ints:
-        places = np.arange(records.start, records.stop) * self.width + field.offset
+        places = np.arange(records.start, records.stop, dtype=np.int64) * self.width + field.offset
         return self.data.read(places, (1 << field.bits) - 1)
 
     def word_at(self, record: int) -> int:
@@ -68,7 +68,7 @@ class _Records(NamedTuple):
         """Where each gram's children begin, and where the last one's end."""
         pointers = self.numbers(self.children, slice(0, size + 1))
         if self.high_bits is not None:
-            high = self.high_bits.searchsorted(np.arange(size + 1), "right") - 1
+            high = self.high_bits.searchsorted(np.arange(size + 1, dtype=np.int64), "right") - 1
             pointers |= high << self.children.bits
         return pointers
 
@@ -129,7 +129,7 @@ def _read(
     words = records.numbers(records.word, span)
     if words.max() >= len(ids):
         raise ValueError(f"{DAMAGED}: a gram has the word {words.max()}, of {len(ids)}")
-    suffix = pointers.searchsorted(np.arange(span.start, span.stop), "right") - 1
+    suffix = pointers.searchsorted(np.arange(span.start, span.stop, dtype=np.int64), "right") - 1
     columns = np.vstack([ids.take(words), suffixes.take(suffix, 1)])
     columns[0, _unfound_copies(records, pointers, span, words, suffix)] = UNUSED
     if kept.size:
