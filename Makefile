@@ -49,6 +49,7 @@ mutate-all: $(VENV)/with-dev $(VENV)/with-peers
 	$(RUN) course/mutants/mutate.py core others
 
 # Side by side with KenLM. For chosen rows: make bench ARGS="--words 1 --only word sentence"
+# Against an earlier commit instead: make bench ARGS="--against COMMIT"
 bench: $(VENV)/with-bench $(VENV)/bare-peers
 	$(RUN) python/benchmarks/bench.py $(ARGS)
 

@@ -4,11 +4,13 @@ import argparse
 import compileall
 import os
 import platform
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import commits
 import jobs
 import numpy as np
 import other_jobs
@@ -21,12 +23,33 @@ from peers import CACHE, default_corpus, repetitive_corpora, split_corpus
 from tinyllm import version
 
 ROWS = {
-    name: job
-    for module in (jobs, other_jobs)
-    for name, job in vars(module).items()
-    if getattr(job, "__module__", None) == module.__name__ and not name.startswith("_")
+    job.__name__: job
+    for job in [
+        jobs.text_to_perplexity,
+        jobs.text_to_arpa,
+        jobs.arpa_to_compiled,
+        jobs.compiled_eval,
+        jobs.training,
+        jobs.byte_training,
+        jobs.byte_eval,
+        jobs.perplexities,
+        jobs.sentence,
+        jobs.word,
+        jobs.logprobs,
+        jobs.opening,
+        jobs.quantized,
+        jobs.pruning,
+        jobs.kenlm_files,
+        jobs.stand_in,
+        other_jobs.small_models,
+        other_jobs.fitting,
+        other_jobs.other_uses,
+        other_jobs.refining,
+        other_jobs.corpus_formats,
+        other_jobs.nltk,
+        phrases.phrases,
+    ]
 }
-ROWS["phrases"] = phrases.phrases
 
 
 def draw(path: Path, tables: dict[str, Table]) -> None:
@@ -64,22 +87,27 @@ def main() -> None:
     rows = [*ROWS, "quality"]
     parser.add_argument("--only", nargs="+", choices=rows, default=rows, help="these rows")
     parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="a PNG to write")
+    parser.add_argument("--against", metavar="COMMIT", help="time that commit, not the peers")
+    parser.add_argument("--in-turn", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.against and not args.in_turn:
+        return commits.compare(args.against, sys.argv[1:], args.repeats)
     compileall.compile_dir(Path(version.__file__).parent, quiet=1)  # as pip does on installing
     corpus = (args.corpus or default_corpus()).resolve()
-    print(f"Python {platform.python_version()}, numpy {np.__version__}, {os.cpu_count()} cores")
+    machine = f"Python {platform.python_version()}, numpy {np.__version__}, {os.cpu_count()} cores"
+    print(machine, file=sys.stderr)
 
     tables, timed = {}, [name for name in args.only if name in ROWS]
     for millions in (args.words or ([0] if args.corpus else [0.1, 1, 0])) if timed else []:
         train, test = split_corpus(corpus, int(millions * 1e6))
         words = sum(len(line.split()) for line in train)
         title = f"{words / 1e6:.1f}M words"
-        tables[title] = Table(title, args.repeats)
+        tables[title] = (commits.TakingTurns if args.in_turn else Table)(title, args.repeats)
         with in_a_scratch_folder():
             models = Models(train, test)
             for name in timed:
                 ROWS[name](tables[title], models)
-    if "quality" in args.only:
+    if "quality" in args.only and not args.in_turn:
         with in_a_scratch_folder():
             quality.run(corpus, {} if args.corpus else repetitive_corpora())
     if args.chart:

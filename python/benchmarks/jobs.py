@@ -1,4 +1,4 @@
-"""The rows against KenLM. Each public function prints one, or a few that belong together."""
+"""The rows against KenLM. Each function prints one, or a few that belong together."""
 
 import math
 import sys

@@ -65,7 +65,7 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def _settled(side: Callable[[], Ran]) -> Ran:
+def settled(side: Callable[[], Ran]) -> Ran:
     os.sync()  # so that neither side pays for writing the other's files
     return side()
 
@@ -78,7 +78,7 @@ class Table:
 
     def row(self, job: str, *sides: Callable[[], Ran]) -> list[Ran]:
         """Run our side and the peer's, if any, in turn. Print and return their medians."""
-        rounds = [[_settled(side) for side in sides] for _ in range(self.repeats)]
+        rounds = [[settled(side) for side in sides] for _ in range(self.repeats)]
         medians = [
             Ran(*(statistics.median(ran[i] for ran in runs) for i in (0, 1)), *runs[-1][2:])
             for runs in zip(*rounds)

@@ -17,6 +17,19 @@ from tinyllm.text.filter import Rules, filter_corpus
 MAX_NLTK_WORDS = 200_000
 
 
+def small_models(table: Table, models: Models) -> None:
+    """Models of the size that a learner makes, or that the course's zoo loads."""
+    text = "\n".join(models.train[-20_000:]).encode()
+    lines = [list(line) for line in text[:2000].splitlines()]
+    lm, asked = NGramLM(4, vocab_size=256), list(text[2000:3000])
+    grams = [(asked[max(t - 3, 0) : t], token) for t, token in enumerate(asked)]
+    table.row("2 KB, order 4: `fit`", lambda: call(lambda: [lm.fit(lines) for _ in range(9)], 9))
+    table.row("2 KB: `prob`", lambda: call(lambda: [lm.prob(*gram) for gram in grams], len(grams)))
+    table.row(
+        "2 KB: `logprobs`", lambda: call(lambda: [lm.logprobs(h) for h, _ in grams], len(grams))
+    )
+
+
 def fitting(table: Table, models: Models) -> None:
     id_of: dict[str, int] = {}
     sequences = [[id_of.setdefault(w, len(id_of)) for w in line.split()] for line in models.train]

@@ -3,6 +3,7 @@
 import math
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from tinyllm.text import TextLM
 
 TRAIN = "lm train ngram --tokenizer verbatim"
 DOMAIN_LINES = 2000
+LISTED_WORDS = 20_000
 
 
 def kinds(corpus: Path) -> dict[str, list[str]]:
@@ -77,35 +79,45 @@ def tuning(table: Table) -> None:
         table.figures("The same, with unknown words", *_change(ours["ppl"], plain["ppl"]))
 
 
+def _extended(part: TextLM, joint: set[str], test: list[str], tokens: list[str]) -> np.ndarray:
+    """The part's p of each token, if it shares <unk> with the joint words that it lacks."""
+    p = np.exp(-np.concatenate(part.lm.nll_batch([*part.ids(line), 0] for line in test)))
+    own = set(part.words)
+    p[[token not in own for token in tokens]] /= len(joint - own) + 1
+    return p
+
+
 def mixing(table: Table, general: list[str], train: list[str], test: list[str]) -> None:
-    """All the perplexities are over the tokens that both parts know."""
+    """All the perplexities are over the tokens that the mixture knows."""
     domain = train[:: len(train) // DOMAIN_LINES + 1]
     for name, lines in ("general", general), ("domain", domain), ("both", general + domain):
         write_lines(f"{name}.txt", lines)
-        tinyllm(f"{TRAIN} --n 3 --train {name}.txt --out {name}")
-    for method in "linear", "bayes":
-        mix = f"lm mix general domain --tune dev.txt --method {method} --out {method}.arpa"
-        weights = tinyllm(mix).answer["weights"]
-        _in_kenlm(f"{method}.arpa")
-    names = "general", "domain", "both", "linear.arpa", "bayes.arpa"
-    models = {name: TextLM.load(name) for name in names}
     tokens = [w for line in test for w in (*map(bytes.decode, line.encode().split()), "</s>")]
-    shared = set(models["general"].words) & set(models["domain"].words)
-    known = np.array([token in shared for token in tokens])
-    p = {
-        name: np.exp(-np.concatenate(model.scores(test, per_token=True).token_nll)[known])
-        for name, model in models.items()
-    }
-    p["live"] = weights[0] * p["general"] + weights[1] * p["domain"]
-    ppl = {name: math.exp(-np.log(values).mean()) for name, values in p.items()}
-    for name, job in {
-        "general": "Mixture, against the general text",
-        "domain": "Against the domain's text",
-        "both": "Against training on both",
-        "live": "Against the live linear mixture",
-    }.items():
-        table.figures(job, *_change(ppl["bayes.arpa"], ppl[name]))
-    table.figures("`--method linear`, against that", *_change(ppl["linear.arpa"], ppl["live"]))
+    common = Counter(" ".join(general + domain).split()).most_common(LISTED_WORDS)
+    write_lines("vocab.txt", [word for word, _ in common])
+    for vocabulary, flags in ("a shared list", "--vocab vocab.txt"), ("their own words", ""):
+        for name in "general", "domain", "both":
+            tinyllm(f"{TRAIN} --n 3 --train {name}.txt --out {name} {flags}")
+        ppl = {}
+        for method in "linear", "bayes":
+            mix = f"lm mix general domain --tune dev.txt --method {method} --out mixed.arpa"
+            weights = tinyllm(mix).answer["weights"]
+            ppl[method] = _in_kenlm("mixed.arpa")["ppl_known"]
+        joint = set(TextLM.load("mixed.arpa").words)
+        known = np.array([token in joint for token in tokens])
+        p = {
+            x: _extended(TextLM.load(x), joint, test, tokens) for x in ("general", "domain", "both")
+        }
+        p["live"] = weights[0] * p["general"] + weights[1] * p["domain"]
+        ppl |= {name: math.exp(-np.log(values[known]).mean()) for name, values in p.items()}
+        for name, job in {
+            "domain": f"Mixture of parts with {vocabulary}, against the domain's text",
+            "general": "Against the general text",
+            "both": "Against training on both",
+            "live": "Against the live mixture",
+            "bayes": "Against `--method bayes`",
+        }.items():
+            table.figures(job, *_change(ppl["linear"], ppl[name]))
 
 
 def irstlm_weights(table: Table, dev: list[str]) -> None:
