@@ -4,7 +4,7 @@
     sys.modules["kenlm"] = tinyllm.kenlm  # before importing whatever imports kenlm
 
 An ARPA or KenLM file is given words that are already prepared, as it is in KenLM. A model directory
-has a tokenizer of its own, and applies it.
+has a tokenizer of its own, and applies it. There, an unknown word gets only its share of <unk>.
 """
 
 from __future__ import annotations
@@ -14,20 +14,19 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, total_ordering
-from itertools import repeat
+from itertools import repeat, zip_longest
+from operator import sub
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tinyllm.arrays import scorer
 from tinyllm.arrays.symbols import BREAK, EOS, UNK
-from tinyllm.lm.kneser_ney import START
+from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.text import TextLM
 from tinyllm.text.loading import is_foreign
 from tinyllm.text.tokenizer import Options
 from tinyllm.text.vocabulary import NEWLINE, SPACE_MARKS, Verbatim
-
-LOG_ZERO = -99.0  # as ARPA writes it
 
 
 class LoadMethod:
@@ -72,18 +71,28 @@ class State:
     def __hash__(self) -> int:
         return hash(self.rows)
 
+    def __copy__(self) -> State:
+        twin = State()
+        twin.rows, twin.spaced = self.rows, self.spaced
+        return twin
+
+    def __deepcopy__(self, memo: object = None) -> State:
+        return self.__copy__()
+
 
 class Model:
     def __init__(self, path: str | bytes | os.PathLike[str], config: Config | None = None) -> None:
         self.path, name = os.path.abspath(os.fsencode(path)), os.fsdecode(path)
         try:
-            model = TextLM.load(name, tokenizer="verbatim" if is_foreign(name) else None)
+            as_in_kenlm = is_foreign(name)
+            model = TextLM.load(name, tokenizer="verbatim" if as_in_kenlm else None)
         except ValueError as error:
             raise OSError(f"Cannot read model {name!r} ({error})") from error
         self._tables = model.lm.tables
         self._tokenizer = model.tokenizer
         self.order = model.lm.n
-        self._start = model.start()
+        self._start = scorer.state_after(self._tables, model.tokenizer.opening)
+        self._log_class_size = 0.0 if as_in_kenlm else math.log10(model.unknown_words.class_size)
         self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "ids")
         self._id_of: dict[bytes, int] | None = None  # for words that need no preparing
         if type(model.tokenizer) is Verbatim and model.tokenizer.options == Options():
@@ -94,6 +103,8 @@ class Model:
         nll = scorer.total_nll(self._tables, symbols)
         if nll == math.inf:
             return math.fsum(log10 for log10, _, _ in self.full_scores(sentence, bos, eos))
+        if self._log_class_size:
+            return -nll / math.log(10) - sum(self._unknown_costs(sentence, symbols))
         return -nll / math.log(10)
 
     def perplexity(self, sentence: str | bytes) -> float:
@@ -106,7 +117,10 @@ class Model:
         symbols = self._symbols(sentence, bos, eos)
         lengths = np.maximum(self._tables.matched_orders(symbols), 1).tolist()
         unknown = [token == self._tokenizer.unk for token in symbols[self.order :].tolist()]
-        return zip(map(_log10, self._tables.probabilities(symbols).tolist()), lengths, unknown)
+        logs = self._log10_of_each(symbols)
+        if self._log_class_size:
+            logs = map(sub, logs, self._unknown_costs(sentence, symbols))
+        return zip(logs, lengths, unknown)
 
     def BeginSentenceWrite(self, state: State) -> None:
         state.rows, state.spaced = self._start, False
@@ -117,8 +131,11 @@ class Model:
     def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
         rows, total = in_state.rows, 0.0
         for token in self._of_word(word, in_state.spaced):
-            p, rows = self._tables.advance(rows, token)
-            total += _log10(p)
+            p, after = self._tables.advance(rows, token)
+            total += math.log10(p) if p else self._tables.log10(rows, token)
+            rows = after
+            if self._log_class_size and token == self._tokenizer.unk:
+                total -= self._unknown_cost(word)
         out_state.rows, out_state.spaced = rows, self._spells_spaces
         return total
 
@@ -138,6 +155,31 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model from {os.path.basename(self.path)!r}>"
+
+    def _log10_of_each(self, symbols: Ints) -> Iterator[float]:
+        for t, p in enumerate(self._tables.probabilities(symbols).tolist()):
+            if p:
+                yield math.log10(p)
+            else:
+                *history, token = symbols[t + 1 : t + 1 + self.order].tolist()
+                yield self._tables.log10(scorer.state_after(self._tables, history), token)
+
+    def _unknown_cost(self, word: str | bytes) -> float:
+        """log10 of what p(<unk>) is divided by, for a word that has become <unk>."""
+        is_typed = self._tokenizer.is_typed_unk(_utf8(word).decode(errors="replace"))
+        return 0.0 if is_typed else self._log_class_size
+
+    def _unknown_costs(self, sentence: str | bytes, symbols: Ints) -> list[float]:
+        """That cost for each of the sentence's tokens, and 0 for those that are known."""
+        tokens, unk = symbols[self.order :].tolist(), self._tokenizer.unk
+        if self._spells_spaces:
+            return [self._log_class_size if token == unk else 0.0 for token in tokens]
+        words = _utf8(sentence).split()
+        spelled = [word for word in words for _ in self._of_word(word, False)]
+        return [
+            self._unknown_cost(word) if token == unk else 0.0
+            for token, word in zip_longest(tokens, spelled)
+        ]
 
     def _of_word(self, word: str | bytes, spaced: bool) -> list[int]:
         if self._id_of is not None:
@@ -163,7 +205,7 @@ class Model:
     def _marks(self) -> set[str]:
         return {name[0] for name in self._id_of_piece if len(name) > 1}
 
-    def _symbols(self, sentence: str | bytes, bos: bool, eos: bool) -> np.ndarray[Any, Any]:
+    def _symbols(self, sentence: str | bytes, bos: bool, eos: bool) -> Ints:
         """Its tokens, after as many symbols of context as the model's order."""
         words = _utf8(sentence).split()
         if self._id_of is not None:
@@ -186,7 +228,3 @@ def _utf8(text: str | bytes) -> bytes:
     if isinstance(text, bytes):
         return text
     raise TypeError(f"Cannot convert {type(text)} to string")
-
-
-def _log10(p: float) -> float:
-    return math.log10(p) if p else LOG_ZERO

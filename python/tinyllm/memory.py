@@ -52,20 +52,26 @@ def planning(jobs: Sequence[str], budget: int | None) -> Iterator[None]:
         _plan.reset(token)
 
 
-def require_memory(job: str, sizes: Sequence[int], whose: str = "its") -> None:
+def require_memory(job: str, sizes: Sequence[int], whose: str = "its", held_out: int = 0) -> None:
+    """Refuse a job that would not fit. `held_out` is what a text to tune on adds, in bytes."""
     later, budget = _plan.get()
     job = max([job, *later], key=BYTES_PER_GRAM.__getitem__)
-    available = machine.memory()
-    if budget and needed(job, sizes) > budget:
+    total, available = needed(job, sizes) + held_out, machine.memory()
+    if budget and total > budget:
         limit, way_out = f"`memory=` is {size_text(budget)}", "raise that"
-    elif available and needed(job, sizes) > available:
+    elif available and total > available:
         limit = f"this machine has {size_text(available)}"
         way_out = "use a larger one"
     else:
         return
+    if held_out > MB:
+        limit = f"and the text to tune on {size_text(held_out)} more, but {limit}"
+        way_out += ", or tune on a sample"
+    else:
+        limit = f"but {limit}"
     raise ValueError(
         f"{whose} {sum(sizes):,} grams take about {size_text(needed(job, sizes))} to {job} "
-        f"({BYTES_PER_GRAM[job]} bytes each), but {limit}: {way_out}. Counts can be compiled "
+        f"({BYTES_PER_GRAM[job]} bytes each), {limit}: {way_out}. Counts can be compiled "
         f"or exported in any memory, with `prune=` but without `tune=` or `max_grams=`"
     )
 

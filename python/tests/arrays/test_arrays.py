@@ -213,7 +213,7 @@ def test_work_is_started_early_only_if_a_core_is_free(cores, monkeypatch):
 
 def test_the_order_that_matches_after_a_state():
     model = TextLM.train(["a b c"], 3)
-    state = model.advance(model.start(), "a")[1]
+    _, (_, state) = model.advance(model.start(), "a")
     orders = [model.lm.tables.matched_order(state, token) for token in model.ids("b c z")]
     assert orders == [3, 1, 0]
 

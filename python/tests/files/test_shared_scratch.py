@@ -10,7 +10,11 @@ import pytest
 
 from tinyllm.files.outputs import writing
 from tinyllm.text import Corpus, TextLM
+from tinyllm.text.converting import compile_model, export_model
 from tinyllm.text.filter import Rules, filter_corpus
+from tinyllm.text.merging import merge
+from tinyllm.text.training import train_to_directory
+from tinyllm.text.vocabulary import Words
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs modes")
 
@@ -47,6 +51,10 @@ def group_umask(write):
 
 JOBS = {
     "filter": lambda **how: filter_corpus("m", Corpus("a.txt"), "out", Rules(), **how),
+    "train": lambda **how: train_to_directory(Corpus("a.txt"), "out", 2, Words(), **how),
+    "merge": lambda **how: merge(["m", "m"], "out", **how),
+    "compile": lambda **how: compile_model("m", "out", **how),
+    "export": lambda **how: export_model("m", "out", **how),
 }
 
 
@@ -54,7 +62,8 @@ JOBS = {
 def test_with_workers_scratch_folders_follow_the_umask(job):
     with Watching() as executor:
         JOBS[job](executor=executor)
-    assert executor.modes == {0o770}
+    # An export is joined by this process alone, in a folder that stays private.
+    assert executor.modes == ({0o770, 0o700} if job == "export" else {0o770})
 
 
 @pytest.mark.parametrize("job", JOBS)

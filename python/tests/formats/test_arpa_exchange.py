@@ -141,10 +141,10 @@ def test_fields_are_split_on_spaces_and_tabs_only(word, write):
     assert log10_probs("compiled") == [A_B, B_A]
 
 
-@pytest.mark.parametrize("before", ["-0.7\t</s>", "-0.6\tb"])
-def test_an_end_marker_copied_from_the_start_marker_is_ignored(before, write):
-    arpa = BIGRAM.replace("1=5", "1=6").replace(before, f"0\t</s>\t-0.3\n{before}")
-    assert log10_probs(write("m.arpa", arpa)) == [A_B, B_A]
+def test_of_an_end_marker_and_its_copy_from_the_start_marker_the_first_counts(write):
+    for before, end in ("-0.7\t</s>", 0), ("-0.6\tb", -0.7):
+        arpa = BIGRAM.replace("1=5", "1=6").replace(before, f"0\t</s>\t-0.3\n{before}")
+        assert TextLM.load(write("m.arpa", arpa)).prob("", "</s>", bos=False) == 10.0**end
 
 
 @pytest.mark.parametrize(
@@ -229,8 +229,7 @@ def test_numbered_tokens_end_with_the_end_marker(how, markers, prose, listed, wr
     old = old.replace(f"ngram 1={len(unigrams)}", f"ngram 1={len(unigrams) + len(markers)}")
     assert_same_scores(TextLM.load(write("old.arpa", old), tokenizer="m"), model, prose)
 
-    for ids in False, True:
-        assert len(listed(model.pruned(max_grams=400, ids=ids), ids=True)) == 400
+    assert len(listed(model.pruned(max_grams=400), ids=True)) == 400
 
 
 @pytest.mark.parametrize("ids", [False, True])
@@ -243,7 +242,7 @@ def test_one_token_may_be_both_the_end_and_the_unknown(ids, write, babble, liste
     }
     lines = babble(0, 50)
     model = TextLM.train(lines, 3, tokenizer=write("t.json", json.dumps(fields)), eos="<eos>")
-    assert len(listed(model.pruned(max_grams=40, ids=ids), ids=ids)) == 40
+    assert len(listed(model.pruned(max_grams=40), ids=ids)) == 40
     model.export("m.arpa", ids=ids)
     found = TextLM.load("m.arpa", tokenizer="t.json").perplexities(lines)
     assert found == approx(model.perplexities(lines), rel=1e-7, abs=0)

@@ -15,7 +15,7 @@ import pytest
 from pytest import approx
 
 from tinyllm import kenlm
-from tinyllm.arrays import probing
+from tinyllm.arrays import packed, probing
 from tinyllm.formats.kenlm import trie
 from tinyllm.text import TextLM
 
@@ -236,7 +236,7 @@ def narrow_integers(monkeypatch):
         return made
 
     makers = {name: narrow(getattr(np, name)) for name in ("arange", "array", "full")}
-    for module in probing, trie:
+    for module in probing, trie, packed:
         monkeypatch.setattr(module, "np", SimpleNamespace(**vars(np) | makers))
 
 
@@ -256,3 +256,10 @@ def test_rows_and_bits_may_pass_2_to_the_31(narrow_integers):
     field, reading_places = trie._Field(3, 8), SimpleNamespace(read=lambda places, mask: places)
     records = trie._Records(reading_places, 100, 6, field, field, field, field, None)
     assert records.numbers(field, slice(2**30, 2**30 + 1)).tolist() == [100 * 2**30 + 3]
+
+
+def test_packed_bits_may_pass_2_to_the_31(narrow_integers):
+    layout = packed.Layout.of([0, 2**29, 2**29], n_parents=2**28)
+    assert layout.widths.tolist()[1:] == [5, 6]
+    assert int(layout.origins[2] + layout.firsts[2] * layout.widths[2]) == 5 * 2**29
+    assert packed.Layout.of([0, 2**29, 2**29], 2**28).origins.dtype == np.int64

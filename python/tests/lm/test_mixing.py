@@ -1,4 +1,7 @@
 import math
+import random
+import string
+import tracemalloc
 from fractions import Fraction as F
 from functools import cache
 from pathlib import Path
@@ -9,9 +12,11 @@ from pytest import approx
 
 from tinyllm.lm.baselines import maximum_likelihood
 from tinyllm.lm.mixing import likeliest_weights
+from tinyllm.memory import BYTES_PER_GRAM
 from tinyllm.text import Corpus, TextLM
 
 TEXTS = [["a b c", "a b a b", "c a b c"], ["a d", "d b a", "b a d d"], ["e"]]
+WITH_UNK = [["a <unk> c", "a b <unk> <unk>", "c a b"], ["<unk> d", "d b <unk> a d"], ["e <unk> a"]]
 GAPS = """\\data\\
 ngram 1=5
 ngram 2=1
@@ -35,23 +40,26 @@ ngram 4=1
 
 class ExactPart:
     def __init__(self, exact, lines, n):
-        self.words = ["</s>", "<unk>", *dict.fromkeys(" ".join(lines).split())]
+        self.words = [*dict.fromkeys(["</s>", "<unk>", *" ".join(lines).split()])]
         ids = [[*map(self.words.index, line.split()), 0] for line in lines]
         self.model, self.n = exact(ids, n, 0.5, len(self.words)), n
         self.grams = {tuple([*self.words, "<s>"][i] for i in gram) for gram in self.model.raw}
 
-    def p(self, history, word):
-        if word not in self.words:
-            return 0
-        ids = [-1 if w == "<s>" else [*self.words, w].index(w) for w in history]
-        ending = tuple(ids[max(len(ids) - self.n + 1, 0) :])
-        return self.model.interpolated(ending, self.words.index(word))
+    def p(self, history, word, joint):
+        """It reads a word that it lacks as <unk>, whose probability all such words share."""
+        *ids, token = (
+            -1 if w == "<s>" else self.words.index(w if w in self.words else "<unk>")
+            for w in (*history, word)
+        )
+        p = self.model.interpolated(tuple(ids[max(len(ids) - self.n + 1, 0) :]), token)
+        return p / (len(joint) - len(self.words) + 1) if token == 1 else p
 
 
 @pytest.mark.parametrize("method", ["linear", "bayes"])
 @pytest.mark.parametrize("orders", [(1, 1), (2, 2), (3, 1), (2, 4, 3)])
-def test_against_exact_fractions(method, orders, exact, storage, listed):
-    parts = [ExactPart(exact, lines, n) for lines, n in zip(TEXTS, orders)]
+@pytest.mark.parametrize("texts", [TEXTS, WITH_UNK], ids=["plain", "with_unk"])
+def test_against_exact_fractions(texts, method, orders, exact, storage, listed):
+    parts = [ExactPart(exact, lines, n) for lines, n in zip(texts, orders)]
     weights = [3, 1, 2][: len(parts)]
     words = {word for part in parts for word in part.words}
     stored = {gram for part in parts for gram in part.grams} | {(word,) for word in words}
@@ -62,13 +70,13 @@ def test_against_exact_fractions(method, orders, exact, storage, listed):
             trust = list(map(F, weights))
             for t, w in enumerate(h):
                 if method == "bayes" and w != "<s>":
-                    trust = [x * part.p(h[:t], w) for x, part in zip(trust, parts)]
-            return sum(x * part.p(h, word) for x, part in zip(trust, parts)) / sum(trust)
+                    trust = [x * part.p(h[:t], w, words) for x, part in zip(trust, parts)]
+            return sum(x * part.p(h, word, words) for x, part in zip(trust, parts)) / sum(trust)
         after = [w for w in words if (*h, w) in stored]
         n, d = 1 - sum(p(h, w) for w in after), 1 - sum(p(h[1:], w) for w in after)
         return F(n) / d * p(h[1:], word)
 
-    models = [TextLM.train(lines, n, discount=0.5) for lines, n in zip(TEXTS, orders)]
+    models = [TextLM.train(lines, n, discount=0.5) for lines, n in zip(texts, orders)]
     mixed = TextLM.mix(models, weights=weights, method=method)
     assert listed(mixed) == stored | {("<s>",)}
     assert mixed.mixture == (
@@ -94,20 +102,44 @@ def test_the_report_by_hand():
     # Each model gives 3/8 to its word and to </s>, and 1/4 to <unk>.
     a, b = (TextLM.train([word], 1, discount=0.75) for word in "ab")
     assert a.prob("", "a") == (1 - 0.75 + 1.5 / 3) / 2 == 3 / 8
-    # The likelihood is that of w^3 (1 - w), since z is unknown to both and </s> is alike in both.
-    report = TextLM.mix([a, b], tune=["a a z", "a b"]).mixture
-    assert report.weights == approx([3 / 4, 1 / 4], abs=1e-5)
-    assert (report.method, report.tokens) == ("bayes", 2)
-    assert [*report.part_ppl, report.ppl] == approx([8 / 3] * 3, rel=1e-15, abs=0)
+    # Extended, each gives 1/8 to the other's word. z is unknown to both, and </s> alike in both.
+    # So the likelihood is (1 + 2w)^3 (3 - 2w)^2, which is largest at w = 7/10.
+    report = TextLM.mix([a, b], tune=["a a z b", "a b"]).mixture
+    assert report.weights == approx([7 / 10, 3 / 10], abs=1e-5)
+    assert (report.method, report.tokens) == ("linear", 7)
+    assert report.part_ppl == approx([8 / 3 ** (5 / 7), 8 / 3 ** (4 / 7)], rel=1e-14, abs=0)
+    assert report.ppl == approx(8 / (2.4**3 * 1.6**2 * 3**2) ** (1 / 7), rel=1e-9, abs=0)
 
 
-def test_an_unk_that_was_counted_is_known():
-    a, b = (TextLM.train([f"{word} {word} <unk>"], 2) for word in "ab")
-    assert TextLM.mix([a, b], tune=["z z"]).mixture.tokens == 3
-    parts = a, TextLM.train(["b"], 2)  # but only if all have, or knowing little would earn weight
-    assert TextLM.mix(parts, tune=["z z"]).mixture.tokens == 1
+def test_unk_has_no_say_in_the_weights():
     parts = TextLM.train(["a <unk>"], 1), TextLM.train(["b"], 1)
-    assert TextLM.mix(parts, tune=["a b z"]).mixture == TextLM.mix(parts, tune=["a b"]).mixture
+    assert (
+        TextLM.mix(parts, tune=["a b z <unk>"]).mixture == TextLM.mix(parts, tune=["a b"]).mixture
+    )
+
+
+@pytest.mark.parametrize("form", ["save", "compile", "export"])
+def test_a_parts_training_text_is_refused(form, prose, tinyllm, write):
+    getattr(TextLM.train(prose[:10], 3), form)("domain")
+    TextLM.train(prose[10:20], 3).save("general")
+    command = "lm mix general domain --out mixed --tune"
+    reason = tinyllm.fails(f"{command} {write('dom.txt', prose[:10])}")
+    assert "domain seems to have been trained on the text" in reason
+    tinyllm(f"{command} {write('dev.txt', prose[20:])}")
+
+
+@pytest.mark.parametrize("method", ["linear", "bayes"])
+def test_many_parts_take_the_memory_that_is_allowed_for(method):
+    rng = random.Random(0)
+    texts = ([" ".join(rng.choices(string.ascii_letters, k=900))] for _ in range(40))
+    parts = [TextLM.train(lines, 4) for lines in texts]
+    grams = sum(sum(part.lm.tables.sizes) for part in parts)
+    tracemalloc.start()
+    try:
+        TextLM.mix(parts, weights=[1] * len(parts), method=method)
+        assert tracemalloc.get_traced_memory()[1] < 2 * BYTES_PER_GRAM["mix"] * grams
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_reported_perplexities_are_the_models_own(babble):
@@ -188,7 +220,7 @@ def test_the_command(tinyllm, write, babble):
         ({"weights": [1, 0]}, "above 0"),
         ({"weights": [1, math.nan]}, "above 0"),
         ({"weights": 0.5}, "2 numbers"),
-        ({"weights": [1, 1], "method": "log"}, "bayes or linear"),
+        ({"weights": [1, 1], "method": "log"}, "linear or bayes"),
         ({"tune": [""]}, "no token"),
     ],
 )

@@ -150,7 +150,7 @@ def test_the_header_counts_markers_that_are_no_tokens(listed, prose):
     with pytest.raises(ValueError, match="the unigrams alone are 259"):
         model.pruned(max_grams=258)
     words = TextLM.train(prose, 3)
-    assert len(listed(words.pruned(max_grams=400, ids=True), ids=True)) == 400
+    assert len(listed(words.pruned(max_grams=400), ids=True)) == 400
 
 
 def test_the_commands(tinyllm, write, babble, listed):
@@ -172,3 +172,19 @@ def test_the_commands(tinyllm, write, babble, listed):
 def test_bad_arguments(how):
     with pytest.raises(ValueError, match="max_grams"):
         TextLM.train(HAND, 2).pruned(**how)
+
+
+def test_a_fixed_discount_is_still_known_without_the_counts(prose):
+    for discount in 0.5, "modified":
+        model = TextLM.train(prose, 3, discount=discount)
+        model.compile("compiled")
+        model.compile("quantized", quantize=8)
+        opened = TextLM.load("compiled"), TextLM.load("quantized")
+        for made in *opened, model.pruned([0, 1]), model.pruned(max_grams=300):
+            assert made.lm.discount == discount
+
+
+def test_eval_of_a_quantized_model_reports_its_rounding(prose, tinyllm, write):
+    TextLM.train(prose, 3).compile("rough", quantize=3)
+    found = tinyllm(f"eval --model rough --data {write('t.txt', prose)}")
+    assert found["worst_rounding"] == tinyllm("lm info --model rough")["worst_rounding"] > 0.1

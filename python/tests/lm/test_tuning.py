@@ -1,5 +1,7 @@
 import math
 import pickle
+import random
+import string
 from fractions import Fraction as F
 from itertools import product
 
@@ -161,11 +163,27 @@ def test_texts_that_cannot_be_tuned_on(write, monkeypatch):
         model.tuned(["a b", "a b"])
 
 
-def test_the_training_text_is_known_by_its_lack_of_new_grams(prose):
-    model = TextLM.train(prose, 3)
-    with pytest.raises(ValueError, match="has 0 new 3-grams instead of about"):
-        model.tuned(prose)
-    model.tuned([*prose, *(" ".join(reversed(line.split())) for line in prose[:5])])
+@pytest.mark.parametrize("n", [1, 2, 3, 5])
+def test_the_training_text_is_known_by_its_lack_of_new_grams(n, prose):
+    model = TextLM.train(prose[:22], n)
+    for text in prose[:22], prose[:24], prose[4:7]:
+        with pytest.raises(ValueError, match="seems to have been trained on"):
+            model.tuned(text)
+    model.tuned(prose[22:])
+
+
+def test_text_that_merely_repeats_itself_still_tunes(babble):
+    passages = babble(0, 300, string.ascii_letters)
+    train, dev = (random.Random(seed).choices(passages, k=900) for seed in (1, 2))
+    model = TextLM.train(train, 5)
+    assert model.tuned(dev).evaluate(dev)["ppl"] < model.evaluate(dev)["ppl"]
+
+
+def test_a_tuning_text_that_does_not_fit_the_budget_is_refused_first(tinyllm, write, babble):
+    tinyllm.train(write("train.txt", babble(1, 60)) + " --tokenizer words", n=5)
+    write("dev.txt", babble(2, 100) * 1000)
+    reason = tinyllm.fails("lm compile --model m --tune dev.txt --memory 200M --out c")
+    assert "the text to tune on" in reason and "tune on a sample" in reason
 
 
 def test_compare_learns_from_the_tuning_text_alone(tinyllm, write, babble):

@@ -136,7 +136,7 @@ def changed_copy(line):
     return b"-0.0625\t" + line.partition(b"\t")[2]
 
 
-@pytest.mark.parametrize("kind", ODD_KINDS)
+@pytest.mark.parametrize("kind", ["arpa", *ODD_KINDS])
 @pytest.mark.parametrize("size", [3, 40, 41, 300])
 def test_the_start_marker_copied_as_a_second_end(
     kind, size, train, held_out, lmplz, built, agrees_with_query

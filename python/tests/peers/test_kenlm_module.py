@@ -70,3 +70,19 @@ def test_pyctcdecode_gives_the_same_transcripts(path, train, held_out, kenlm_pro
     assert ours == transcripts(kenlm, path)
     right = [sum(a == b for a, b in zip(found, said)) for found in (ours, transcripts(kenlm, None))]
     assert right[0] > right[1]
+
+
+@pytest.mark.parametrize("kind", ["", "probing", "trie"])
+def test_a_log_probability_too_low_for_a_float(kind, kenlm_program, write):
+    unigrams = ["-1\t<unk>", "-999\t<s>\t-0.5", "-1\t</s>", "-999\ta\t-0.25", "-1\tb\t-999"]
+    header = ["\\data\\", "ngram 1=5", "ngram 2=1", "", "\\1-grams:"]
+    path = write("m.arpa", [*header, *unigrams, "", "\\2-grams:", "-1\ta b", "", "\\end\\"])
+    if kind:
+        kenlm_program(f"build_binary {kind} m.arpa {(path := 'm.bin')}")
+    ours, theirs = tinyllm.kenlm.Model(path), kenlm.Model(path)
+    for line in "a", "b a b", "<s> b":
+        assert list(ours.full_scores(line)) == [
+            approx(x, abs=1e-9) for x in theirs.full_scores(line)
+        ]
+        assert ours.score(line) == approx(theirs.score(line), abs=1e-9)
+    assert ours.BaseScore(tinyllm.kenlm.State(), "a", tinyllm.kenlm.State()) == -999

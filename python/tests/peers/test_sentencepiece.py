@@ -114,3 +114,34 @@ def test_a_saved_model_keeps_its_scores(name, size, rel, course):
     model = TextLM.load(course / "fixtures/models" / name)
     p = 1 / 2 + (1 / 6 + 1 / 2 / size) / 2
     assert model.perplexity("ab") == approx(1 / p, rel=rel, abs=0)
+
+
+@pytest.mark.parametrize("form", ["trained", "pieces"])
+def test_the_unknown_share_is_that_of_the_text(form, peer, train, tinyllm, write):
+    TextLM.train(train, 3, tokenizer=peer).save("trained")
+    cut = [" ".join(pieces) for pieces in peer.encode(train, out_type=str)]
+    TextLM.train(cut, 3, tokenizer="verbatim").export("pieces.arpa")
+    model = "trained" if form == "trained" else "pieces.arpa --tokenizer sp.model"
+    mostly_known = ["the return value", "the return value 字", "value 字字字字"]
+    write("in.txt", ["это совсем другой язык", "字" * 600, "value 字字字字字字", *mostly_known])
+    tinyllm(f"lm filter --model {model} --data in.txt --max-oov 0.5 --out kept.txt")
+    assert Path("kept.txt").read_text("utf-8").splitlines() == mostly_known
+
+
+def test_every_unknown_subword_gets_its_share(peer, train):
+    model = TextLM.train([*train, *["字 字"] * 50], 2, tokenizer=peer)
+    p1 = model.scorer.distribution(())
+    ids = [*peer.encode("a 字 b 字"), peer.eos_id()]
+    expected = model.lm.nll(ids).sum() + 2 * math.log(p1[peer.unk_id()] / p1.min())
+    assert -model.logprob("a 字 b 字") == approx(expected, rel=1e-12, abs=0)
+
+
+def test_eval_takes_a_plain_file_whole(peer, train, held_out, tinyllm, write):
+    text = "\n".join(held_out) + "\n"
+    model = TextLM.train(["\n".join(train)], 3, tokenizer=peer)
+    model.save("m")
+    whole = tinyllm(f"eval --model m --data {write('t.txt', text)} --whole-files")
+    ids = [*peer.encode(text), peer.eos_id()]
+    assert whole["ppl"] == approx(model.lm.perplexity(ids), rel=1e-12, abs=0)
+    by_line = tinyllm("eval --model m --data t.txt")
+    assert (whole["sequences"], by_line["sequences"]) == (1, len(held_out))

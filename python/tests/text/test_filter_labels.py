@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import json
-import math
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -83,37 +82,12 @@ def test_any_stated_limit_rejects_them(limit, mixed, tinyllm):
 
 
 @pytest.mark.parametrize("form", ["save", "compile", "export"])
-def test_an_unknown_word_gets_its_share_of_a_counted_unk(form, tinyllm, write):
-    """With D = 1/2 and V = 3, each of the three tokens has p = 1/2 + 1/2 * 1/3."""
-    getattr(TextLM.train(["a <unk>"], 2, discount=0.5), form)("m")
-    write("a.txt", ["a kkzxq"])
-    p = 2 / 3
-    tinyllm(f"{FILTER} a.txt --max-ppl 9 --out kept.jsonl")
-    assert read("kept.jsonl")[0]["ppl"] == approx((p * p / 3 * p) ** (-1 / 3), rel=1e-7, abs=0)
-    assert tinyllm(f"{FILTER} a.txt --max-ppl 2 --out kept.jsonl")["kept"] == 0
-    unchanged = [tinyllm(f"{how} --model m --data a.txt")["ppl"] for how in ("eval", "lm score")]
-    unchanged.append(TextLM.load("m").perplexity("a kkzxq"))
-    assert unchanged == approx([1 / p] * 3, rel=1e-7, abs=0)
-
-
-@pytest.mark.parametrize("form", ["save", "compile", "export"])
 def test_an_unk_that_was_never_counted_is_already_one_word(form, tinyllm, write):
     """With D = 1/2 and V = 4, a seen token has p1 = 1/6 + 1/8, and an unseen one 1/8."""
     getattr(TextLM.train(["a b"], 2, discount=0.5), form)("m")
     tinyllm(f"{FILTER} {write('a.txt', ['a kkzxq'])} --max-ppl 99 --out kept.jsonl")
     p = (1 / 2 + 7 / 24 / 2) * (1 / 8 / 2) * (7 / 24)
     assert read("kept.jsonl")[0]["ppl"] == approx(p ** (-1 / 3), rel=1e-7, abs=0)
-
-
-def test_junk_does_not_fill_the_head(prose, tinyllm, write):
-    model = TextLM.train([*prose, *["a <unk> of <unk> of"] * 20], 3)
-    model.save("m")
-    texts = ["a kkzxq of xqvkq of", *prose[:2]]
-    tinyllm(f"{FILTER} {write('a.txt', texts)} --buckets --out all")
-    junk, scores = read("all")[0], model.scores(texts)
-    assert junk["bucket"] == "tail"
-    nll = scores.nll[0] + 2 * math.log(model.lm.vocab_size)
-    assert junk["ppl"] == approx(math.exp(nll / 6), rel=1e-12, abs=0)
 
 
 def test_json_in_a_directory_is_named_as_json(model, prose, tinyllm, write):

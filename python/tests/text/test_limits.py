@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -36,7 +37,13 @@ def test_it_equals_training_on_rewritten_text(
     expected = tinyllm.train(write("rewritten.txt", rewritten) + " --tokenizer words")
     spilling()
     stdin = "\n".join(prose).encode()
-    assert tinyllm.train(f"- --tokenizer words --memory 200M {flags}", stdin=stdin) == expected
+    limited = tinyllm.train(f"- --tokenizer words --memory 200M {flags}", stdin=stdin)
+    tokens = " ".join(rewritten).split()
+    assert tinyllm.last["unk_share"] == tokens.count("<unk>") / len(tokens)
+    config = json.loads(limited["config.json"])
+    assert bool(config.pop("limited_by", None)) == ("<unk>" in tokens)
+    assert config == json.loads(expected["config.json"])
+    assert limited | {"config.json": None} == expected | {"config.json": None}
 
     limits = Limits("v.txt" if only else None, top, least)
     TextLM.train(iter(prose), 3, **vars(limits)).save("python")
@@ -44,7 +51,7 @@ def test_it_equals_training_on_rewritten_text(
     with ThreadPoolExecutor(2) as workers:
         tokenizer = new_tokenizer("words", Options())
         train_to_directory(parts, "shared", 3, tokenizer, executor=workers, limits=limits)
-    assert tinyllm.files("python") == tinyllm.files("shared") == expected
+    assert tinyllm.files("python") == tinyllm.files("shared") == limited
 
 
 def test_listed_words_that_never_occur_are_in_the_vocabulary():
@@ -79,7 +86,7 @@ def test_compare_takes_limits(tinyllm, write, prose):
 
 
 def test_refusals(tinyllm, write):
-    write("t.txt", ["a b"]), write("upper.txt", ["A AH"]), write("empty.txt", ["", "<s>"])
+    write("t.txt", ["a b"]), write("upper.txt", ["A AH", "B B"]), write("empty.txt", ["", "<s>"])
     assert "for words, verbatim and chars" in tinyllm.train_fails("t.txt --min-count 2")
     start = "t.txt --tokenizer words --vocab"
     assert "--lowercase" in tinyllm.train_fails(f"{start} upper.txt")
@@ -92,3 +99,87 @@ def test_refusals(tinyllm, write):
     model = TextLM.train(["A"], 2, vocab=Path("upper.txt"))
     with pytest.raises(ValueError, match="also an input"):
         model.export("upper.txt")
+
+
+@pytest.mark.parametrize(
+    ("entries", "cause"),
+    [
+        (lambda words: [f"{word.upper()} AH" for word in words], "pass --lowercase"),
+        (lambda words: [f"  {i} {word}" for i, word in enumerate(words)], "begin with numbers"),
+        (lambda words: [" ".join(words)], "give each word a line"),
+    ],
+)
+def test_a_list_that_leaves_out_nearly_all_the_text_is_refused(
+    entries, cause, prose, tinyllm, write
+):
+    words = sorted(set(" ".join(prose).lower().split()))
+    write("t.txt", [line.lower() + " 1" * (i == 0) for i, line in enumerate(prose)])
+    start = "t.txt --tokenizer words --vocab"
+    assert cause in tinyllm.train_fails(f"{start} {write('v.txt', entries(words))}")
+    tinyllm.train(f"{start} {write('v.txt', words[::4])}")
+
+
+def test_a_list_of_capitals_does_not_pass_for_the_spaces_that_it_adds():
+    with pytest.raises(ValueError, match="leaves out 100%"):
+        TextLM.train(["a b c"], 2, tokenizer="chars", vocab=["A", "B", "C"])
+
+
+@pytest.mark.parametrize("strip_punctuation", [False, True])
+def test_entries_of_kaldi_and_of_lexicons_that_are_no_words(strip_punctuation):
+    entries = ["<eps> 0", "the 1", "the(2) DH IY", "unseen 3", "#0 7", "#1 8", "<s> 9", "</s> 10"]
+    model = TextLM.train(["the the"], 2, vocab=entries, strip_punctuation=strip_punctuation)
+    assert model.words[2:] == ("the", "unseen")
+    assert TextLM.train(["the #1 the(2)"], 2, vocab=entries).words[2:5] == ("the", "#1", "the(2)")
+
+
+def test_a_list_of_characters_keeps_other_spaces(write):
+    write("v.txt", ["a", "\u3000", "\xa0 7"])
+    model = TextLM.train(["a\u3000a\xa0a"], 2, tokenizer="chars", vocab="v.txt")
+    assert model.words[2:] == ("a", "\u3000", "\xa0", " ")
+
+
+def test_a_text_of_nothing_but_unk():
+    with pytest.raises(ValueError, match="holds only <unk>"):
+        TextLM.train(["<unk>"], 2, max_vocab=5)
+
+
+@pytest.mark.parametrize("limit", ["--min-count 3", "--max-vocab 1"])
+def test_models_that_were_limited_by_frequency_do_not_merge(limit, tinyllm, write):
+    for name, text in ("a", "a a a b b"), ("b", "b b b a a"):
+        tinyllm.train(f"{write('t.txt', [text])} --tokenizer words {limit}", out=name)
+    TextLM.load("a").save("again")
+    for first in "a", "again":
+        assert "one shared --vocab" in tinyllm.fails(f"lm merge {first} b --out both")
+    assert not Path("both").exists()
+
+
+def test_models_merge_if_no_word_that_one_has_was_unk_to_another(tinyllm, write):
+    write("t.txt", ["a b c <unk>"]), write("ab.txt", ["a", "b"]), write("a.txt", ["a"])
+    for name, flags in ("all", ""), ("ab", "--vocab ab.txt"), ("a", "--vocab a.txt"):
+        tinyllm.train(f"t.txt --tokenizer words {flags}", out=name)
+    tinyllm("lm merge all all --out typed")
+    tinyllm("lm merge ab ab --out twice")
+    assert TextLM.load("twice").count("<unk>") == 4
+    for models in "a ab", "all ab", "twice all":
+        assert "one shared --vocab" in tinyllm.fails(f"lm merge {models} --out never")
+
+
+UNSPACED = {
+    "Chinese": ["今天 天气 很 好 。", "我们 一起 去 公园 散步 。"],
+    "Japanese": ["今日 は 天気 が いい です 。", "コンピューター で 日本語 を 勉強 し ます 。"],
+    "Thai": ["วันนี้ อากาศ ดี มาก เลย", "พวกเรา ไป เดินเล่น ที่ สวนสาธารณะ กัน"],
+}
+
+
+@pytest.mark.parametrize("language", UNSPACED)
+def test_words_refuses_text_without_spaces(language, prose, write):
+    segmented = UNSPACED[language]
+    plain = [line.replace(" ", "") for line in segmented]
+    with pytest.raises(ValueError, match=r'no spaces.*"chars".*"bytes"'):
+        TextLM.train(plain, 2)
+    with ThreadPoolExecutor(1) as workers, pytest.raises(ValueError, match="no spaces"):
+        corpus, words = Corpus(write("t.txt", plain)), new_tokenizer("words", Options())
+        train_to_directory(corpus, "never", 2, words, executor=workers)
+    assert len(TextLM.train(segmented, 2).ids(segmented[0])) == len(segmented[0].split())
+    assert plain[0] in TextLM.train(plain, 2, tokenizer="verbatim")
+    assert plain[0] in TextLM.train([*plain, *prose], 2)

@@ -54,6 +54,7 @@ def test_prose_is_not_looked_for_on_the_disk(monkeypatch):
         model.scores(["It ends.", "a.txt"])
 
 
-def test_a_lexicon_is_no_table():
-    lexicon = {"a": ["AH", "EY"], "b": ["B"]}
+@pytest.mark.parametrize("sounds", [["AH"], ["AH", "EY"]])
+def test_a_lexicon_is_no_table(sounds):
+    lexicon = {"a": sounds, "b": ["B"]}
     assert TextLM.train(["a b c"], 1, vocab=lexicon).words[2:] == ("a", "b")

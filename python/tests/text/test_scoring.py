@@ -29,7 +29,7 @@ def test_an_unknown_word(ab, tinyllm, write, close):
     nll = -math.log(math.prod(A_Z))
     expected = {
         **{"ppl": math.exp(nll / 3), "nll_mean": nll / 3, "bpb": None, "tokens": 3, "bytes": None},
-        **{"oov": 1, "ppl_known": (FOLLOWS * SEEN) ** -0.5},
+        **{"oov": 1, "ppl_known": (FOLLOWS * SEEN) ** -0.5, "sequences": 1},
     }
     assert ab.evaluate(["a z"]) == close(expected, 1e-12)
     settings = {"model": "ngram", "n": 2, "vocab_size": 4, "tokenizer": "words"}

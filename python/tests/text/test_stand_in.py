@@ -52,7 +52,8 @@ def test_states_compare_hash_and_copy(course):
     out = kenlm.State()
     model.BeginSentenceWrite(start)
     model.BaseScore(start, "a", out)
-    saved = copy.copy(out)
+    saved = out.__copy__()
+    assert saved == copy.copy(out) == copy.deepcopy(out) == out.__deepcopy__()
     assert saved == out != start and hash(saved) == hash(out) and (saved < start) != (saved > start)
     model.NullContextWrite(out)
     assert out == kenlm.State() != saved

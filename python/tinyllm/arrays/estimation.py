@@ -27,7 +27,7 @@ def estimate(counts: Counts, discount: float | Literal["modified"] = "modified")
         found.append(estimated_discounts(kn.counts_of_counts(adjusted), discount))
         take = discounting(found[-1] or FALLBACK_DISCOUNTS)
         interpolate_order(counts, k, adjusted, take, probs, gammas)
-    return Tables(counts.trie, probs, gammas, found, counts, discount)
+    return Tables(counts.trie, probs, gammas, found, counts)
 
 
 def discounting(discounts: Discounts) -> Take:

@@ -85,7 +85,7 @@ def _step(tables: Tables, history: tuple[int, ...], token: int) -> Step:
         raw=int(counts.raw[k][node]),
         adjusted=int(adjusted[node]),
         discount=float(discount_taken(adjusted[node], tables.discounts(k))),
-        total=int(adjusted[ends[parent - 1] : ends[parent]].sum()) if parent else 0,
+        total=int(adjusted[ends[parent - 1] : ends[parent]].sum(dtype=np.int64)) if parent else 0,
         gamma=float(tables.gammas.take(np.array(trie.starts[k - 1] + parent))),
         p=tables.prob(history, token),
     )

@@ -63,11 +63,13 @@ class Layout(NamedTuple):
             n_keys = n_parents << band
             widths.append((n_keys * BUCKET // max(size, 1)).bit_length())
             buckets.append(((n_keys - 1) >> widths[-1]) + 1)
-        firsts = np.array([*accumulate(band_sizes, initial=1)])
-        offsets = np.array([*accumulate(map(bytes_for, band_sizes, widths), initial=0)])
+        firsts = np.array([*accumulate(band_sizes, initial=1)], np.int64)
+        offsets = np.array([*accumulate(map(bytes_for, band_sizes, widths), initial=0)], np.int64)
         origins = offsets[:-1] * 8 - firsts[:-1] * widths
-        tables = np.array([*accumulate(buckets, initial=0)])
-        return cls(firsts, np.array(widths), tables, origins, int(offsets[-1]) + len(PADDING))
+        tables = np.array([*accumulate(buckets, initial=0)], np.int64)
+        return cls(
+            firsts, np.array(widths, np.int64), tables, origins, int(offsets[-1]) + len(PADDING)
+        )
 
     def table(self, read: Callable[[slice], Ints]) -> Iterator[Ints]:
         """The node at which each bucket begins. `read` gives any of the ascending `band_keys`."""
@@ -163,7 +165,7 @@ class PackedLevel:
 
     def children(self, parent: int) -> tuple[Ints, Ints]:
         """In each band but that of <s>, the first of a parent's nodes, and how many it has."""
-        bands = np.arange(1, len(self.band_sizes))
+        bands = np.arange(1, len(self.band_sizes), dtype=np.int64)
         firsts, _ = self.lower_bound(bands, parent << bands)
         lasts, equal = self.lower_bound(bands, ((parent + 1) << bands) - 1)
         return firsts, (lasts + equal - firsts).clip(0, self.layout.firsts[-1])
@@ -193,7 +195,7 @@ class PackedTrie:
         """From the shortest grams up, since a gram is known only if its parent is."""
         size = len(symbols) - len(self.levels) + 1
         ends = (symbols != BREAK).nonzero()[0]
-        parents = np.full(len(ends), ROOT)
+        parents = np.full(len(ends), ROOT, np.int64)
         bands, places = banded(np.maximum(symbols, BREAK + 1))
         found = [np.full(size, ROOT)]
         for k, level in enumerate(self.levels, 1):

@@ -201,3 +201,8 @@ class Logarithms:
             return 1.0 if self._gammas else 0.0
         log: float = self._one_by_one[row % (1 << ROW_BITS)]
         return math.exp((min(log, MAX_LOG10_BACKOFF) if self._gammas else -abs(log)) * LN_10)
+
+    def log10(self, row: int) -> float:
+        """As the file has it, even if the value is too small for a float."""
+        log: float = self._one_by_one[row % (1 << ROW_BITS)]
+        return log if self._gammas else -abs(log)

@@ -39,7 +39,7 @@ class Rounded:
         self.errors, self.bits = errors, bits
 
     def take(self, rows: Ints) -> Floats:
-        coded = np.maximum(rows - np.int64(len(self.exact)), 0)
+        coded = np.maximum(np.subtract(rows, len(self.exact), dtype=np.int64), 0)
         places = self.codes.read(coded * self.bits, (1 << self.bits) - 1)
         for start in self.starts[EXACT_ORDERS + 1 : -1]:
             places += (rows >= start) * self.levels.shape[1]

@@ -49,17 +49,6 @@ def state_after(scorer: Scorer, history: Sequence[int]) -> State:
     return state
 
 
-def has_counted(scorer: Scorer, token: int) -> bool:
-    """Whether the training text held the token, as far as a finished model shows."""
-    unigrams = scorer.distribution(())
-    if scorer.order == 1:
-        return bool(unigrams[token] > unigrams.min())
-    # Even the rarest word was followed by something, unless pruning has removed that. And mixing
-    # can lift a token that no part has counted a little above the words that only one part has.
-    is_history = (scorer.distribution((token,)) != unigrams).any()
-    return bool(is_history or unigrams[token] > 10 * np.median(unigrams))
-
-
 class RecentStates:
     """The state that a caller who walks a text needs next, and those of the latest jumps."""
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import weakref
+import zlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -36,6 +37,7 @@ UNLISTED = (
     "a KenLM probing file holds only hashes of its grams, so it can be scored, but not converted, "
     "mixed or pruned: use the ARPA file that it was built from, or a trie"
 )
+FINGERPRINT_SAMPLES = 1024
 Values = Levels | Rounded | Logarithms
 
 
@@ -49,6 +51,8 @@ class Tables:
         gammas       1     1/4                gammas       1     1/3  1/8   1/3   1/2
     """
 
+    log_zero = -99.0  # the log10 of a value of 0. Another toolkit's file may have its own.
+
     def __init__(
         self,
         trie: Trie | PackedTrie | ProbingTable,
@@ -56,9 +60,8 @@ class Tables:
         gammas: Values | Sequence[Floats],
         estimated: Sequence[Discounts | None] = (),
         counts: Counts | None = None,
-        discount: float | Literal["modified"] = "modified",
     ) -> None:
-        """The last three say how Kneser-Ney made the tables, as far as that is known.
+        """The last two say how Kneser-Ney made the tables, as far as that is known.
 
         `estimated` has each order's discounts, or None for an order that used the fallback.
         """
@@ -69,14 +72,31 @@ class Tables:
         self.order, self.vocab_size = len(trie.starts) - 2, trie.vocab_size
         self.estimated = list(estimated)
         self.counts = counts
-        self.discount = discount
         self._p_of, self._gamma_of = self.probs.scalars(), self.gammas.scalars()
         self._recent = RecentStates(weakref.proxy(self), tuple)  # a cycle would delay freeing
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
-        made = self.estimated, self.counts, self.discount
-        return type(self), (self.trie, self.probs, self.gammas, *made)
+        return type(self), (self.trie, self.probs, self.gammas, self.estimated, self.counts)
+
+    @property
+    def discount(self) -> float | Literal["modified"]:
+        """The one discount of every count and order, if there is only one."""
+        found = {d for discounts in self.estimated for d in discounts or FALLBACK_DISCOUNTS}
+        return found.pop() if len(found) == 1 else "modified"
+
+    def fingerprint(self) -> int:
+        """A checksum of a sample of the tables. It is the same whenever one model is opened."""
+        match self.trie:
+            case Trie():
+                grams = self.trie.keys.used
+            case PackedTrie():
+                grams = self.trie.levels[-1].lows
+            case ProbingTable():
+                grams = self.trie.cells
+        sample = grams[:: len(grams) // FINGERPRINT_SAMPLES + 1]
+        shape = repr((self.trie.starts, self.worst_rounding)).encode()
+        return zlib.crc32(shape + sample.tobytes() + self.unigrams().tobytes())
 
     @property
     def sizes(self) -> list[int]:
@@ -143,6 +163,19 @@ class Tables:
     def matched_order(self, state: State, token: int) -> int:
         return max(k for k, row in enumerate(self._finder.children(state, token)) if row)
 
+    def log10(self, state: State, token: int) -> float:
+        """log10 p as a sum of logs, for a p that is 0 or too small for a float."""
+        grams = self._finder.children(state, token)
+        k = max(k for k, row in enumerate(grams) if row)
+        of_histories = (self._log10_of(self.gammas, row) for row in state[k:])
+        return self._log10_of(self.probs, grams[k]) + sum(of_histories)
+
+    def _log10_of(self, values: Values, row: int) -> float:
+        if isinstance(values, Logarithms) and row > ROOT:
+            return values.log10(row)
+        value = values.scalars()[row]
+        return math.log10(value) if value else self.log_zero
+
     def prob(self, history: tuple[int, ...], token: int) -> float:
         return self._recent.prob(history, token, token)
 
@@ -171,6 +204,10 @@ class Tables:
         weight = math.prod(ending.gamma for ending in endings) * self._gamma_of[ROOT]
         np.copyto(p, weight * self._p_of[ROOT], where=unseen)
         return p
+
+    def unigrams(self) -> Floats:
+        """The distribution at order 1, in which all backing off ends."""
+        return self.distribution(())
 
     def logprobs(self, history: Sequence[int]) -> Floats:
         return log(self.distribution(history))

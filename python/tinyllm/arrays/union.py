@@ -9,8 +9,17 @@ import numpy as np
 
 from tinyllm.arrays.grams import changes, sorted_values, tally
 from tinyllm.arrays.places import parents_of, place_of, tokens_of
+from tinyllm.arrays.symbols import UNK
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ABSENT, ROOT, Trie, extended, first_gram, reporting_damage
+from tinyllm.arrays.trie import (
+    ABSENT,
+    ROOT,
+    START_NODE,
+    Trie,
+    extended,
+    first_gram,
+    reporting_damage,
+)
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import for_each, spans
 
@@ -18,6 +27,14 @@ from tinyllm.parallel import for_each, spans
 class Part(NamedTuple):
     tables: Tables
     ids: Ints  # in the joint vocabulary, of each of its own
+
+
+class _Lower(NamedTuple):
+    """What one part makes of one order of the union. The next order is worked out from it."""
+
+    p: Floats  # of each gram
+    totals: Floats  # Z of each history, one order lower
+    read_as: Ints  # each gram's node once the words that the part lacks are <unk>, or ABSENT
 
 
 class Union:
@@ -101,42 +118,79 @@ class Union:
         return missing
 
     def probabilities(self, i: int) -> Iterator[Floats]:
-        """For orders 1, 2, ...: part i's p of each node. It gives 0 to the tokens that it lacks.
+        """For orders 1, 2, ...: the p that part i gives to each node, over the joint vocabulary.
 
-        Files are rounded, and some were never normalised. So p is divided by Z(h), the sum of what
-        the part gives to all tokens after the history.
+        The part reads each of the L words that it lacks as <unk>. It shares the probability of
+        <unk> equally among <unk> and those words. Files are rounded, and some were never
+        normalised, so p is also divided by Z(h), the sum of all that the part gives after h.
         """
         tables, ids = self.parts[i]
-        p = np.zeros(self.trie.size(1))
-        p[ids + first_gram(1)] = tables.distribution(())
-        totals = np.array([1.0, p.sum()])
-        p /= _checked(totals[ROOT:])
-        yield p
+        read_as = np.full(self.vocab_size, UNK)  # only a learned vocabulary can lack a word
+        read_as[ids] = ids
+        stands_for = np.bincount(read_as, minlength=self.vocab_size)  # L + 1 for <unk>
+        own = np.zeros(self.vocab_size)
+        own[ids] = tables.unigrams()
+        total = _checked(own.sum(keepdims=True))
+        below = _Lower(
+            p=np.append(np.zeros(first_gram(1)), (own / total)[read_as] / stands_for[read_as]),
+            totals=np.append(1.0, total),
+            read_as=np.append([ABSENT, START_NODE], read_as + first_gram(1)),
+        )
+        yield below.p
         for k in range(2, self.trie.order + 1):
-            p, totals = self._next_order(i, k, p, totals)
-            yield p
+            below = self._next_order(i, k, below, read_as, stands_for)
+            yield below.p
 
-    def _next_order(self, i: int, k: int, below: Floats, totals: Floats) -> tuple[Floats, Floats]:
-        """From p of order k - 1 and Z of its histories, the same for order k."""
-        tables, nodes = self.parts[i].tables, self.nodes[i]
-        p = np.full(self.trie.size(k), -1.0)  # until it is known
-        scale = totals.take(self.suffix[k - 1])  # gamma(h) Z(h'), which `below` is multiplied by
+    def _next_order(self, i: int, k: int, below: _Lower, read_as: Ints, stands_for: Ints) -> _Lower:
+        """What `below` has for order k - 1, for order k. The last two are indexed by token."""
+        trie, tables, nodes = self.trie, self.parts[i].tables, self.nodes[i]
+        stored = np.full(trie.size(k), -1.0)  # for a gram that the part lacks
+        scale = below.totals.take(self.suffix[k - 1])  # gamma(h) Z(h'), for the lower order's p
         if k <= tables.order:
             first, middle, stop = tables.trie.starts[k - 1 : k + 2]
-            p[nodes[k]] = tables.probs.at(slice(middle, stop))
+            stored[nodes[k][1:]] = tables.probs.at(slice(middle + 1, stop))
             scale[nodes[k - 1]] *= tables.gammas.at(slice(first, middle))
-        p[ABSENT] = 0
+        misread = (below.read_as != np.arange(len(scale))) & (below.read_as != ABSENT)
+        scale[misread] = scale.take(below.read_as[misread])
+        p, grams_read_as = np.zeros(trie.size(k)), np.zeros(trie.size(k), np.int32)
 
         def fill(grams: slice) -> None:
-            parents, history = self.trie.histories(k, grams)
-            lower, own_scale = below.take(self.suffix[k][grams]), scale[parents]
-            own = np.where(p[grams] < 0, own_scale.take(history) * lower, p[grams])
-            unlisted = np.maximum(1 - np.bincount(history, lower), 0)
-            total = _checked(np.bincount(history, own) + own_scale * unlisted)
-            p[grams], scale[parents] = own / total.take(history), total
+            parents, tokens = trie.links(k, grams)
+            own_tokens = read_as.take(tokens)
+            own_grams = self._moved(
+                k, grams, parents, below.read_as.take(parents), own_tokens, tokens
+            )
+            listed, lower = stored.take(own_grams), below.p.take(self.suffix[k][grams])
+            shared = listed / stands_for.take(own_tokens)
+            p[grams] = np.where(listed < 0, scale.take(parents) * lower, shared)
+            grams_read_as[grams] = own_grams
+            # Z(h) adds up the part's own tokens, among which <unk> is all that it stands for.
+            weights, eldest = stands_for.take(tokens), changes(parents)
+            history = eldest.astype(np.int64).cumsum() - 1
+            unlisted = np.maximum(1 - np.bincount(history, weights * lower), 0)
+            families = parents[eldest]
+            scale[families] = np.bincount(history, weights * p[grams]) + scale[families] * unlisted
 
-        for_each(fill, self.trie.families(k))
-        return p, scale  # which is Z already, for a history that nothing follows
+        def normalise(grams: slice) -> None:
+            p[grams] /= _checked(totals.take(trie.parents(k, grams)))
+
+        for_each(fill, trie.families(k))
+        totals = scale  # which was Z already, for a history that nothing follows
+        totals[misread] = totals.take(below.read_as[misread])
+        for_each(normalise, spans(1, trie.size(k)))
+        return _Lower(p, totals, grams_read_as)
+
+    def _moved(
+        self, k: int, grams: slice, parents: Ints, new_parents: Ints, new_tokens: Ints, tokens: Ints
+    ) -> Ints:
+        """The node of each of these grams once it has a new parent and token, or ABSENT."""
+        trie = self.trie
+        has_moved = (new_parents != parents) | (new_tokens != tokens)
+        nodes: Ints = np.where(has_moved, ABSENT, np.arange(grams.start, grams.stop))
+        sought = (has_moved & (new_parents != ABSENT)).nonzero()[0]
+        keys = extended(trie.keys[k - 1][new_parents[sought]], new_tokens[sought], trie.multiplier)
+        nodes[sought] = np.maximum(trie.rows(k, keys) - trie.starts[k], ABSENT)
+        return nodes
 
 
 def _checked(totals: Floats) -> Floats:

@@ -70,7 +70,7 @@ def compare_estimators(args: Namespace, progress: Progress) -> Result:
         refuse_reuse(dev, corpus.paths, "trained on")
     tokenizer, n = tokenizer_of(args, corpus), max(args.n)
     progress.stage("counting")
-    counted, tokenizer = count_texts(corpus, n, tokenizer, limits=limits_of(args))
+    counted, tokenizer, _ = count_texts(corpus, n, tokenizer, limits=limits_of(args))
     progress.stage("comparing")
     how = {"delta": args.delta, "discount": args.discount}
     results = compare(counted, tokenizer, held_out, args.n, tune=dev, **how)

@@ -92,6 +92,7 @@ def _written(args: Namespace, written: Written) -> Result:
         "discount": written.settings.discount,
         "vocab_size": written.settings.vocab_size,
         "tokenizer": written.tokenizer,
+        **({} if written.unk_share is None else {"unk_share": written.unk_share}),
         "bytes_per_gram": BYTES_PER_GRAM,
         "memory_bytes": {job: needed(job, written.grams) for job in BYTES_PER_GRAM},
     }

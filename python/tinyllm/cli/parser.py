@@ -40,6 +40,8 @@ def _add_eval(top: Any) -> None:
     parser = command(top, "eval", "using.evaluate", "the perplexity of a whole corpus", EVAL)
     flags.add_model(parser)
     flags.add_files(parser, "--data")
+    what = "subwords: score each plain file as one sequence, not each line"
+    parser.add_argument("--whole-files", action="store_true", help=what)
 
 
 def _add_score(lm: Any) -> None:
@@ -103,8 +105,8 @@ def _add_mix(lm: Any) -> None:
     how.add_argument(
         "--weights", nargs="+", type=flags.positive, metavar="W", help="one for each model"
     )
-    what = "bayes (default) also weighs each model by the history; linear is SRILM's"
-    add("--method", choices=["bayes", "linear"], default="bayes", help=what)
+    what = "linear (default) has fixed weights; bayes also weighs each model by the history"
+    add("--method", choices=["linear", "bayes"], default="linear", help=what)
     add("--out", required=True, metavar="DIR|F.arpa", help="a compiled model, or ARPA")
     add("--ids", action="store_true", help="in ARPA, name the tokens by their numbers")
     flags.add_files(parser)

@@ -45,6 +45,7 @@ def places_of(corpus: Corpus, file: File, records: Records, id_field: str | None
 class ScoreReport:
     def __init__(self, model: TextLM, per_token: bool, id_field: str | None) -> None:
         self._id_field = id_field
+        self._model = model
         self._scorer = model.scorer
         self._tokenizer = model.tokenizer
         self._with_tokens = per_token
@@ -77,8 +78,7 @@ class ScoreReport:
     def _score(
         self, corpus: Corpus, file: File, records: Records
     ) -> tuple[str, scoring.Scores, Floats]:
-        batch = self._tokenizer.encode(records.texts)
-        nll = scoring.symbol_nll(self._scorer, batch)
+        batch, nll = self._model.symbol_nll(records.texts)
         scores = scoring.score_documents(self._scorer, self._tokenizer, batch, nll)
         ppl = scores.ppl
         rows = zip(

@@ -21,7 +21,8 @@ from tinyllm.text.filter import Rules, filter_corpus
 def evaluate(args: Namespace, progress: Progress) -> Result:
     corpus = corpus_of(args.data, args, progress)
     model = loaded(args, progress, "scoring")
-    return {"model": "ngram", **model.evaluate(corpus), **settings_of(model)}
+    found = model.evaluate(corpus, whole_files=args.whole_files)
+    return {"model": "ngram", **found, **settings_of(model)}
 
 
 def score(args: Namespace, progress: Progress) -> Result:

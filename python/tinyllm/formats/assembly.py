@@ -70,9 +70,19 @@ class Assembly:
         self._probs = Levels(np.zeros(len(self.trie.keys.flat)), [2])
         self._gammas = Levels(np.zeros(len(self.trie.ends.flat)), [2])
         self._gammas[0][:] = 1
+        self._logs_of_zero: set[float] = set()
 
     def tables(self) -> Tables:
-        return Tables(self.trie, self._probs, self._gammas)
+        tables = Tables(self.trie, self._probs, self._gammas)
+        tables.log_zero = min(self._logs_of_zero, default=tables.log_zero)
+        return tables
+
+    def from_log10(self, logs: Floats) -> Floats:
+        """10 to each power. A power that is too low for a float, such as -999, is remembered."""
+        values: Floats = 10.0**logs
+        if not values.all():
+            self._logs_of_zero.add(float(logs.min()))
+        return values
 
     def block(self, entries: Entries) -> Block:
         """For `add`. It may run on any thread."""

@@ -51,15 +51,30 @@ class Preprocessing(NamedTuple):
     files: dict[str, bytes]
 
 
+class LeftOut(NamedTuple):
+    """How a limit on the vocabulary turned words of the training text into <unk>."""
+
+    limits: tuple[str, ...] = ()  # those that did so: vocab, max_vocab or min_count
+    unk_share: float | None = None  # of the words. It is known only when training.
+
+
+NOTHING_LEFT_OUT = LeftOut()
+
+
 class Written(NamedTuple):
     tokens: int
     grams: list[int]  # of each order
     settings: Settings
     tokenizer: str
+    unk_share: float | None = None
 
 
 def write_counts(
-    folder: Path, tokenizer: Preprocessing, settings: Settings, blocks: Iterable[Grams]
+    folder: Path,
+    tokenizer: Preprocessing,
+    settings: Settings,
+    blocks: Iterable[Grams],
+    left_out: LeftOut,
 ) -> Written:
     tokens, sizes = 0, [0] * settings.n
 
@@ -67,17 +82,25 @@ def write_counts(
         nonlocal tokens
         for grams in blocks:
             sizes[grams.order - 1] += grams.size
-            tokens += int(grams.counts.sum()) if grams.order == 1 else 0
+            tokens += int(grams.counts.sum(dtype="int64")) if grams.order == 1 else 0
             yield grams
 
     crc = write_model(folder / COUNTS_FILE, settings, measured())
-    describe_counts(folder, tokenizer, settings, crc)
-    return Written(tokens, sizes, settings, tokenizer.description["name"])
+    describe_counts(folder, tokenizer, settings, crc, left_out)
+    return Written(tokens, sizes, settings, tokenizer.description["name"], left_out.unk_share)
 
 
-def describe_counts(folder: Path, tokenizer: Preprocessing, settings: Settings, crc: int) -> None:
+def describe_counts(
+    folder: Path, tokenizer: Preprocessing, settings: Settings, crc: int, left_out: LeftOut
+) -> None:
     """Write all but the counts, whose checksum is `crc`."""
-    model = {"vocab_size": settings.vocab_size, "n": settings.n, "discount": settings.discount}
+    model: dict[str, Any] = {
+        "vocab_size": settings.vocab_size,
+        "n": settings.n,
+        "discount": settings.discount,
+    }
+    if left_out.limits:
+        model["limited_by"] = left_out.limits
     _write_config(folder, tokenizer, model, {COUNTS_FILE: crc})
 
 
@@ -209,6 +232,10 @@ class Directory:
         return sum(os.fstat(file.fileno()).st_size for file in self._files.values())
 
     @property
+    def left_out(self) -> LeftOut:
+        return LeftOut(tuple(self.config.get("limited_by", ())))
+
+    @property
     def is_compiled(self) -> bool:
         return self.config.get("compiled") is True
 
@@ -274,4 +301,7 @@ def _checked_config(text: bytes, arch: str) -> dict[str, Any]:
     checksums = config.get("crc32", {})
     if not isinstance(checksums, dict) or any(Path(name).name != name for name in checksums):
         raise ValueError(f"its crc32 must give checksums of files beside it, not {checksums!r:.60}")
+    limits = config.get("limited_by", [])
+    if not isinstance(limits, list) or not all(isinstance(name, str) for name in limits):
+        raise ValueError(f"its limited_by must be a list of names, not {limits!r:.60}")
     return config

@@ -81,7 +81,8 @@ class ModelFile:
     def load(self) -> NGramLM:
         """While the file is still open."""
         with self.blamed():
-            return NGramLM.from_tensors(*map_tensors(self._file))
+            # Only the arrays are kept, since a small model's dicts take several times their room.
+            return NGramLM.from_tables(NGramLM.from_tensors(*map_tensors(self._file)).tables)
 
     def read(self, k: int, span: slice) -> Grams:
         """Some grams of order k. It opens the file anew, so a merge of many has few open."""

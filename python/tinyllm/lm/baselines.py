@@ -1,20 +1,25 @@
-"""The two estimators that Kneser-Ney is measured against. Both use the full history only."""
+"""The two estimators that Kneser-Ney is measured against. Neither of them backs off."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tinyllm.arrays.counts import Counts
+from tinyllm.arrays.scorer import EMPTY, State
+from tinyllm.arrays.symbols import BREAK
 from tinyllm.arrays.tables import Tables
+from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.lm.ngram import NGramLM
 
 
 def maximum_likelihood(counts: Counts) -> NGramLM:
     """p(w | h) = c(hw) / c(h), and 0 after an unseen history. Take `counts` from `lm.counts`."""
     check_counts(counts)
-    return NGramLM.from_tables(_additive(counts, 0.0, unseen=0.0))
+    return NGramLM.from_tables(_Baseline(counts, 0.0))
 
 
 def add_delta(counts: Counts, delta: float = 1.0) -> NGramLM:
@@ -22,7 +27,7 @@ def add_delta(counts: Counts, delta: float = 1.0) -> NGramLM:
     check_counts(counts)
     if not 0 < delta * counts.trie.vocab_size < math.inf:
         raise ValueError(f"delta must be a finite number above 0, but it is {delta}")
-    return NGramLM.from_tables(_additive(counts, delta, unseen=1 / counts.trie.vocab_size))
+    return NGramLM.from_tables(_Baseline(counts, delta))
 
 
 def check_counts(counts: object) -> None:
@@ -33,9 +38,62 @@ def check_counts(counts: object) -> None:
         )
 
 
-def _additive(counts: Counts, delta: float, unseen: float) -> Tables:
-    """Every lower order answers `unseen`, so backing off to it adds no knowledge."""
+class _Baseline(Tables):
+    """Where less than a full history is given, as without `bos`, a lower order's baseline answers.
+
+    Plain tables cannot tell a short history from an unseen one, so a state here is the history.
+    """
+
+    def __init__(self, counts: Counts, delta: float) -> None:
+        full = _additive(counts, delta)
+        super().__init__(full.trie, full.probs, full.gammas)
+        self._made_from = counts, delta
+        self._of_order = {self.order: full}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Baseline, self._made_from
+
+    def _answering(self, history: Sequence[int]) -> Tables:
+        """The tables whose full history this is."""
+        counts, delta = self._made_from
+        n = self.order if START in history else len(history) + 1 - history.count(BREAK)
+        if n not in self._of_order:
+            self._of_order[n] = _additive(counts.up_to(n), delta)
+        return self._of_order[n]
+
+    def prob(self, history: tuple[int, ...], token: int) -> float:
+        return self._answering(history).prob(history, token)
+
+    def distribution(self, history: Sequence[int]) -> Floats:
+        return self._answering(history).distribution(history)
+
+    def unigrams(self) -> Floats:
+        return self._of_order[self.order].unigrams()
+
+    def advance(self, state: State, token: int) -> tuple[float, State]:
+        history = state[len(EMPTY) :]
+        p = self.prob(history, token) if token >= 0 else 0.0
+        return p, (*EMPTY, *self._latest([*history, token]))
+
+    def probabilities(self, symbols: Ints) -> Floats:
+        p, n = super().probabilities(symbols), self.order
+        is_cut = (symbols[:-1] == BREAK) & (symbols[1:] >= 0)
+        for cut in is_cut.nonzero()[0].tolist():
+            for t in range(max(cut + 1, n), min(cut + n, len(symbols))):
+                if symbols[t] >= 0:
+                    p[t - n] = self.prob(self._latest(symbols[cut:t].tolist()), int(symbols[t]))
+        return p
+
+    def _latest(self, symbols: list[int]) -> tuple[int, ...]:
+        """The last n - 1 symbols, but none from before a marker."""
+        first = max((t for t, symbol in enumerate(symbols) if symbol < 0), default=0)
+        return tuple(symbols[max(first, len(symbols) - self.order + 1) :])
+
+
+def _additive(counts: Counts, delta: float) -> Tables:
+    """Every lower order answers as after an unseen history, so backing off adds no knowledge."""
     trie, added = counts.trie, delta * counts.trie.vocab_size
+    unseen = 1 / trie.vocab_size if delta else 0.0
     probs = [np.full(trie.size(k), unseen) for k in range(trie.order + 1)]
     gammas = [np.ones(trie.size(k)) for k in range(trie.order)]
     for k in range(min(2, trie.order), trie.order + 1):

@@ -1,6 +1,7 @@
 """Mix models into one backoff model.
 
 Each gram hw of any part gets sum_i w_i(h) p_i(w | h), and all others are reached by backing off.
+Each part is first extended to the joint vocabulary, as `Union.probabilities` describes.
 
     linear    w_i(h) = w_i
     bayes     w_i(h) is proportional to w_i p_i(h): the part that expected h is trusted to go on
@@ -9,7 +10,6 @@ Each gram hw of any part gets sum_i w_i(h) p_i(w | h), and all others are reache
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -17,15 +17,15 @@ import numpy as np
 from tinyllm.arrays.backoff import backoff_weights
 from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import START_NODE
 from tinyllm.arrays.union import Part, Union
 from tinyllm.lm.kneser_ney import Floats
 from tinyllm.lm.ngram import NGramLM
-from tinyllm.memory import require_memory
-from tinyllm.parallel import for_each, spans
 
-Method = Literal["bayes", "linear"]
+Method = Literal["linear", "bayes"]
 
 SETTLED, MAX_ROUNDS = 1e-7, 1000
+LEAST_TRUST = 1e-200  # so that a history which no part expects still has a mean
 
 
 def likeliest_weights(p: Floats) -> Floats:
@@ -40,32 +40,32 @@ def likeliest_weights(p: Floats) -> Floats:
     return weights.ravel()
 
 
-def posterior(before: Floats, shares: Floats) -> Floats:
-    """Bayes' rule, column by column. What no part predicts, such as <s>, changes no weight."""
-    total = shares.sum(0)
-    after: Floats = np.divide(shares, total, out=before.copy(), where=total > 0)
-    return after
-
-
 def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method) -> NGramLM:
-    """The `weights` sum to 1."""
-    sizes = [size for part in parts for size in part.tables.sizes]
-    require_memory("mix", sizes, "the models'")
+    """The `weights` sum to 1. Parts are added one by one, so their number costs no memory."""
     union = Union(parts, vocab_size)
     trie = union.trie
     probs = Levels(np.zeros(trie.starts[-1]), trie.keys.sizes)
-
-    def fill(k: int, own: Sequence[Floats], trust: Floats, after: Floats, nodes: slice) -> None:
-        before = trust.take(trie.parents(k, nodes), 1) if method == "bayes" else weights[:, None]
-        shares = before * [p[nodes] for p in own]
-        probs[k][nodes] = shares.sum(0)
-        if after.size:
-            after[:, nodes] = posterior(before, shares)
-
-    trust = np.stack([weights, weights], 1)  # each part's weight after each node one order lower
-    for k, own in enumerate(zip(*map(union.probabilities, range(len(parts)))), 1):
-        is_history = method == "bayes" and k < trie.order
-        after = np.empty((len(parts), trie.size(k) if is_history else 0))
-        for_each(partial(fill, k, own, trust, after), spans(1, trie.size(k)))
-        trust = after
+    if method == "linear":
+        for i, weight in enumerate(weights):
+            for k, p in enumerate(union.probabilities(i), 1):
+                probs[k][:] += weight * p
+    else:
+        _add_by_trust(union, weights, probs)
     return NGramLM.from_tables(Tables(trie, probs, backoff_weights(trie, union.suffix, probs)))
+
+
+def _add_by_trust(union: Union, weights: Floats, probs: Levels) -> None:
+    """Fill `probs` with the mean of the parts, each weighed by its trust, w_i p_i(h)."""
+    trie = union.trie
+    all_trust = Levels(np.zeros(trie.starts[-2]), probs.sizes[:-1])
+    for i, weight in enumerate(weights):
+        trust = np.full(trie.size(0), weight)
+        for k, p in enumerate(union.probabilities(i), 1):
+            all_trust[k - 1][:] += trust
+            trust = trust.take(trie.parents(k, slice(None))) * p
+            probs[k][:] += trust
+            np.maximum(trust, LEAST_TRUST, out=trust)
+            if k == 1:
+                trust[START_NODE] = weight  # no part predicts <s>
+    for k in range(1, trie.order + 1):
+        probs[k][:] /= all_trust[k - 1].take(trie.parents(k, slice(None)))

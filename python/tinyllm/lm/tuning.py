@@ -19,10 +19,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import discounting, interpolated
-from tinyllm.arrays.symbols import overlapping, predicted
+from tinyllm.arrays.scorer import state_after
+from tinyllm.arrays.symbols import no_history, overlapping, predicted
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT
-from tinyllm.lm.kneser_ney import START, Floats, Ints
+from tinyllm.lm.kneser_ney import START, Floats, Ints, counts_of_counts
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.memory import require_memory
 from tinyllm.parallel import BLOCK, pmap
@@ -32,6 +33,9 @@ LEAST = 0.01  # of a parameter. At 0, whatever the held-out text lacks would bec
 # make `ppl` worse; counted in full, they make `ppl_known` worse. This weight improves both.
 UNKNOWN_WEIGHT = 0.25
 FIRST_STEP, LAST_STEP, MAX_STEPS = 0.05, 1e-4, 100
+BYTES_PER_EVIDENCE = 80  # for one held-out token at one order
+MAX_SAMPLE = 20_000  # grams, by which to tell whether a text was trained on
+LUCK = 8  # a short new text may have this many single grams by chance
 NO_HELD_OUT = "the text to tune on has no token that the model knows"
 
 Classes = Callable[[Ints], Sequence[Ints]]  # for each parameter, how much of it each gram pays
@@ -65,7 +69,10 @@ class TunedTables(Tables):
 def tune(lm: NGramLM, symbols: Iterable[Ints], unk: int | None = None) -> NGramLM:
     """The same counts, with the discounts under which the stream `symbols` is likeliest."""
     counts, orders = lm.tables.known_counts(), range(1, lm.n + 1)
-    require_memory("tune", lm.tables.sizes, "the model's")
+    symbols = list(symbols)
+    held_out_bytes = sum(map(len, symbols)) * lm.n * BYTES_PER_EVIDENCE
+    require_memory("tune", lm.tables.sizes, "the model's", held_out_bytes)
+    refuse_training_text(lm.tables, symbols, "the model")
     adjusted = list(pmap(counts.adjusted, orders))
     held_out = gathered(counts, adjusted, discount_classes, symbols, unk)
     start = np.array([lm.discounts(k) for k in orders])
@@ -98,7 +105,6 @@ def gathered(
     held_out = [HeldOut(1 / trie.vocab_size, weight_of[block[-1]], []) for block in blocks]
     if not any((block.weights == 1).any() for block in held_out):
         raise ValueError(NO_HELD_OUT)
-    _refuse_training_text(counts, blocks)
     for k, own in enumerate(adjusted, 1):
         # With these, a sum over the grams after any history is the difference of two entries.
         running = [np.append(0, values.cumsum(dtype=np.int64)) for values in (own, *classes(own))]
@@ -108,20 +114,38 @@ def gathered(
     return held_out
 
 
-def _refuse_training_text(counts: Counts, blocks: list[Ints]) -> None:
-    """It would teach that nothing new ever comes, and so ruin the model.
+def refuse_training_text(tables: Tables, symbols: Iterable[Ints], name: str) -> None:
+    """Refuse a text that the model was trained on: it would teach that nothing new ever comes.
 
-    By Good and Turing, a new text has new grams about as often as the old one had single ones.
+    By Good and Turing, a new text has about 2 n2 / n1 grams that were seen once for each that was
+    never seen. The training text is full of the first kind, and has none of the second.
     """
-    whole = [block[:, (block[1:] >= 0).all(0) & (block[0] >= START)] for block in blocks]
-    n_new = sum(np.count_nonzero(counts.trie.find(grams) == ABSENT) for grams in whole)
-    single_share = np.count_nonzero(counts.raw[-1] == 1) / max(counts.raw[-1].sum(), 1)
-    expected = single_share * sum(grams.shape[1] for grams in whole)
-    if expected >= 50 and n_new < expected / 20:
+    n = tables.order
+    windows = sliding_window_view(np.concatenate([no_history(n), *symbols]), n)
+    windows = windows[:: len(windows) // MAX_SAMPLE + 1]
+    grams = np.unique(windows[(windows[:, 1:] >= 0).all(1) & (windows[:, 0] >= START)], axis=0)
+    times = _times_seen(tables, grams[grams[:, -1] >= 0])
+    never, once = np.count_nonzero(times == 0), np.count_nonzero(times == 1)
+    n_j = counts_of_counts(tables.counts.raw[n]) if tables.counts else {1: 1, 2: 0}
+    if once > 3 * max(1, 2 * n_j[2] / max(n_j[1], 1)) * never + LUCK:
         raise ValueError(
-            f"the model seems to have been trained on the text to tune on, which has {n_new} new "
-            f"{counts.trie.order}-grams instead of about {expected:.0f}: give held-out text"
+            f"{name} seems to have been trained on the text to tune on: of {len(grams):,} of its "
+            f"{n}-grams, {once:,} were seen once in training, but only {never:,} are new. "
+            f"Give held-out text"
         )
+
+
+def _times_seen(tables: Tables, grams: Ints) -> Ints:
+    """The raw count of the gram in each row. Without counts, a guess of 0, 1 or 2."""
+    if tables.counts:
+        return tables.counts.raw[-1][tables.counts.trie.find(grams.T)]
+    times = np.zeros(len(grams), np.int64)
+    for i, (*history, token) in enumerate(grams.tolist()):
+        state = state_after(tables, history)
+        if tables.matched_order(state, token) == tables.order:
+            # Only single grams leave a history with about half of its probability to hand down.
+            times[i] = 1 if tables.gammas.scalars()[state[-1]] > 0.45 else 2
+    return times
 
 
 def _evidence(

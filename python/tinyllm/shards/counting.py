@@ -22,6 +22,7 @@ from tinyllm.files.outputs import writing
 from tinyllm.files.safetensors import save_streams
 from tinyllm.formats.directory import (
     COUNTS_FILE,
+    LeftOut,
     Preprocessing,
     Written,
     describe_counts,
@@ -57,6 +58,7 @@ def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) 
 def write_sum(
     staging: Path,
     tokenizer: Preprocessing,
+    left_out: LeftOut,
     settings: Settings,
     runs: list[list[Runs]],
     counts: Ints,
@@ -66,18 +68,22 @@ def write_sum(
     """`runs` has those of every order, or only those of windows. `counts` has each token's."""
     running = counts.cumsum()
     n_stretches = min(int(running[-1]) // STRETCH_TOKENS + 1, MAX_STRETCHES)
-    inner = running.searchsorted(np.arange(1, n_stretches) * (running[-1] // n_stretches), "right")
+    inner = running.searchsorted(
+        np.arange(1, n_stretches, dtype=np.int64) * (running[-1] // n_stretches), "right"
+    )
     firsts = sorted({START, *inner.tolist(), len(counts)})
     stretches = range(len(firsts) - 1)
     add_up = partial(_add_up, runs, job.folder, settings.n, budget)
-    sizes = np.sum(job.map(add_up, stretches, firsts, firsts[1:]), 0).tolist()
+    sizes = list(map(sum, zip(*job.map(add_up, stretches, firsts, firsts[1:]))))
     for own in runs:
         own[0].files.remove()
     tensors = _tensors(job.folder, settings.n)
     streams = {name: files.drained(stretches) for name, files in tensors.items()}
     crc = save_streams(staging / COUNTS_FILE, layout(sizes), streams, as_metadata(*settings))
-    describe_counts(staging, tokenizer, settings, crc)
-    return Written(int(running[-1]), sizes, settings, tokenizer.description["name"])
+    describe_counts(staging, tokenizer, settings, crc, left_out)
+    return Written(
+        int(running[-1]), sizes, settings, tokenizer.description["name"], left_out.unk_share
+    )
 
 
 def _tensors(folder: Path, n: int) -> dict[str, Files]:

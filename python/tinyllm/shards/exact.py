@@ -57,7 +57,7 @@ def _hash(places: Files, below: Pieces, multiplier: int, keys: Files, i: int) ->
 def _indexed(keys: Pieces, first_row: int, k: int, job: Job) -> _Index | None:
     n_slots = index.slots_for(keys.size)
     stretch = (job.rows // index.SHARD + 1) * index.SHARD
-    cuts = np.append(np.arange(0, n_slots, stretch), n_slots)
+    cuts = np.append(np.arange(0, n_slots, stretch, dtype=np.int64), n_slots)
     pilots = job.pieces(f"pilots{k}", np.uint8, cuts)
     slots = job.pieces(f"slots{k}", np.int32, cuts)
     sent = job.files(f"sent keys{k}", np.uint64), job.files(f"sent rows{k}", np.int32)

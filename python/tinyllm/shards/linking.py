@@ -30,7 +30,7 @@ class Sorted(NamedTuple):
 
     def find(self, ascending: Ints) -> Ints:
         """The position of each of these places, or -1."""
-        found = np.full(len(ascending), -1)
+        found = np.full(len(ascending), -1, np.int64)
         ends = stretch_ends(ascending, self.firsts)
         for i in np.diff(ends)[: len(self.firsts)].nonzero()[0].tolist():
             own, wanted = self.places.files.get(i), ascending[ends[i] : ends[i + 1]]
@@ -148,7 +148,7 @@ def _family_cuts(file: ModelFile, k: int, rows: int) -> Ints:
                 break
             cut, reach = cut + reach, min(4 * reach, rows)
         cuts.append(min(cut, size))
-    return np.array(cuts)
+    return np.array(cuts, np.int64)
 
 
 def _link(

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tinyllm.files.records import Text
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.lm.kneser_ney import Ints, Mask
 from tinyllm.text.raw_bytes import Bytes
 from tinyllm.text.tokenizer import NEWLINES, Batch, Encoded, Tokenizer
 
@@ -34,6 +34,7 @@ class Cleaned(Tokenizer):
         self.opening = inner.opening
         self.separator = inner.separator
         self.gap = inner.gap
+        self.cuts_words = inner.cuts_words
         self.has_names = inner.has_names
         self.reserved = inner.reserved
         self.newline_ends_sequence = inner.newline_ends_sequence
@@ -91,6 +92,16 @@ class Cleaned(Tokenizer):
 
     def typed_markers(self, text: Text) -> tuple[bool, bool]:
         return self.inner.typed_markers(self._prepared(text))
+
+    def is_typed_unk(self, word: Text | int) -> bool:
+        is_text = isinstance(word, str)
+        return word == "<unk>" or (is_text and self.inner.is_typed_unk(self._prepared(word)))
+
+    def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
+        return self.inner.unknown(list(map(self._prepared, texts)), symbols)
+
+    def for_whole_files(self) -> Cleaned:
+        return Cleaned(self.inner.for_whole_files(), self._function)
 
     def spellings(self, text: Text, ids: list[int]) -> list[str]:
         return self.inner.spellings(self._prepared(text), ids)

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.symbols import narrowed, no_history, tallied
+from tinyllm.arrays.symbols import UNK, narrowed, no_history, tallied
 from tinyllm.arrays.windows import NO_TOKEN, window_tallies
 from tinyllm.files.inputs import File
-from tinyllm.formats.directory import Written
+from tinyllm.formats.directory import NOTHING_LEFT_OUT, Written
 from tinyllm.formats.model_file import Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.memory import Budget
@@ -27,6 +27,7 @@ from tinyllm.shards.pieces import Files, Job, load, save
 from tinyllm.text.corpus import Corpus, learned_symbols
 from tinyllm.text.limits import Limits
 from tinyllm.text.raw_bytes import Bytes
+from tinyllm.text.scripts import refuse_unsegmented
 from tinyllm.text.tokenizer import Tokenizer
 
 MIN_PART_BYTES, MAX_PART_BYTES = 1 << 23, 1 << 30
@@ -69,9 +70,10 @@ def train_shared(
         leads.append(np.append(leads[-1], ids[part.ending])[len(part.ending) :])
     if not counts.any():
         raise ValueError(NO_TOKEN)
-    final_ids = np.append(np.arange(joint.vocab_size), START)
+    refuse_unsegmented(joint, int(counts[UNK:].sum()))
+    final_ids, left_out = np.append(np.arange(joint.vocab_size), START), NOTHING_LEFT_OUT
     if limits:
-        joint, final_ids = limits.applied(joint, counts)
+        joint, final_ids, left_out = limits.applied(joint, counts)
         counts = np.bincount(final_ids[: len(counts)], counts, joint.vocab_size).astype(np.int64)
     check_counts_fit(counts)
     new_ids.put(len(parts), final_ids)
@@ -80,7 +82,7 @@ def train_shared(
     runs = job.map(sort, range(len(parts)), leads)
     symbols.remove()
     settings = settings._replace(vocab_size=joint.vocab_size)
-    return write_sum(staging, joint.stored(), settings, [runs], counts, budget, job)
+    return write_sum(staging, joint.stored(), left_out, settings, [runs], counts, budget, job)
 
 
 def _parts(corpus: Corpus, tokenizer: Tokenizer) -> list[File]:

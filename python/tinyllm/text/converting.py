@@ -95,8 +95,9 @@ def compile_model(
         check_rows(file.sizes)
     described, report = tokenizer.stored(), _report([], tokenizer)
     del opened, tokenizer  # its vocabulary takes room that the pieces need
+    sources, shared = chosen.sources(model), chosen.executor is not None
     with (
-        replacing_model(out, with_counts=False, sources=chosen.sources(model)) as staging,
+        replacing_model(out, with_counts=False, sources=sources, shared=shared) as staging,
         _estimated(file, pruning, chosen, staging, out) as (stored, job),
     ):
         check_rows(stored.sizes)
@@ -115,7 +116,7 @@ def export_model(model: StrPath, out: StrPath, *, ids: bool = False, **how: Any)
     check_outputs([out], chosen.sources(model))  # before the work
     with _opened(model, chosen, "export") as (opened, in_pieces):
         if not in_pieces:
-            whole = _refined(opened, chosen, ids)
+            whole = _refined(opened, chosen)
             whole.export(out, ids=ids)
             return _report(whole.lm.tables.sizes, whole.tokenizer)
         file, tokenizer, pruning = _counts(opened, chosen)
@@ -200,12 +201,12 @@ def _opened(model: StrPath, how: _How, writing: str) -> Iterator[tuple[Opened, b
             yield opened, False
 
 
-def _refined(opened: Opened, how: _How, ids: bool = False) -> TextLM:
+def _refined(opened: Opened, how: _How) -> TextLM:
     model = TextLM(*opened.load())
     if how.tune is not None:
         model = model.tuned(how.tune)
     if how.prune is not None or how.max_grams is not None:
-        model = model.pruned(how.prune, max_grams=how.max_grams, ids=ids)
+        model = model.pruned(how.prune, max_grams=how.max_grams)
     return model
 
 
@@ -226,8 +227,9 @@ def _estimated(
     file: ModelFile, pruning: Pruning | None, how: _How, beside: StrPath, out: StrPath
 ) -> Iterator[tuple[StoredModel, Job]]:
     budget = Budget.of(how.memory, how.temp_dir)
+    parent, shared = os.path.abspath(how.temp_dir or beside), how.executor is not None
     with (
-        scratch_folder(os.path.abspath(how.temp_dir or beside), how.temp_dir or out) as folder,
+        scratch_folder(parent, how.temp_dir or out, shared=shared) as folder,
         max_threads(budget.threads),
     ):
         job = Job(folder, how.executor, budget.piece_rows(file.sizes))

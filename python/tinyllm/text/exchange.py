@@ -53,11 +53,8 @@ def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict
     return names, None if needless else note
 
 
-def room_for_grams(max_grams: object, tokenizer: Tokenizer, ids: bool = False) -> int:
-    """How many may be longer than one token, if the header is to count at most `max_grams`.
-
-    The header is the same with `ids` and without.
-    """
+def room_for_grams(max_grams: object, tokenizer: Tokenizer) -> int:
+    """How many may be longer than one token, if the header is to count at most `max_grams`."""
     limit = checked_int("`max_grams=`", max_grams, 1, sys.maxsize)
     lacking = {"<s>", "</s>", "<unk>"} - set(_markers(tokenizer).values())
     unigrams = tokenizer.vocab_size + len(lacking)

@@ -28,7 +28,7 @@ def count(counts: Counts, tokenizer: Tokenizer, gram: Text | Sequence[str]) -> i
     if symbols == [START]:  # it is no gram, but it begins one in every sequence
         if n == 1:
             raise ValueError("a 1-gram model has no count of <s>")
-        return int(counts.raw[2][counts.initial[2]].sum())
+        return int(counts.raw[2][counts.initial[2]].sum(dtype=np.int64))
     return int(counts.raw[len(symbols)][counts.trie.find(np.array(symbols)[:, None])[0]])
 
 

@@ -15,7 +15,13 @@ from tinyllm.files.compression import HEAD_BYTES, open_bytes
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.formats import directory
 from tinyllm.formats.arpa.reader import ArpaFile
-from tinyllm.formats.directory import COURSE_TOKENIZER_FILE, Directory, Place
+from tinyllm.formats.directory import (
+    COURSE_TOKENIZER_FILE,
+    NOTHING_LEFT_OUT,
+    Directory,
+    LeftOut,
+    Place,
+)
 from tinyllm.formats.kenlm.binary import ONLY_SCORES, KenlmFile
 from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.ngram import NGramLM
@@ -36,7 +42,7 @@ class Mixture(NamedTuple):
     weights: list[float]
     part_ppl: list[float] | None = None
     ppl: float | None = None
-    tokens: int | None = None  # that all the parts know. The perplexities are over these.
+    tokens: int | None = None  # all but <unk>. The perplexities are over these.
 
 
 class Origin(NamedTuple):
@@ -48,6 +54,7 @@ class Origin(NamedTuple):
     compiled: Place | None = None
     n_bytes: int | None = None  # on disk
     mixture: Mixture | None = None
+    left_out: LeftOut = NOTHING_LEFT_OUT
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -69,6 +76,7 @@ class Opened(NamedTuple):
     counts_file: Callable[[], ModelFile]
     tokenizer: Callable[[], Tokenizer]  # that goes with the counts
     has_counts: bool
+    left_out: LeftOut = NOTHING_LEFT_OUT
 
 
 class Preparing(NamedTuple):
@@ -93,7 +101,9 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
         with directory.open_directory(folder, verify) as stored:
             load = partial(load_directory, stored)
             tokenizer = partial(stored_tokenizer, stored)
-            yield Opened(load, stored.counts_file, tokenizer, not stored.is_compiled)
+            yield Opened(
+                load, stored.counts_file, tokenizer, not stored.is_compiled, stored.left_out
+            )
         return
     options = Options(bool(how.lowercase), bool(how.strip_punctuation))
     path = os.fspath(path)
@@ -147,7 +157,11 @@ def load_directory(stored: Directory) -> Loaded:
     tokenizer, lm = stored_tokenizer(stored), stored.load()
     files = tuple(directory.model_files(stored.folder))
     place = stored.place if stored.is_compiled else None
-    return lm, tokenizer, Origin(files, (), stored.verified, place, stored.n_bytes)
+    return (
+        lm,
+        tokenizer,
+        Origin(files, (), stored.verified, place, stored.n_bytes, left_out=stored.left_out),
+    )
 
 
 def tokenizer_paths(tokenizer: Any) -> list[str]:

@@ -15,7 +15,7 @@ from tinyllm.arrays.grams import Grams, tally
 from tinyllm.arrays.runs import merge_runs, run_rows
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
-from tinyllm.formats.directory import Written, write_counts
+from tinyllm.formats.directory import LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
 from tinyllm.formats.model_file import ModelFile, Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
@@ -52,9 +52,9 @@ def merge(
     """
     if isinstance(models, str | os.PathLike) or not models:
         raise ValueError(f"expected a list of models' paths, but found {models!r}")
-    with replacing_model(out, with_counts=True) as staging:
+    with replacing_model(out, with_counts=True, shared=executor is not None) as staging:
         budget = Budget.of(memory, temp_dir or staging)
-        parts, joint = _joined(models, budget, verify)
+        parts, joint, left_out = _joined(models, budget, verify)
         settings = parts[0].file.settings._replace(vocab_size=joint.vocab_size)
         counts = np.zeros(joint.vocab_size, np.int64)
         orders = range(1, settings.n + 1)
@@ -64,33 +64,42 @@ def merge(
         if executor is None:
             with max_threads(budget.threads):
                 blocks = (grams for k in orders for grams in _merged(parts, k, budget))
-                return write_counts(staging, joint.stored(), settings, blocks)
-        with scratch_folder(budget.temp_dir, temp_dir or out) as folder:
+                return write_counts(staging, joint.stored(), settings, blocks, left_out)
+        with scratch_folder(budget.temp_dir, temp_dir or out, shared=True) as folder:
             job, runs = Job(folder, executor), []
             for k in orders:
                 shares = [(part, span) for part in parts for span in _shares(part, k)]
                 runs.append(job.map(partial(_sort, folder, k, budget), count(), *zip(*shares)))
-            return write_sum(staging, joint.stored(), settings, runs, counts, budget, job)
+            return write_sum(staging, joint.stored(), left_out, settings, runs, counts, budget, job)
 
 
 def _joined(
     models: Sequence[StrPath], budget: Budget, verify: bool
-) -> tuple[list[_Part], Tokenizer]:
-    first, joint = _open_counts(models[0], verify)
+) -> tuple[list[_Part], Tokenizer, LeftOut]:
+    first, joint, left_out = _open_counts(models[0], verify)
     parts = [_Part(first, None)]
+    limits = [left_out.limits]
     expected = models[0], _identity(first.settings, joint)
     for model in models[1:]:
-        file, tokenizer = _open_counts(model, verify)
+        file, tokenizer, left_out = _open_counts(model, verify)
         refuse_differences("merge", expected, (model, _identity(file.settings, tokenizer)))
         new_ids = joint.absorb(tokenizer)
         parts.append(_Part(file, None if new_ids is None else np.append(new_ids, np.int32(START))))
+        limits.append(left_out.limits)
         budget.check_vocabulary(joint.nbytes + tokenizer.nbytes)
-    return parts, joint
+    for model, part, own in zip(models, parts, limits):
+        lacks_words = part.file.settings.vocab_size < joint.vocab_size
+        if len(models) > 1 and own and (own != ("vocab",) or lacks_words):
+            raise ValueError(
+                f"cannot merge: `{own[-1]}=` turned words of {os.fspath(model)} into <unk>, so "
+                f"their counts are lost. Train each with one shared `vocab=`, and no other limit"
+            )
+    return parts, joint, LeftOut(max(limits))
 
 
-def _open_counts(model: StrPath, verify: bool) -> tuple[ModelFile, Tokenizer]:
+def _open_counts(model: StrPath, verify: bool) -> tuple[ModelFile, Tokenizer, LeftOut]:
     with open_model(model, verify) as opened:
-        return opened.counts_file(), opened.tokenizer()
+        return opened.counts_file(), opened.tokenizer(), opened.left_out
 
 
 def _identity(settings: Settings, tokenizer: Tokenizer) -> dict[str, object]:

@@ -5,25 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
+from itertools import zip_longest
 from numbers import Real
 from typing import get_args
 
 import numpy as np
 
-from tinyllm.arrays.scorer import has_counted, nll_of_stream
-from tinyllm.arrays.symbols import BREAK, predicted
+from tinyllm.arrays.scorer import nll_of_stream
+from tinyllm.arrays.symbols import BREAK, UNK, predicted
 from tinyllm.arrays.union import Part
 from tinyllm.files.errors import blame
-from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
+from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.lm.mixing import Method, likeliest_weights, mix
-from tinyllm.lm.tuning import NO_HELD_OUT
+from tinyllm.lm.tuning import NO_HELD_OUT, refuse_training_text
+from tinyllm.memory import require_memory
 from tinyllm.sums import exact_sum
 from tinyllm.text.corpus import Texts, paths_of
-from tinyllm.text.held_out import held_out_symbols
+from tinyllm.text.held_out import held_out_symbols, refuse_reuse
 from tinyllm.text.loading import Loaded, Mixture, Origin
 from tinyllm.text.scoring import perplexity
 from tinyllm.text.tokenizer import Tokenizer, refuse_differences
 
+BYTES_PER_SCORE = 40  # of one held-out token by one part, while the weights are learned
 WAY_OUT = ". For an ARPA or KenLM file, `tokenizer=` and its options say how to prepare text"
 
 
@@ -34,7 +37,7 @@ def checked_choices(
     if n_models < 2:
         raise ValueError(f"mixing takes two or more models, not {n_models}")
     if method not in get_args(Method):
-        raise ValueError(f"the method must be bayes or linear, but it is {method!r}")
+        raise ValueError(f"the method must be linear or bayes, but it is {method!r}")
     if (tune is None) == (weights is None):
         raise ValueError("give either `tune=`, a text to learn the weights from, or `weights=`")
     if weights is None:
@@ -56,28 +59,34 @@ def mixed(
 ) -> Loaded:
     """Without `weights`, they are learned from `tune`."""
     parts, joint = _joined(models, names)
+    sizes = list(map(sum, zip_longest(*(part.tables.sizes for part in parts), fillvalue=0)))
     texts = [path for _, _, origin in models for path in origin.texts]
     if weights is not None:
+        require_memory("mix", sizes, "the models'")
         lm = mix(parts, weights, joint.vocab_size, method)
         report = Mixture(method, weights.tolist())
     else:
         assert tune is not None
+        refuse_reuse(tune, texts, "made from")
         texts += paths_of(tune)
         symbols = np.concatenate([[BREAK], *held_out_symbols(tune, joint)], dtype=np.int32)
-        tokens = predicted(symbols, 1).nonzero()[0] + 1
-        nll, known = map(np.array, zip(*(_scored(part, joint, symbols, tokens) for part in parts)))
-        shared = known.all(0)
-        # If only some have counted <unk>, they would gain weight just by knowing fewer words.
-        usable = np.where(symbols[tokens] == joint.unk, shared, known.any(0))
-        if not usable.any():
+        held_out = len(symbols) * (len(parts) + 1) * BYTES_PER_SCORE
+        require_memory("mix", sizes, "the models'", held_out)
+        tokens = (predicted(symbols, 1) & (symbols[1:] != joint.unk)).nonzero()[0] + 1
+        nll = np.array(
+            [_nll(part, name, joint, symbols)[tokens] for part, name in zip(parts, names)]
+        )
+        possible = (nll < math.inf).any(0)
+        if not possible.any():
             raise ValueError(NO_HELD_OUT)
-        weights = likeliest_weights(np.exp(-nll[:, usable]))
+        tokens, nll = tokens[possible], nll[:, possible]
+        weights = likeliest_weights(np.exp(-nll))
         lm = mix(parts, weights, joint.vocab_size, method)
         *of_parts, of_mixture = (
-            perplexity(exact_sum(values[shared]), int(shared.sum()))
+            perplexity(exact_sum(values), len(tokens))
             for values in (*nll, nll_of_stream(lm.tables, [symbols])[tokens])
         )
-        report = Mixture(method, weights.tolist(), of_parts, of_mixture, int(shared.sum()))
+        report = Mixture(method, weights.tolist(), of_parts, of_mixture, len(tokens))
     files = [path for _, _, origin in models for path in origin.files]
     return lm, joint, Origin(tuple(files), tuple(texts), mixture=report)
 
@@ -95,15 +104,13 @@ def _joined(models: Sequence[Loaded], names: Sequence[str]) -> tuple[list[Part],
     return parts, joint
 
 
-def _scored(part: Part, joint: Tokenizer, symbols: Ints, tokens: Ints) -> tuple[Floats, Mask]:
-    """A part's NLL of the symbols at the places `tokens`, and whether it knows each of them."""
-    own_id = np.full(joint.vocab_size - BREAK, joint.unk or 0, np.int32)
+def _nll(part: Part, name: str, joint: Tokenizer, symbols: Ints) -> Floats:
+    """A part's NLL of each symbol, once the part is extended to the joint vocabulary."""
+    own_id = np.full(joint.vocab_size - BREAK, UNK, np.int32)
     own_id[part.ids] = np.arange(len(part.ids))
     own_id[[BREAK, START]] = BREAK, START
-    knows = np.zeros(joint.vocab_size, bool)
-    knows[part.ids] = True
-    nll = nll_of_stream(part.tables, [own_id[symbols]])[tokens]
-    nll[~knows[symbols[tokens]]] = math.inf  # not its <unk>, or the mixture would not sum to 1
-    if joint.unk is not None:
-        knows[joint.unk] = has_counted(part.tables, joint.unk)
-    return nll, knows[symbols[tokens]] & (nll < math.inf)
+    own_symbols = own_id[symbols]
+    refuse_training_text(part.tables, [own_symbols], name)
+    nll = nll_of_stream(part.tables, [own_symbols])
+    nll[own_symbols == UNK] += math.log(joint.vocab_size - len(part.ids) + 1)
+    return nll

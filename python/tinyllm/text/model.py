@@ -90,8 +90,10 @@ class TextLM(Queries):
         if memory is not None or temp_dir is not None:
             budget = Budget.of(memory, temp_dir)
         limits = Limits(vocab, max_vocab, min_count)
-        counts, learned = count_texts(texts, n, chosen, budget, limits)
-        origin = Origin(tuple(tokenizer_paths(tokenizer)), (*paths_of(texts), *limits.paths))
+        counts, learned, left_out = count_texts(texts, n, chosen, budget, limits)
+        origin = Origin(
+            tuple(tokenizer_paths(tokenizer)), (*paths_of(texts), *limits.paths), left_out=left_out
+        )
         return cls(NGramLM.from_tables(estimate(counts, discount)), learned, origin)
 
     @classmethod
@@ -124,11 +126,11 @@ class TextLM(Queries):
         *,
         tune: Texts | None = None,
         weights: Iterable[float] | None = None,
-        method: Method = "bayes",
+        method: Method = "linear",
     ) -> TextLM:
         """One model from several, or from their paths. Its `mixture` says how it went.
 
-        Give `weights`, or a text to learn them from. `method` is bayes or linear.
+        Give `weights`, or a text to learn them from. `method` is linear or bayes.
         """
         listed = list(models) if isinstance(models, Iterable) and type(models) is not str else []
         if not listed or not all(isinstance(x, TextLM | str | os.PathLike) for x in listed):
@@ -155,19 +157,17 @@ class TextLM(Queries):
         thresholds: Sequence[int] | None = None,
         *,
         max_grams: int | None = None,
-        ids: bool = False,
     ) -> TextLM:
         """Without the k-grams seen at most `thresholds[k - 1]` times. The last one repeats.
 
-        Or the best model whose ARPA header would count at most `max_grams`. With `ids`, that
-        is the header of `export(ids=True)`, which lists </s> and <unk> once more.
+        Or the best model whose ARPA header would count at most `max_grams`.
         """
         if (thresholds is None) == (max_grams is None):
             raise ValueError("pruning takes either thresholds, such as [0, 1, 1], or `max_grams=`")
         if thresholds is not None:
             lm, tokens = prune(self.lm, thresholds, reserved=self.tokenizer.reserved)
             return TextLM(lm, self.tokenizer.only(tokens), self.origin.derived())
-        lm = shrink(self.lm, room_for_grams(max_grams, self.tokenizer, ids), self.tokenizer.eos)
+        lm = shrink(self.lm, room_for_grams(max_grams, self.tokenizer), self.tokenizer.eos)
         return TextLM(lm, self.tokenizer, self.origin.derived())
 
     def save(self, folder: StrPath) -> None:
@@ -175,7 +175,9 @@ class TextLM(Queries):
         lm, blocks = self.lm, self.lm.counts.blocks()
         settings = Settings(lm.n, lm.discount, lm.vocab_size)
         with replacing_model(folder, with_counts=True, sources=self.origin.texts) as staging:
-            directory.write_counts(staging, self.tokenizer.stored(), settings, blocks)
+            directory.write_counts(
+                staging, self.tokenizer.stored(), settings, blocks, self.origin.left_out
+            )
 
     def compile(self, folder: StrPath, *, quantize: int | None = None) -> None:
         """Write a directory that opens by memory map, with the same scores but no counts.

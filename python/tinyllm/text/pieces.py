@@ -12,6 +12,7 @@ from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
 from tinyllm.formats.arpa.names import escaped_piece
 from tinyllm.formats.directory import Preprocessing
+from tinyllm.lm.kneser_ney import Ints, Mask
 from tinyllm.text import segmenters
 from tinyllm.text.segmenters import Segmenter
 from tinyllm.text.subwords import continuation
@@ -24,6 +25,7 @@ class Pieces(Verbatim):
 
     name = "pieces"
     reading = Reading()
+    cuts_words = True
 
     def __init__(self, segmenter: Segmenter, options: Options, words: Sequence[bytes] = ()) -> None:
         super().__init__(options, words)
@@ -58,6 +60,9 @@ class Pieces(Verbatim):
 
     def token(self, word: Text) -> int:
         return Tokenizer.token(self, word)  # a word of the text need not be a word of the model
+
+    def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
+        return Tokenizer.unknown(self, texts, symbols)  # a typed <unk> is cut up like any text
 
     def _words_of(self, piece: str) -> str:
         lines = utf8(self.clean(piece)).decode().split("\n")

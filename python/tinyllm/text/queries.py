@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.scorer import RecentStates, Scorer, State, state_after, total_nll
+from tinyllm.arrays import scorer as scorers
+from tinyllm.arrays.scorer import RecentStates, Scorer, state_after, total_nll
 from tinyllm.files.records import Records, Text
 from tinyllm.lm.kneser_ney import START, Floats
 from tinyllm.lm.ngram import NGramLM, checked_int, is_integer
@@ -23,9 +25,12 @@ from tinyllm.text.completion import Completions
 from tinyllm.text.corpus import Texts, documents
 from tinyllm.text.history import last_symbols
 from tinyllm.text.surprise import Surprises
-from tinyllm.text.tokenizer import NEWLINES, Batch, Tokenizer, one_text
+from tinyllm.text.tokenizer import NEWLINES, Batch, Tokenizer, one_text, utf8
+from tinyllm.text.unknown import UnknownWords
 
 _TEXT, _LISTED = (str, bytes), (list, tuple)  # as unions, they would be built on every call
+
+State = tuple[int, scorers.State]  # with the stamp of the model that it belongs to
 
 
 class Queries:
@@ -37,6 +42,9 @@ class Queries:
         self._lm, self._tokenizer = lm, tokenizer
         self._history = partial(last_symbols, tokenizer, lm.n - 1)
         self._recent: RecentStates | None = None
+        self._unknown_words: UnknownWords | None = None
+        self._stamp: int | None = None
+        self._stamped: Scorer | None = None
 
     @property
     def lm(self) -> NGramLM:
@@ -50,15 +58,35 @@ class Queries:
     def scorer(self) -> Scorer:
         return self._lm.tables
 
+    @property
+    def unknown_words(self) -> UnknownWords:
+        """What a word outside the vocabulary costs."""
+        found = self._unknown_words
+        if found is None or found.tables is not self._lm.tables:  # `lm` may have been fitted again
+            found = self._unknown_words = UnknownWords(self._lm.tables, self._tokenizer)
+        return found
+
+    def symbol_nll(self, texts: list[Text]) -> tuple[Batch, Floats]:
+        """The texts encoded, and the NLL of each symbol, which is 0 unless it is predicted."""
+        batch, unknown = self._tokenizer.encode(texts), self.unknown_words
+        nll = scoring.symbol_nll(self.scorer, batch)
+        if unknown.class_size > 1:
+            nll += unknown.costs(texts, batch.symbols)
+        return batch, nll
+
     def perplexity(self, text: Text) -> float:
         """Pooled over the document's lines. A document without tokens has perplexity inf."""
-        scorer = self._lm.tables
+        unknown = self.unknown_words
+        scorer = unknown.tables
         symbols = self._tokenizer.sequence(text, scorer.order)
         if symbols is not None and len(symbols) < BLOCK:
-            return scoring.perplexity(total_nll(scorer, symbols), len(symbols) - scorer.order)
-        batch = self._tokenizer.encode([one_text(text)])
-        nll = np.add.reduceat(scoring.symbol_nll(self.scorer, batch), batch.firsts).item()
-        return scoring.perplexity(nll, int(np.count_nonzero(batch.predicted)))
+            total = total_nll(scorer, symbols)
+            if unknown.class_size > 1:
+                total += unknown.costs([text], symbols[scorer.order - 1 :]).sum()
+            return scoring.perplexity(total, len(symbols) - scorer.order)
+        batch, nll = self.symbol_nll([one_text(text)])
+        total = np.add.reduceat(nll, batch.firsts).item()
+        return scoring.perplexity(total, int(np.count_nonzero(batch.predicted)))
 
     def perplexities(self, texts: Texts) -> Floats:
         """`perplexity` of each document. In a corpus, each line or record is one."""
@@ -73,28 +101,35 @@ class Queries:
         return scoring.joined(list(pmap(score, documents(texts, self.tokenizer))), per_token)
 
     def score_records(self, records: Records, per_token: bool = False) -> scoring.Scores:
-        scorer, batch = self.scorer, self.tokenizer.encode(records.texts)
-        nll = scoring.symbol_nll(scorer, batch)
-        scores = scoring.score_documents(scorer, self.tokenizer, batch, nll)
+        batch, nll = self.symbol_nll(records.texts)
+        scores = scoring.score_documents(self.scorer, self.tokenizer, batch, nll)
         if not per_token:
             return scores
         return scores._replace(
             token_nll=np.split(nll[batch.predicted], scores.tokens.cumsum()[:-1])
         )
 
-    def evaluate(self, texts: Texts) -> dict[str, Any]:
-        """`ppl`, `nll_mean`, `bpb`, `tokens`, `bytes`, `oov` and `ppl_known` of a whole corpus."""
-        return scoring.evaluate(self.scorer, self.tokenizer, texts)
+    def evaluate(self, texts: Texts, *, whole_files: bool = False) -> dict[str, Any]:
+        """The perplexity of a whole corpus, in which an unknown word costs what <unk> does.
+
+        With `whole_files`, a model of subwords scores each plain file as one sequence.
+        """
+        tokenizer = self._tokenizer.for_whole_files() if whole_files else self._tokenizer
+        found = scoring.evaluate(self.scorer, tokenizer, texts)
+        if worst := self._lm.tables.worst_rounding:
+            found["worst_rounding"] = worst
+        return found
 
     def start(self, bos: bool = True) -> State:
         """The state at the start of a sentence, or without `bos`, with no history at all."""
-        return state_after(self.scorer, self._tokenizer.opening if bos else ())
+        opening = self._tokenizer.opening if bos else ()
+        return self._renewed_stamp(), state_after(self.scorer, opening)
 
     def advance(self, state: State, word: Text | int) -> tuple[float, State]:
         """ln p of the next word, which may be an id or "</s>", and the state after it.
 
         A state keeps only the history that can still matter. Equal states have equal futures.
-        It means nothing to another model, and after "</s>" the next sentence needs `start` again.
+        Another model refuses it. After "</s>" the next sentence needs `start` again.
         """
         if isinstance(word, _TEXT):
             token = self._tokenizer.token(word)
@@ -102,8 +137,25 @@ class Queries:
             token = word
         else:
             token = checked_int("a word's id", word, 0, self._tokenizer.vocab_size - 1)
-        p, state = self._lm.tables.advance(state, token)
-        return math.log(p) if p else -math.inf, state
+        try:
+            stamp, rows = state
+        except (TypeError, ValueError):
+            raise _foreign(state) from None
+        if stamp != self._stamp and stamp != self._renewed_stamp():
+            raise _foreign(state)
+        p, rows = self._lm.tables.advance(rows, token)
+        if token == self._tokenizer.unk:
+            p /= self.unknown_words.divisor(word)
+        return math.log(p) if p else -math.inf, (stamp, rows)
+
+    def _renewed_stamp(self) -> int:
+        """The number by which this model knows its states: a checksum of tables and words."""
+        tables, size = self._lm.tables, self._tokenizer.vocab_size
+        if self._stamp is None or self._stamped is not tables:
+            names = self._tokenizer.names(range(0, size, size // 64 + 1))
+            self._stamp = zlib.crc32(utf8(" ".join(names)), tables.fingerprint())
+            self._stamped = tables
+        return self._stamp
 
     def __contains__(self, word: Text | int) -> bool:
         """Whether the id, or the word once it is prepared, is one token that the model knows."""
@@ -132,17 +184,19 @@ class Queries:
         """
         scorer, token = self._lm.tables, self._tokenizer.token(word)
         if not bos or not isinstance(context, _LISTED) or word in NEWLINES:  # which start a line
-            return scorer.prob(self._history(context, bos), token)
-        recent = self._recent
-        if recent is None or recent.scorer is not scorer:  # `lm` may have been fitted again
-            recent = self._recent = RecentStates(scorer, self._history)
-        return recent.prob(context, word, token)
+            p = scorer.prob(self._history(context, bos), token)
+        else:
+            recent = self._recent
+            if recent is None or recent.scorer is not scorer:  # `lm` may have been fitted again
+                recent = self._recent = RecentStates(scorer, self._history)
+            p = recent.prob(context, word, token)
+        return p / self.unknown_words.divisor(word) if token == self._tokenizer.unk else p
 
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
         """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""
         symbols, firsts, predicted = self.tokenizer.encode([one_text(text)])
         typed_start, typed_end = self.tokenizer.typed_markers(text)
-        end = self.tokenizer.eos
+        end, unknown_cost = self.tokenizer.eos, self.unknown_words.costs([text], symbols).sum()
         if not predicted.any():  # blank lines are skipped, but not for free
             if end is None:
                 return 0.0
@@ -151,7 +205,7 @@ class Queries:
         start = 0 if bos or typed_start else scored[0]
         stop = scored[-1] + 1 if eos or typed_end or end is None else scored[-1]
         batch = Batch(symbols[start:stop], firsts, predicted[start:stop])
-        return 0.0 - float(scoring.symbol_nll(self.scorer, batch).sum())
+        return 0.0 - float(scoring.symbol_nll(self.scorer, batch).sum() + unknown_cost)
 
     def predict(
         self, prompt: Text = "", top: int = 10, *, starts_with: str = ""
@@ -167,7 +221,8 @@ class Queries:
         else:
             fitting = self._completions.of(starts_with)
             ranked = fitting[likeliest(p[fitting], top)] if len(fitting) else fitting
-        ids = [token for token in ranked.tolist() if token != self.tokenizer.unk][:top]
+        possible = ranked[p[ranked] > 0].tolist()
+        ids = [token for token in possible if token != self.tokenizer.unk][:top]
         return list(zip(self.tokenizer.labels(ids), p[ids].tolist()))
 
     @cached_property
@@ -198,7 +253,7 @@ class Queries:
 
     def explain(self, text: Text) -> Surprises:
         """Each token's surprise, as a table in a terminal and as shaded text in a notebook."""
-        return Surprises(self.scorer, self.tokenizer, one_text(text))
+        return Surprises(self.scorer, self.tokenizer, text, *self.symbol_nll([one_text(text)]))
 
     def count(self, gram: Text | Sequence[str]) -> int:
         """How often the training text held these tokens in a row.
@@ -212,3 +267,7 @@ class Queries:
         order = checked_int("order", order, 1, self.lm.n)
         grams = frequencies.commonest(self.lm.tables.known_counts().blocks(order), order, top)
         return list(chain.from_iterable(frequencies.spelled(grams, self.words, self.tokenizer.gap)))
+
+
+def _foreign(state: object) -> ValueError:
+    return ValueError(f"{state!r:.60} is no state of this model: its own `start()` gives one")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinyllm.arrays.scorer import Scorer, nll_of, nll_of_stream, with_no_history
-from tinyllm.arrays.symbols import overlapping, predicted
+from tinyllm.arrays.symbols import BREAK, overlapping, predicted
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import BLOCK, pmap
 from tinyllm.sums import exact_sum
@@ -86,6 +86,7 @@ def _places(symbols: Ints, token: int | None) -> Ints:
 
 
 class Totals(NamedTuple):
+    sequences: int
     tokens: int
     oov: int
     impossible: int  # tokens of probability 0
@@ -103,17 +104,23 @@ def totals(scorer: Scorer, unk: int | None, symbols: Iterable[Ints]) -> Totals:
 
     def of_block(block: Ints) -> Totals:
         own, nll = block[lead:], nll_of(scorer, block)
-        unpredicted = (~predicted(block, lead)).nonzero()[0]
+        is_predicted = predicted(block, lead)
+        unpredicted = (~is_predicted).nonzero()[0]
+        # A skipped blank line has a START but no token. Some byte models open with BREAK instead.
+        sequences = np.count_nonzero(is_predicted & (block[lead - 1 : -1] == START))
+        sequences += np.count_nonzero(own[unpredicted] == BREAK)
         nll[unpredicted] = 0
         unknown = _places(own, unk)
         unknown_nlls = nll[unknown]
         nll[unknown] = 0
         sums = exact_sum(nll), exact_sum(unknown_nlls)
         impossible = np.isinf(nll).sum() + np.isinf(unknown_nlls).sum() if math.inf in sums else 0
-        return Totals(len(own) - len(unpredicted), len(unknown), int(impossible), *sums)
+        tokens = len(own) - len(unpredicted)
+        return Totals(int(sequences), tokens, len(unknown), int(impossible), *sums)
 
     parts = list(pmap(of_block, overlapping(symbols, 2 * BLOCK, lead)))
     return Totals(
+        sequences=sum(part.sequences for part in parts),
         tokens=sum(part.tokens for part in parts),
         oov=sum(part.oov for part in parts),
         impossible=sum(part.impossible for part in parts),
@@ -143,6 +150,7 @@ def evaluate(scorer: Scorer, tokenizer: Tokenizer, texts: Texts) -> dict[str, An
         "bytes": size,
         "oov": total.oov,
         "ppl_known": perplexity(total.known_nll, total.tokens - total.oov),
+        "sequences": total.sequences,
     }
 
 

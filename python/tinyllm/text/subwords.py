@@ -31,6 +31,7 @@ class Subwords(Tokenizer):
 
     name = "tokenizer.json"
     has_names = True
+    cuts_words = True
 
     def __init__(
         self, segmenter: Segmenter, options: Options, eos: int | None, vocab_size: int | None
@@ -94,6 +95,12 @@ class Subwords(Tokenizer):
         if self.options.whole_files:
             return self._stream([["".join(chunks)]], learn, are_lines=False)
         return self._stream(split_lines(chunks), learn, are_lines=True)
+
+    def for_whole_files(self) -> Tokenizer:
+        if self.options.lines:
+            return super().for_whole_files()
+        options = replace(self.options, whole_files=True)
+        return type(self)(self.segmenter, options, self.eos, self.vocab_size)
 
     def context(self, text: Text) -> list[int]:
         text = self._checked_str(text)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from tinyllm.arrays.scorer import Scorer
 from tinyllm.files.records import Text
 from tinyllm.layout import aligned, visible
+from tinyllm.lm.kneser_ney import Floats
 from tinyllm.text import scoring
-from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.tokenizer import Batch, Tokenizer
 
 DARKEST_BITS = 16
 
@@ -31,10 +32,11 @@ class Token(NamedTuple):
 
 
 class Surprises:
-    def __init__(self, scorer: Scorer, tokenizer: Tokenizer, text: Text) -> None:
-        batch = tokenizer.encode([text])
+    def __init__(
+        self, scorer: Scorer, tokenizer: Tokenizer, text: Text, batch: Batch, symbol_nll: Floats
+    ) -> None:
         ids = batch.symbols[batch.predicted].tolist()
-        nll = scoring.symbol_nll(scorer, batch)[batch.predicted].tolist()
+        nll = symbol_nll[batch.predicted].tolist()
         orders = scoring.matched_orders(scorer, batch)
         known = [token != tokenizer.unk for token in ids]
         self.tokens = list(map(Token, tokenizer.spellings(text, ids), nll, orders, known))

@@ -71,6 +71,7 @@ class Tokenizer:
     newline_ends_sequence = False
     opening: tuple[int, ...] = (START,)  # the history at the start of a document
     reading = Reading()
+    cuts_words = False  # whether its tokens are subwords
     has_names = False  # whether its tokens are text, which ARPA can spell
     reserved: int | None = None  # in a learned vocabulary, pruning may drop the ids from here on
 
@@ -96,6 +97,14 @@ class Tokenizer:
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
         """The content of one plain file."""
         raise self._no_text()
+
+    def for_whole_files(self) -> Tokenizer:
+        """The same tokenizer, but taking each plain file as one sequence."""
+        if self.newline_ends_sequence:
+            raise ValueError(
+                f"`whole_files=True` does not suit this model: to {self}, each line is a sequence"
+            )
+        return self
 
     def bytes_in(self, n_tokens: int) -> int | None:
         """How many bytes of text that many tokens are, if their number says so."""
@@ -136,6 +145,15 @@ class Tokenizer:
     def typed_markers(self, text: Text) -> tuple[bool, bool]:
         """Whether the text opens with a <s> of its own, and whether it closes with a </s>."""
         return False, False
+
+    def is_typed_unk(self, word: Text | int) -> bool:
+        """Whether a word that became <unk> was typed as that, and so is no unknown word."""
+        return word == "<unk>"
+
+    def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
+        """Which of the `symbols`, the encoding of these texts, are outside the vocabulary."""
+        outside: Mask = symbols == self.unk
+        return outside
 
     # From ids to text.
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from tinyllm.arrays.counts import Counts, collect
 from tinyllm.arrays.grams import Grams
-from tinyllm.arrays.symbols import tallied
+from tinyllm.arrays.symbols import EOS, tallied
 from tinyllm.arrays.windows import count_in_arrays
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
-from tinyllm.formats.directory import Written, write_counts
+from tinyllm.formats.directory import NOTHING_LEFT_OUT, LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
 from tinyllm.formats.model_file import MAX_COUNT, Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import Ints
@@ -26,6 +26,7 @@ from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.cluster_training import train_shared
 from tinyllm.text.corpus import Corpus, Texts, learned_symbols
 from tinyllm.text.limits import NO_LIMITS, Limits
+from tinyllm.text.scripts import refuse_unsegmented
 from tinyllm.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -40,11 +41,11 @@ def count_texts(
     tokenizer: Tokenizer,
     budget: Budget | None = None,
     limits: Limits = NO_LIMITS,
-) -> tuple[Counts, Tokenizer]:
+) -> tuple[Counts, Tokenizer, LeftOut]:
     """The counts in memory, and a copy of the tokenizer that has learned the vocabulary."""
     with max_threads(budget.threads if budget else thread_count()):
-        blocks, learned = _count(texts, n, limits.learner(tokenizer), budget, limits)
-        return collect(blocks, n, learned.vocab_size), learned
+        blocks, learned, left_out = _count(texts, n, limits.learner(tokenizer), budget, limits)
+        return collect(blocks, n, learned.vocab_size), learned, left_out
 
 
 def train_to_directory(
@@ -69,17 +70,20 @@ def train_to_directory(
             "expected a Corpus and a tokenizer, as in "
             'train_to_directory(Corpus(path), out, n, new_tokenizer("words", Options()))'
         )
-    with replacing_model(out, with_counts=True, sources=corpus.paths + limits.paths) as staging:
+    sources, shared = corpus.paths + limits.paths, executor is not None
+    with replacing_model(out, with_counts=True, sources=sources, shared=shared) as staging:
         tokenizer = limits.learner(tokenizer)
         budget = Budget.of(memory, temp_dir or staging)
         if executor is not None:
-            with scratch_folder(budget.temp_dir, temp_dir or out) as folder:
+            with scratch_folder(budget.temp_dir, temp_dir or out, shared=True) as folder:
                 job, settings = Job(folder, executor), Settings(n, discount, 0)
                 return train_shared(staging, corpus, settings, tokenizer, limits, budget, job)
         with max_threads(budget.threads):
-            blocks, learned = _count(corpus, n, tokenizer, budget, limits, for_a_file=True)
+            blocks, learned, left_out = _count(
+                corpus, n, tokenizer, budget, limits, for_a_file=True
+            )
             settings = Settings(n, discount, learned.vocab_size)
-            return write_counts(staging, learned.stored(), settings, blocks)
+            return write_counts(staging, learned.stored(), settings, blocks, left_out)
 
 
 def _count(
@@ -89,14 +93,26 @@ def _count(
     budget: Budget | None,
     limits: Limits,
     for_a_file: bool = False,
-) -> tuple[Iterator[Grams], Tokenizer]:
+) -> tuple[Iterator[Grams], Tokenizer, LeftOut]:
     """All the text is read before this returns, so the vocabulary is complete."""
     learner = deepcopy(tokenizer)
-    symbols = learned_symbols(texts, learner, budget)
+    symbols = _if_segmented(learned_symbols(texts, learner, budget), learner)
     if for_a_file:
         symbols = _until_too_many(symbols, learner)
-    symbols, learned = limits.rewritten(symbols, learner, budget) if limits else (symbols, learner)
-    return count_in_arrays(symbols, n, budget), learned
+    if not limits:
+        return count_in_arrays(symbols, n, budget), learner, NOTHING_LEFT_OUT
+    symbols, limited = limits.rewritten(symbols, learner, budget)
+    return count_in_arrays(symbols, n, budget), limited.tokenizer, limited.left_out
+
+
+def _if_segmented(symbols: Iterator[Ints], learner: Tokenizer) -> Iterator[Ints]:
+    """The same stream. At its end, text whose words had no spaces between them is refused."""
+    n_words = 0
+    for block in symbols:
+        if learner.separator:
+            n_words += int(np.count_nonzero(block > EOS))
+        yield block
+    refuse_unsegmented(learner, n_words)
 
 
 def _until_too_many(symbols: Iterator[Ints], learner: Tokenizer) -> Iterator[Ints]:

@@ -17,7 +17,7 @@ from tinyllm.arrays.words import Fields, Lexicon, Split, joined, split_character
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
 from tinyllm.formats.directory import WORDS_FILE, Preprocessing
-from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.lm.kneser_ney import START, Ints, Mask
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE
 from tinyllm.text.lines import LineTokenizer
 from tinyllm.text.tokenizer import Encoded, Options, utf8
@@ -200,6 +200,18 @@ class Verbatim(VocabularyTokenizer):
             return False, False
         words = utf8(self._spaced(text.lower() if self.options.lowercase else text)).split()
         return words[0] == b"<s>", words[-1] == b"</s>"
+
+    def is_typed_unk(self, word: Text | int) -> bool:
+        return isinstance(word, str) and self.clean(word).strip() == "<unk>"
+
+    def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
+        outside = super().unknown(texts, symbols)
+        if outside.any() and "<unk>" in self.clean("\n".join(texts)):
+            # The same texts again, with a tokenizer to which <unk> alone is a word.
+            finder = self.with_words([])
+            finder.id_of[b"<unk>"] = UNK + 1
+            outside &= finder.encode(texts).symbols == UNK
+        return outside
 
     def context_end(self, text: Text, length: int) -> list[int]:
         _, closed = self.typed_markers(self._last_line(text).rstrip()[-len(" </s>") :])

@@ -71,7 +71,7 @@ class ArpaFile(ForeignFile):
 
         def parsed(k: int, numbered: tuple[int, bytes]) -> tuple[int, Block, list[Entries]]:
             """The number of entries, their block, and those that must wait for the others."""
-            entries = _entries(k, id_of, lexicon, numbered)
+            entries = _entries(k, assembly, id_of, lexicon, numbered)
             size, entries = entries.size, entries.reachable()
             if not spells_unk_twice:
                 return size, assembly.block(entries), []
@@ -82,13 +82,15 @@ class ArpaFile(ForeignFile):
         spells_unk_twice = {b"<unk>", b"<UNK>"} <= self._listed.keys() and id_of[b"<UNK>"] == unk
         assembly = Assembly(vocab_size, self._sizes, repeated)
         lexicon = Lexicon(id_of, spare_bits=4)
-        entries = concatenated(1, pmap(partial(_entries, 1, id_of, lexicon), self._unigrams))
+        entries = concatenated(
+            1, pmap(partial(_entries, 1, assembly, id_of, lexicon), self._unigrams)
+        )
         self._end_section(1, entries.size)
         if id_of[b"</s>"] not in entries.columns:
             raise ValueError(f"line {self._lines.number}: the unigrams lack </s>")
         if spells_unk_twice:
             entries = _without_earlier_unk(entries, unk)
-        entries = _completed(_without_copied_end(entries, id_of[b"</s>"]), [START, unk])
+        entries = _completed(_with_one_end(entries, id_of[b"</s>"]), [START, unk])
         assembly.add([assembly.block(entries.reachable())])
         for k in range(2, len(self._sizes) + 1):
             size, blocks, with_unk = 0, [], []
@@ -157,7 +159,11 @@ def _listed_words(blocks: list[tuple[int, bytes]]) -> dict[bytes, None]:
 
 
 def _entries(
-    k: int, id_of: dict[bytes, int], lexicon: Lexicon, numbered: tuple[int, bytes]
+    k: int,
+    assembly: Assembly,
+    id_of: dict[bytes, int],
+    lexicon: Lexicon,
+    numbered: tuple[int, bytes],
 ) -> Entries:
     block = _Block(k, *numbered)
     split = lexicon.split(block.fields.at((block.firsts + np.arange(1, k + 1)[:, None]).ravel()))
@@ -169,19 +175,24 @@ def _entries(
     backed = (block.widths == k + 2).nonzero()[0]
     backoffs[backed] = parse_floats(block.fields.at(block.firsts[backed] + k + 1))
     block.refuse(~(backoffs <= MAX_LOG10_BACKOFF), "does not end with a log10 backoff")
-    return Entries(columns, 10.0**probs, 10.0**backoffs, block.numbers)
+    return Entries(
+        columns, assembly.from_log10(probs), assembly.from_log10(backoffs), block.numbers
+    )
 
 
-def _without_copied_end(unigrams: Entries, eos: int) -> Entries:
-    """The usual recipe for wav2vec2 copies the line of <s> as a second </s>."""
+def _with_one_end(unigrams: Entries, eos: int) -> Entries:
+    """The usual recipe for wav2vec2 copies the line of <s> as a second </s>.
+
+    KenLM then finds whichever of the two comes first.
+    """
     tokens = unigrams.columns[0]
     starts, ends = (tokens == START).nonzero()[0], (tokens == eos).nonzero()[0]
     if len(starts) == 1 and len(ends) == 2:
-        for end in ends:
-            if all(
-                values[end] == values[starts[0]] for values in (unigrams.probs, unigrams.gammas)
-            ):
-                return unigrams.at(np.delete(np.arange(unigrams.size), end))
+        as_start = (unigrams.probs == unigrams.probs[starts]) & (
+            unigrams.gammas == unigrams.gammas[starts]
+        )
+        if as_start[ends].any():
+            return unigrams.at(np.arange(unigrams.size) != ends[1])
     return unigrams
 
 

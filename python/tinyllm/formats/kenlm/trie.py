@@ -107,7 +107,9 @@ class ReversedTrie:
         assembly = Assembly(vocab_size, self._sizes, _refuse_repeat)
         unigrams = self._unigrams
         columns, pointers = ids[None], unigrams["children"][: len(ids) + 1]
-        entries = _entries(columns, unigrams["prob"][: len(ids)], unigrams["backoff"][: len(ids)])
+        entries = _entries(
+            assembly, columns, unigrams["prob"][: len(ids)], unigrams["backoff"][: len(ids)]
+        )
         markers = entries.at(np.zeros(len(lacking), np.int64))  # <unk> is the file's word 0
         markers.columns[0] = lacking
         assembly.add([assembly.block(some.reachable()) for some in (entries, markers)])
@@ -115,7 +117,7 @@ class ReversedTrie:
             if pointers[0] != 0 or pointers[-1] != size or (np.diff(pointers) < 0).any():
                 raise ValueError(f"{DAMAGED}: its grams of order {k} are out of place")
             longer = np.empty((k, size if k < len(self._sizes) else 0), np.int32)
-            read = partial(_read, records, ids, pointers, columns, longer)
+            read = partial(_read, assembly, records, ids, pointers, columns, longer)
             assembly.add(list(pmap(partial(block, read), spans(0, size))))
             if k < len(self._sizes):
                 columns, pointers = longer, records.pointers(size)
@@ -123,7 +125,13 @@ class ReversedTrie:
 
 
 def _read(
-    records: _Records, ids: Ints, pointers: Ints, suffixes: Ints, kept: Ints, span: slice
+    assembly: Assembly,
+    records: _Records,
+    ids: Ints,
+    pointers: Ints,
+    suffixes: Ints,
+    kept: Ints,
+    span: slice,
 ) -> Entries:
     """Some grams of one order. They are also put in `kept`, unless that is empty."""
     words = records.numbers(records.word, span)
@@ -135,7 +143,7 @@ def _read(
     if kept.size:
         kept[:, span] = columns
     values = records.values(records.prob, span), records.values(records.backoff, span)
-    return _entries(columns, *values)
+    return _entries(assembly, columns, *values)
 
 
 def _unfound_copies(
@@ -171,10 +179,12 @@ def _without_orphans(assembly: Assembly, entries: Entries) -> Block:
     return assembly.block(entries.at(parents_of(block.places) != ABSENT))
 
 
-def _entries(columns: Ints, log_probs: Array, log_backoffs: Array) -> Entries:
+def _entries(assembly: Assembly, columns: Ints, log_probs: Array, log_backoffs: Array) -> Entries:
     if not ((log_probs <= MAX_LOG10_BACKOFF).all() and (log_backoffs <= MAX_LOG10_BACKOFF).all()):
         raise ValueError(f"{DAMAGED}: a value of order {len(columns)} is no logarithm")
-    probs, gammas = (10.0 ** logs.astype(np.float64) for logs in (log_probs, log_backoffs))
+    probs, gammas = (
+        assembly.from_log10(logs.astype(np.float64)) for logs in (log_probs, log_backoffs)
+    )
     return Entries(columns, probs, gammas, np.zeros(len(probs), np.int64))
 
 

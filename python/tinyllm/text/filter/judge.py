@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.scorer import has_counted
 from tinyllm.files import parquet
 from tinyllm.files.records import Records, Text
 from tinyllm.layout import json_numbers
@@ -19,9 +18,9 @@ from tinyllm.lm.kneser_ney import Floats, Mask
 from tinyllm.text.filter.rules import MAX_OOV, Rules
 from tinyllm.text.model import TextLM
 from tinyllm.text.pieces import Pieces
-from tinyllm.text.scoring import Scores
+from tinyllm.text.scoring import Scores, score_documents
 from tinyllm.text.subwords import Subwords
-from tinyllm.text.tokenizer import Tokenizer, refuse_differences
+from tinyllm.text.tokenizer import Batch, Tokenizer, refuse_differences
 
 VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
 
@@ -36,28 +35,26 @@ class Judge:
     def __init__(self, model: TextLM, general: TextLM | None = None) -> None:
         self.model = model
         self._general = general
-        self._oov_cost = unknown_word_cost(model)
         if general is None:
             return
         named = ("the model", _cutting(model.tokenizer)), ("`minus=`", _cutting(general.tokenizer))
         refuse_differences("subtract cross-entropies", *named)
-        self._general_oov_cost = unknown_word_cost(general)
         # A small model finds an unknown word likelier than a large one finds a rare word. Unless
         # that is evened out, the documents with the strangest words seem the closest to the domain.
-        ours = _unknown_word_nll(model) + self._oov_cost
-        self._evening = max(_unknown_word_nll(general) + self._general_oov_cost - ours, 0)
+        self._evening = max(_unknown_word_nll(general) - _unknown_word_nll(model), 0)
 
     def __call__(
         self, rules: Rules, as_json: bool, with_rejected: bool, records: Records
     ) -> Judged:
-        scores = self.model.score_records(records)
-        charged = scores._replace(nll=scores.nll + self._oov_cost * scores.oov)
-        ranks = ppl = charged.ppl
+        batch, nll = self.model.symbol_nll(records.texts)
+        scores = score_documents(self.model.scorer, self.model.tokenizer, batch, nll)
+        ranks = ppl = scores.ppl
         fields: list[Any] = [ppl, scores.oov]
         if self._general is not None:
-            ranks = self._differences(self._general, charged, records)
+            ranks = self._differences(self._general, scores, records)
             fields.append(ranks)
-        verdicts = _verdicts(rules, scores, ppl, records.texts)
+        unknown = _unknown_shares(self.model.tokenizer, records.texts, batch, scores)
+        verdicts = _verdicts(rules, scores, unknown, records.texts)
         ranks = np.where(verdicts == 0, ranks, math.inf)
         if not rules.rejects:
             verdicts[:] = 0
@@ -77,7 +74,7 @@ class Judge:
         """In nats for each token (Moore and Lewis, 2010)."""
         other = general.score_records(records)
         ours = own.nll + self._evening * own.oov
-        theirs = other.nll + self._general_oov_cost * other.oov
+        theirs = other.nll
         found = np.full(len(ours), math.inf)
         usable = (own.tokens > 0) & (ours + theirs < math.inf)
         found[usable] = ours[usable] / own.tokens[usable] - theirs[usable] / other.tokens[usable]
@@ -95,28 +92,45 @@ def _cutting(tokenizer: Tokenizer) -> dict[str, object]:
     }
 
 
-def unknown_word_cost(model: TextLM) -> float:
-    """What to add to the NLL of each unknown word.
-
-    If the training text held <unk>, it stands for a whole class of words, and is likely. One word
-    gets 1 / V of that. Otherwise it has only the uniform share, which is one word's already.
-    """
-    scorer, unk = model.scorer, model.tokenizer.unk
-    return math.log(scorer.vocab_size) if unk is not None and has_counted(scorer, unk) else 0.0
-
-
 def _unknown_word_nll(model: TextLM) -> float:
+    """The NLL of one unknown word at order 1."""
     unk = model.tokenizer.unk
-    return 0.0 if unk is None else -math.log(max(model.scorer.prob((), unk), 1e-100))
+    if unk is None:
+        return 0.0
+    return -math.log(max(model.scorer.prob((), unk) / model.unknown_words.class_size, 1e-100))
 
 
-def _verdicts(rules: Rules, scores: Scores, ppl: Floats, texts: list[Text]) -> Any:
+def _unknown_shares(
+    tokenizer: Tokenizer, texts: list[Text], batch: Batch, scores: Scores
+) -> Floats:
+    """How much of each text is unknown: of its words, or under subwords, of its characters.
+
+    One unknown subword can stand for a whole page in another script.
+    """
+    shares: Floats = scores.oov / np.maximum(scores.words, 1)
+    if tokenizer.cuts_words:
+        stops = [*batch.firsts[1:], len(batch.symbols)]
+        for i in scores.oov.nonzero()[0].tolist():
+            symbols = batch.symbols[batch.firsts[i] : stops[i]]
+            known = tokenizer.decode(symbols[(symbols >= 0) & (symbols != tokenizer.unk)].tolist())
+            length = _printed_length(tokenizer.clean(texts[i]))
+            # Normalising can lengthen the known text, but an unknown subword is still a character.
+            shares[i] = max(length - _printed_length(known), scores.oov[i]) / max(length, 1)
+    return shares.clip(max=1)
+
+
+def _printed_length(text: str) -> int:
+    return sum(map(len, text.split()))
+
+
+def _verdicts(rules: Rules, scores: Scores, unknown: Floats, texts: list[Text]) -> Any:
+    ppl = scores.ppl
     low, high = rules.ppl_range
     max_oov = MAX_OOV if rules.max_oov is None else rules.max_oov
     blank = np.array([text.isspace() for text in texts])
     verdicts = np.zeros(len(ppl), np.int64)  # each fault below is graver than the one before
     verdicts[~((low <= ppl) & (ppl <= high) & (ppl < math.inf))] = VERDICTS.index("out_of_range")
-    verdicts[scores.oov > max_oov * scores.words] = VERDICTS.index("unknown")
+    verdicts[unknown > max_oov] = VERDICTS.index("unknown")
     verdicts[blank | (scores.words == 0)] = VERDICTS.index("empty")
     return verdicts
 
