@@ -1,5 +1,6 @@
 """The graded tests. They use the contract alone, so any correct implementation passes them."""
 
+import itertools
 import json
 import math
 import random
@@ -145,6 +146,55 @@ def test_discount_fallback(counts):
     lm = unigram_with(counts)
     assert lm.discounts(1) == FALLBACK_DISCOUNTS == (0.5, 1.0, 1.5)
     assert math.fsum(distribution(lm, [])) == pytest.approx(1, abs=1e-13)
+
+
+def test_the_fallback_begins_exactly_where_a_discount_reaches_zero():
+    """n = (1, 1, 2, 1) gives D2 = 0 and n = (2, 3, 1, 3) gives D3 = 0, among many others."""
+    for n1, n2, n3, n4 in itertools.product(range(1, 5), repeat=4):
+        y = Fraction(n1, n1 + 2 * n2)
+        exact = 1 - 2 * y * n2 / n1, 2 - 3 * y * n3 / n2, 3 - 4 * y * n4 / n3
+        lm = unigram_with([1] * n1 + [2] * n2 + [3] * n3 + [4] * n4)
+        if min(exact) > 0:
+            assert_allclose(lm.discounts(1), floats(exact), rtol=1e-14)
+        else:
+            assert lm.discounts(1) == FALLBACK_DISCOUNTS
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int64])
+@pytest.mark.parametrize("n", [1, 2, 3, 4])
+def test_arrays_of_ids_are_as_good_as_lists(n, dtype):
+    lm = fitted(skewed_corpus(), n, "modified", 12)
+    of_arrays = fitted((np.array(ids, dtype) for ids in skewed_corpus()), n, "modified", 12)
+    for context in CONTEXTS:
+        array = np.array(context, dtype)
+        assert of_arrays.prob(array, dtype(1)) == lm.prob(context, 1)
+        assert_array_equal(of_arrays.logprobs(array), lm.logprobs(context))
+        assert_array_equal(of_arrays.nll(array), lm.nll(context))
+    assert fitted([np.array([0, 4], dtype)], n).vocab_size == 5
+    for wrong in np.array([0, 12], dtype), np.array([-1, 0]):
+        for query in lm.logprobs, lm.nll:
+            with pytest.raises(ValueError):
+                query(wrong)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 600])
+@pytest.mark.parametrize("n", [1, 2, 4])
+def test_nll_is_prob_token_by_token(n, length):
+    lm, ids = (
+        fitted(skewed_corpus(), n, "modified", 12),
+        random.Random(n).choices(range(12), k=length),
+    )
+    expected = [-math.log(lm.prob(ids[:t], token)) for t, token in enumerate(ids)]
+    assert_allclose(lm.nll(ids), expected, rtol=1e-13)
+
+
+def test_an_order_that_no_sequence_reaches(tmp_path):
+    """Only "a" and "<s> a" are seen. Each gives up half of its count: 1/2 + 1/2 (1/2 + 1/2 1/2)."""
+    path = str(tmp_path / "model.safetensors")
+    fitted([[A]], 4, 0.5, 2).save(path)
+    lm = NGramLM.load(path)
+    assert_exact(distribution(lm, []), [7 / 8, 1 / 8])
+    assert_exact(distribution(lm, [A, A, A]), [3 / 4, 1 / 4])
 
 
 def test_nll_and_perplexity():
