@@ -179,18 +179,18 @@ def logprobs(table: Table, models: Models) -> None:
     lm, vocabulary, scratch = model.lm, model.words, kenlm.State()
     long = [line.split() for line in models.test if len(line.split()) > 8]
     histories = [words[4:8] for words in long[:: len(long) // (5 * table.repeats) + 1]]
-    for_us = iter([model.ids(" ".join(words)) for words in histories * 2])
-    for_them = iter([state_after(words) for words in histories * 2])
+    unasked = iter([(model.ids(" ".join(words)), state_after(words)) for words in histories * 2])
+    asked = []
+
+    def ask_us() -> list[float]:
+        asked[:] = [next(unasked) for _ in range(4)]
+        return [lm.logprobs(ids).sum() for ids, _ in asked]
+
+    def ask_them() -> list[float]:
+        return [sum(peer.BaseScore(state, w, scratch) for w in vocabulary) for _, state in asked]
+
     ours, theirs = table.row(
-        "`logprobs`, a new context",
-        lambda: call(lambda: [lm.logprobs(next(for_us)).sum() for _ in range(4)], 4),
-        lambda: call(
-            lambda: [
-                sum(peer.BaseScore(state, w, scratch) for w in vocabulary)
-                for _, state in zip(range(4), for_them)
-            ],
-            4,
-        ),
+        "`logprobs`, a new context", lambda: call(ask_us, 4), lambda: call(ask_them, 4)
     )
     agree("logprobs", sum(ours.answer) / math.log(10), sum(theirs.answer), SAME)
 
