@@ -50,13 +50,13 @@ def as_if_large(monkeypatch):
             "parallel.BLOCK": 16,
             "arrays.symbols.BLOCK": 16,
             "arrays.symbols.SHORT": 8,
-            "arrays.scorer.BLOCK": 16,
+            "arrays.scoring.BLOCK": 16,
             "arrays.tables.SHORT": 20,
-            "arrays.runs.RUN_ROWS": 16,
-            "arrays.runs.MERGE_ROWS": 12,
-            "arrays.runs.GROWTH": 3,
-            "arrays.index.FILL_SLOTS": 256,
-            "arrays.finder.DIRECT_SLOTS": 300,
+            "arrays.counting.RUN_ROWS": 16,
+            "arrays.counting.MERGE_ROWS": 12,
+            "arrays.counting.GROWTH": 3,
+            "arrays.perfect_hash.FILL_SLOTS": 256,
+            "arrays.trie.DIRECT_SLOTS": 300,
         }.items():
             monkeypatch.setattr(f"tinyllm.{name}", value)
 
@@ -150,7 +150,7 @@ def chunking(request, monkeypatch):
             "files.inputs.MAX_DOCUMENTS": 3,
             "text.vocabulary.MIN_BYTES": 0,
             "text.scoring.BLOCK": 50,
-            "formats.arpa.lines.BLOCK_BYTES": 70,
+            "formats.arpa.reader.BLOCK_BYTES": 70,
             "formats.arpa.writer.BLOCK_LINES": 7,
         }.items():
             monkeypatch.setattr(f"tinyllm.{name}", value)
@@ -189,7 +189,7 @@ def close():
 def spilling(monkeypatch):
     """Call it to make a budget so tight that a few lines are counted in many runs on disk."""
 
-    from tinyllm.memory import Budget
+    from tinyllm.common.memory import Budget
 
     def tighten():
         monkeypatch.setattr(Budget, "sortable", lambda *_: 40)
@@ -204,7 +204,7 @@ def in_pieces(monkeypatch):
 
     def cut(rows):
         monkeypatch.setattr("tinyllm.text.converting.needed", lambda *_: sys.maxsize)
-        monkeypatch.setattr("tinyllm.memory.PIECE_ROWS", rows)
+        monkeypatch.setattr("tinyllm.common.memory.PIECE_ROWS", rows)
 
     return cut
 

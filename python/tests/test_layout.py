@@ -10,20 +10,16 @@ import pytest
 LAYERS = [
     ["__main__", "cli", "kenlm"],
     ["text"],
-    ["infer"],
-    ["shards"],
+    ["infer", "lm.baselines", "lm.smoothers"],
+    ["ondisk"],
     ["formats"],
-    [
-        f"lm.{name}"
-        for name in "baselines mixing pruning sampling shrinking smoothers tuning".split()
-    ],
-    ["phrases"],
+    ["estimators"],
     ["lm.ngram"],
     ["arrays"],
     ["lm.kneser_ney"],
     ["io", "prob", "info"],
     ["files"],
-    ["extras", "layout", "machine", "memory", "parallel", "sums", "version"],
+    ["common", "parallel", "version"],
 ]
 CONTRACT = {
     "prob.mle": {"ney_discount"},
@@ -90,13 +86,16 @@ def test_the_folders_shared_with_the_course_are_namespaces(source):
         "arpa",
         "arrays",
         "cli",
+        "common",
+        "estimators",
         "files",
         "filter",
         "formats",
         "kenlm",
+        "ondisk",
         "phrases",
-        "shards",
         "text",
+        "tokenizer",
     }
 
 

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tinyllm import machine, memory
-from tinyllm.memory import MB, Budget
+from tinyllm.common import machine, memory
+from tinyllm.common.memory import MB, Budget
 from tinyllm.parallel import thread_count
 
 # A job inside a slice, as systemd and Slurm nest them. The tighter limits are the slice's.

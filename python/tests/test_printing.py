@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tinyllm.layout import json_numbers, record_json, strict_json, visible
+from tinyllm.common.printing import json_numbers, record_json, strict_json, visible
 
 
 def test_numbers_that_json_lacks_become_null():

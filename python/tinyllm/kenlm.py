@@ -20,12 +20,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tinyllm.arrays import scorer
+from tinyllm.arrays import scoring
 from tinyllm.arrays.symbols import BREAK, EOS, UNK
 from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.text import TextLM
 from tinyllm.text.loading import is_foreign
-from tinyllm.text.tokenizer import Options
+from tinyllm.text.tokenizer.base import Options
 from tinyllm.text.vocabulary import NEWLINE, SPACE_MARKS, Verbatim
 
 
@@ -59,7 +59,7 @@ class State:
     __slots__ = "rows", "spaced"
 
     def __init__(self) -> None:
-        self.rows = scorer.EMPTY
+        self.rows = scoring.EMPTY
         self.spaced = False  # whether a token spells the space that comes before the next word
 
     def __eq__(self, other: object) -> bool:
@@ -91,7 +91,7 @@ class Model:
         self._tables = model.lm.tables
         self._tokenizer = model.tokenizer
         self.order = model.lm.n
-        self._start = scorer.state_after(self._tables, model.tokenizer.opening)
+        self._start = scoring.state_after(self._tables, model.tokenizer.opening)
         self._log_class_size = 0.0 if as_in_kenlm else math.log10(model.unknown_words.class_size)
         self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "ids")
         self._id_of: dict[bytes, int] | None = None  # for words that need no preparing
@@ -100,7 +100,7 @@ class Model:
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         symbols = self._symbols(sentence, bos, eos)
-        nll = scorer.total_nll(self._tables, symbols)
+        nll = scoring.total_nll(self._tables, symbols)
         if nll == math.inf:
             return math.fsum(log10 for log10, _, _ in self.full_scores(sentence, bos, eos))
         if self._log_class_size:
@@ -126,7 +126,7 @@ class Model:
         state.rows, state.spaced = self._start, False
 
     def NullContextWrite(self, state: State) -> None:
-        state.rows, state.spaced = scorer.EMPTY, False
+        state.rows, state.spaced = scoring.EMPTY, False
 
     def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
         rows, total = in_state.rows, 0.0
@@ -162,7 +162,7 @@ class Model:
                 yield math.log10(p)
             else:
                 *history, token = symbols[t + 1 : t + 1 + self.order].tolist()
-                yield self._tables.log10(scorer.state_after(self._tables, history), token)
+                yield self._tables.log10(scoring.state_after(self._tables, history), token)
 
     def _unknown_cost(self, word: str | bytes) -> float:
         """log10 of what p(<unk>) is divided by, for a word that has become <unk>."""

@@ -15,7 +15,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeVar
 
-from tinyllm import machine
+from tinyllm.common import machine
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future

@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tinyllm import parallel
-from tinyllm.arrays import finder, index, runs, trie
+from tinyllm.arrays import counting, perfect_hash, trie
+from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.grams import Grams, ascending, joined, no_grams, sorted_values, tally
-from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.symbols import narrowed
 from tinyllm.lm.ngram import checked_ids
 from tinyllm.parallel import max_threads, pmap, spans, thread_count
@@ -36,10 +36,12 @@ def test_tally_is_a_sorted_counter(order, top):
 
 def test_runs_merge_in_small_pieces_and_repeats_do_not_pile_up(as_if_large, monkeypatch):
     as_if_large()
-    rng, stored, add = np.random.default_rng(1), [], runs.Runs.add
-    monkeypatch.setattr(runs.Runs, "add", lambda self, b: (add(self, b), stored.append(self.rows)))
+    rng, stored, add = np.random.default_rng(1), [], counting.Runs.add
+    monkeypatch.setattr(
+        counting.Runs, "add", lambda self, b: (add(self, b), stored.append(self.rows))
+    )
     tallies = [tally(rng.integers(0, 6, (2, 16))) for _ in range(40)]
-    blocks = list(runs.merge_runs(tallies, 2))
+    blocks = list(counting.merge_runs(tallies, 2))
     assert items(joined(blocks)) == items(tally(*joined(tallies)))
     assert max(block.size for block in blocks) <= 2 * 5
     assert max(stored) <= 3 * 36 + 16
@@ -49,28 +51,30 @@ def test_runs_merge_in_small_pieces_and_repeats_do_not_pile_up(as_if_large, monk
 def test_disjoint_runs_merge(as_if_large):
     as_if_large()
     parts = [Grams(np.arange(a, a + 20)[None], np.ones(20, int)) for a in (40, 0, 20)]
-    blocks = list(runs.merge_runs([*parts, no_grams(1)], 1))
+    blocks = list(counting.merge_runs([*parts, no_grams(1)], 1))
     assert items(joined(blocks)) == [((i,), 1) for i in range(60)]
     assert len(blocks) <= 60 // 3
-    assert list(runs.merge_runs([no_grams(1)], 1)) == []
+    assert list(counting.merge_runs([no_grams(1)], 1)) == []
 
 
 def indexed(keys):
-    pilots, slots = (np.zeros(index.slots_for(len(keys)), dtype) for dtype in (np.uint8, np.int32))
-    modulus = index.build_index(keys, 7, pilots, slots)
-    rows = modulus and index.look_up(keys, keys % np.uint64(modulus), pilots, slots)
+    pilots, slots = (
+        np.zeros(perfect_hash.slots_for(len(keys)), dtype) for dtype in (np.uint8, np.int32)
+    )
+    modulus = perfect_hash.build_index(keys, 7, pilots, slots)
+    rows = modulus and perfect_hash.look_up(keys, keys % np.uint64(modulus), pilots, slots)
     return rows, modulus, len(slots)
 
 
 @pytest.mark.parametrize("stride", [1, 3, 46_368])
 @pytest.mark.parametrize("size", [0, 1, 159, 1400, 20_000])
 def test_an_index_finds_the_row_of_each_key(size, stride, monkeypatch):
-    monkeypatch.setattr(index, "FILL_SLOTS", 4 * index.SHARD)
+    monkeypatch.setattr(perfect_hash, "FILL_SLOTS", 4 * perfect_hash.SHARD)
     rows, _, n_slots = indexed(
         np.arange(size, dtype=np.uint64) * np.uint64(stride * trie.MULTIPLIERS[0] % 2**64)
     )
     assert_array_equal(rows, 7 + np.arange(size))
-    assert 1.6 * size <= n_slots <= 1.6 * size + index.SHARD
+    assert 1.6 * size <= n_slots <= 1.6 * size + perfect_hash.SHARD
 
 
 def test_keys_that_crowd_one_bucket_get_another_modulus(monkeypatch):
@@ -78,7 +82,7 @@ def test_keys_that_crowd_one_bucket_get_another_modulus(monkeypatch):
     keys = np.random.default_rng(0).integers(1, 2**50, 150).astype(np.uint64) * np.uint64(255)
     rows, modulus, _ = indexed(keys)
     assert (modulus, rows.tolist()) == (253, list(range(7, 157)))
-    monkeypatch.setattr(index, "MODULI", 1)
+    monkeypatch.setattr(perfect_hash, "MODULI", 1)
     assert indexed(keys)[1] is None
 
 
@@ -123,8 +127,8 @@ def test_direct_tables_share_one_allowance(monkeypatch, fitted):
     """Orders 2 and 3 would take 34 * 32 and (34 + 902) * 32 slots."""
     ids = np.random.default_rng(0).integers(0, 30, 9000)
     for allowance, orders in (31_040, 2), (31_039, 1), (1087, 0):
-        monkeypatch.setattr(finder, "DIRECT_SLOTS", allowance)
-        assert len(finder.HashFinder(fitted([ids], 3).tables.trie)._direct_tables) == orders
+        monkeypatch.setattr(trie, "DIRECT_SLOTS", allowance)
+        assert len(trie.HashFinder(fitted([ids], 3).tables.trie)._direct_tables) == orders
 
 
 def test_levels_grow_past_their_room():
@@ -206,7 +210,7 @@ def test_ids_are_narrowed_only_if_they_fit(largest, width):
 
 @pytest.mark.parametrize("cores", [1, 2])
 def test_work_is_started_early_only_if_a_core_is_free(cores, monkeypatch):
-    monkeypatch.setattr("tinyllm.machine.cores", lambda: cores)
+    monkeypatch.setattr("tinyllm.common.machine.cores", lambda: cores)
     thread = parallel.started(threading.current_thread)()
     assert (thread is threading.current_thread()) == (cores == 1)
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
 
-from tinyllm.arrays.words import Fields
+from tinyllm.arrays.lexicon import Fields
 from tinyllm.formats.arpa.numbers import parse_floats
 from tinyllm.text import TextLM
 

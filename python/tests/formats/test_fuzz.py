@@ -21,15 +21,15 @@ if __name__ == "__main__":
     import atheris
 
     # atheris never frees the result of a comparison that it traces. These two compare long arrays.
-    untraced = ["tinyllm.arrays.probing", "tinyllm.arrays.words"]
+    untraced = ["tinyllm.arrays.probing_table", "tinyllm.arrays.lexicon"]
 
 with atheris.instrument_imports(["tinyllm"], untraced) if __name__ == "__main__" else nullcontext():
-    from tinyllm.formats.compiled import open_tables
+    from tinyllm.formats.tables_file import open_tables
     from tinyllm.io.safetensors import load_safetensors, save_safetensors
     from tinyllm.io.tokens import open_tokens
     from tinyllm.lm.ngram import NGramLM
     from tinyllm.text import Corpus, PhraseIndex, TextLM
-    from tinyllm.text.tokenizer import Tokenizer
+    from tinyllm.text.tokenizer.base import Tokenizer
 
 MODELS = next(filter(Path.exists, (p / "course/fixtures/models" for p in Path(__file__).parents)))
 KENLM = MODELS.parent / "kenlm"

@@ -15,7 +15,7 @@ import pytest
 from pytest import approx
 
 from tinyllm import kenlm
-from tinyllm.arrays import packed, probing
+from tinyllm.arrays import packed_trie, probing_table
 from tinyllm.formats.kenlm import trie
 from tinyllm.text import TextLM
 
@@ -134,8 +134,8 @@ def test_a_table_with_no_empty_bucket_is_searched_only_once(write):
 @pytest.mark.parametrize("few", [0, 10**6], ids=["bucket by bucket", "skipping ahead"])
 @pytest.mark.parametrize("sentences", [SENTENCES, SENTENCES[7:8]], ids=["many", "one"])
 def test_searches_go_on_past_other_keys(few, sentences, monkeypatch):
-    monkeypatch.setattr("tinyllm.arrays.probing.FEW", few)
-    monkeypatch.setattr("tinyllm.arrays.probing.WINDOW", 1)
+    monkeypatch.setattr("tinyllm.arrays.probing_table.FEW", few)
+    monkeypatch.setattr("tinyllm.arrays.probing_table.WINDOW", 1)
     model, source = TextLM.load("probing.bin"), TextLM.load("source.arpa")
     assert model.perplexities(sentences) == approx(source.perplexities(sentences), rel=1e-14, abs=0)
 
@@ -236,7 +236,7 @@ def narrow_integers(monkeypatch):
         return made
 
     makers = {name: narrow(getattr(np, name)) for name in ("arange", "array", "full")}
-    for module in probing, trie, packed:
+    for module in probing_table, trie, packed_trie:
         monkeypatch.setattr(module, "np", SimpleNamespace(**vars(np) | makers))
 
 
@@ -259,7 +259,7 @@ def test_rows_and_bits_may_pass_2_to_the_31(narrow_integers):
 
 
 def test_packed_bits_may_pass_2_to_the_31(narrow_integers):
-    layout = packed.Layout.of([0, 2**29, 2**29], n_parents=2**28)
+    layout = packed_trie.Layout.of([0, 2**29, 2**29], n_parents=2**28)
     assert layout.widths.tolist()[1:] == [5, 6]
     assert int(layout.origins[2] + layout.firsts[2] * layout.widths[2]) == 5 * 2**29
-    assert packed.Layout.of([0, 2**29, 2**29], 2**28).origins.dtype == np.int64
+    assert packed_trie.Layout.of([0, 2**29, 2**29], 2**28).origins.dtype == np.int64

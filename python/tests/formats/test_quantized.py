@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
 from tinyllm.arrays.bits import PADDING, Bits, packed
-from tinyllm.arrays.quantized import quantized
-from tinyllm.arrays.rounded import rounded
+from tinyllm.arrays.rounding import rounded
+from tinyllm.estimators.quantizing import quantized
 from tinyllm.lm.baselines import maximum_likelihood
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import TextLM

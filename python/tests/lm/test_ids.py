@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tinyllm.arrays import scorer, symbols
+from tinyllm.arrays import scoring, symbols
 from tinyllm.arrays.tables import Tables
 from tinyllm.lm import ngram
 from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM
@@ -214,7 +214,7 @@ def test_copies_score_the_same_and_carry_no_cache(storage, fitted, saved):
 
 def test_threads_share_a_model_whose_recent_states_stay_bounded(as_if_large, monkeypatch, fitted):
     as_if_large()
-    monkeypatch.setattr(scorer, "MAX_RECENT", 20)
+    monkeypatch.setattr(scoring, "MAX_RECENT", 20)
     ids = np.random.default_rng(0).integers(0, 20, 300).tolist()
     lm = fitted([ids], 3)
 

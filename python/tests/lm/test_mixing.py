@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from tinyllm.common.memory import BYTES_PER_GRAM
+from tinyllm.estimators.mixing import likeliest_weights
 from tinyllm.lm.baselines import maximum_likelihood
-from tinyllm.lm.mixing import likeliest_weights
-from tinyllm.memory import BYTES_PER_GRAM
 from tinyllm.text import Corpus, TextLM
 
 TEXTS = [["a b c", "a b a b", "c a b c"], ["a d", "d b a", "b a d d"], ["e"]]

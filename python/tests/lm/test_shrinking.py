@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tinyllm.arrays.levels import Levels
-from tinyllm.arrays.union import Part, Union
-from tinyllm.arrays.visits import visits
-from tinyllm.lm.shrinking import loss_per_visit
+from tinyllm.arrays.by_order import Levels
+from tinyllm.estimators.pruning_by_entropy import loss_per_visit, visits
+from tinyllm.estimators.union import Part, Union
 from tinyllm.text import TextLM
 
 HAND = ["a b c", "a b a b", "c a b c", "b a b c"]
@@ -73,7 +72,7 @@ def test_visits_approach_the_stationary_distribution(n, exact, monkeypatch):
         before, chances = chances, Counter()
         for (h, chance), w in product(before.items(), range(5)):
             chances[(*h, w)[1 - n :] if w else (-1,)] += chance * p(h, w)
-    monkeypatch.setattr("tinyllm.arrays.visits.STEPS", 60)
+    monkeypatch.setattr("tinyllm.estimators.pruning_by_entropy.STEPS", 60)
     tables = TextLM.train(HAND, n, discount=0.5).lm.tables
     union = Union([Part(tables, np.arange(5))], 5)
     found = visits(union.trie, union.suffix, Levels.of([np.zeros(2), *union.probabilities(0)]), 0)

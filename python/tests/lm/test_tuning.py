@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from tinyllm.estimators.tuning import LEAST, tune
 from tinyllm.lm import smoothers
-from tinyllm.lm.tuning import LEAST, tune
 from tinyllm.text import Corpus, TextLM
 
 A, B, C = 0, 1, 2
@@ -158,7 +158,7 @@ def test_texts_that_cannot_be_tuned_on(write, monkeypatch):
         model.tuned([""])
     with pytest.raises(ValueError, match=r"is made from .*train.txt"):
         model.tuned(Corpus("./train.txt"))
-    monkeypatch.setattr("tinyllm.text.held_out.MAX_SYMBOLS", 5)
+    monkeypatch.setattr("tinyllm.text.tuning_text.MAX_SYMBOLS", 5)
     with pytest.raises(ValueError, match="give a sample"):
         model.tuned(["a b", "a b"])
 

@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
+from tinyllm.arrays.sampling import Sampler, draw, likeliest
+from tinyllm.estimators.pruning_by_count import prune
 from tinyllm.lm.baselines import add_delta, maximum_likelihood
-from tinyllm.lm.pruning import prune
-from tinyllm.lm.sampling import Sampler, draw, likeliest
 
 HAND = [[0, 1, 2], [0, 1, 0, 1], [2, 0, 1, 2]]
 

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
+from tinyllm.common.sums import exact_sum
 from tinyllm.info.ppl import NLLAccumulator, perplexity
 from tinyllm.prob.mle import ney_discount
-from tinyllm.sums import exact_sum
 
 
 def test_ney_discount():

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from tinyllm.text import TextLM
-from tinyllm.text.phrases import PhraseIndex
+from tinyllm.text.phrases.index import PhraseIndex
 
 COLUMNS = {"id": [1, 2], "text": ["a b", "a"]}
 

@@ -9,7 +9,7 @@ from tinyllm.text import Corpus, PhraseIndex
 
 
 def test_answers_equal_tokengrams(train, held_out, monkeypatch):
-    monkeypatch.setattr("tinyllm.text.indexing.MAX_CODES", 9000)
+    monkeypatch.setattr("tinyllm.text.phrases.building.MAX_CODES", 9000)
     path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     gpt2 = Tokenizer.from_file(path)
     ids, other = (gpt2.encode("\n".join(lines) + "\n").ids for lines in (train, held_out))

@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tinyllm.phrases import sorting
-from tinyllm.phrases.sorting import sorted_suffixes
 from tinyllm.text import Corpus, PhraseIndex, TextLM
+from tinyllm.text.phrases import suffix_sort
+from tinyllm.text.phrases.suffix_sort import sorted_suffixes
 
 
 @pytest.fixture(params=[10**6, 41, 5])
 def parts(request, monkeypatch):
-    monkeypatch.setattr("tinyllm.text.indexing.MAX_CODES", request.param)
-    monkeypatch.setattr("tinyllm.phrases.search.IN_BULK", 3 if request.param == 41 else 7)
+    monkeypatch.setattr("tinyllm.text.phrases.building.MAX_CODES", request.param)
+    monkeypatch.setattr("tinyllm.text.phrases.search.IN_BULK", 3 if request.param == 41 else 7)
     monkeypatch.setattr("tinyllm.parallel.BLOCK", 16)
-    monkeypatch.setattr("tinyllm.phrases.sorting.BLOCK_BITS", 3)
+    monkeypatch.setattr("tinyllm.text.phrases.suffix_sort.BLOCK_BITS", 3)
 
 
 def repetitive(rng, tokens, length):
@@ -50,7 +50,7 @@ def places(documents, phrase):
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("bits", [1, 3, 16])
 def test_suffixes_ascend(seed, bits, monkeypatch):
-    monkeypatch.setattr("tinyllm.phrases.sorting.BLOCK_BITS", bits)
+    monkeypatch.setattr("tinyllm.text.phrases.suffix_sort.BLOCK_BITS", bits)
     monkeypatch.setattr("tinyllm.parallel.BLOCK", 2**bits)
     rng = random.Random(seed)
     tokens = rng.choice([[1], [1, 2], [0, 1, 1, 1, 2, 2], [0, *[5, 2**26] * 9]])
@@ -113,8 +113,8 @@ def test_answers_equal_a_plain_search(seed, parts):
 
 @pytest.mark.parametrize("period", [1, 3])
 def test_a_long_repeat_takes_few_rounds(period, monkeypatch):
-    rounds, real = [], sorting._regrouped
-    monkeypatch.setattr(sorting, "_regrouped", lambda found: rounds.append(0) or real(found))
+    rounds, real = [], suffix_sort._regrouped
+    monkeypatch.setattr(suffix_sort, "_regrouped", lambda found: rounds.append(0) or real(found))
     codes = np.append(np.arange(300_000) % period + 1, 0)
     expected = np.concatenate([np.arange(first, 300_000, period)[::-1] for first in range(period)])
     assert sorted_suffixes(codes).tolist() == expected.tolist()

@@ -7,7 +7,7 @@ import pytest
 from tinyllm.lm.baselines import add_delta, maximum_likelihood
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
-from tinyllm.text.tokenizer import Options
+from tinyllm.text.tokenizer.base import Options
 from tinyllm.text.training import new_tokenizer, train_to_directory
 
 

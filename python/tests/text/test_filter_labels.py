@@ -14,7 +14,7 @@ from pytest import approx
 
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.filter import Rules, filter_corpus
-from tinyllm.text.tokenizer import Options
+from tinyllm.text.tokenizer.base import Options
 from tinyllm.text.training import new_tokenizer, train_to_directory
 
 FILTER = "lm filter --model m --data"

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tinyllm import machine, memory
+from tinyllm.common import machine, memory
+from tinyllm.common.memory import MB, Budget
 from tinyllm.files import inputs
 from tinyllm.io.safetensors import load_safetensors, save_safetensors
-from tinyllm.memory import MB, Budget
 from tinyllm.text import Corpus, TextLM, vocabulary
 from tinyllm.text.merging import merge
-from tinyllm.text.tokenizer import Options
+from tinyllm.text.tokenizer.base import Options
 from tinyllm.text.training import new_tokenizer, train_to_directory
 
 TOKENIZERS = ["bytes", "bytes --lines", "words --lowercase", "verbatim", "chars"]

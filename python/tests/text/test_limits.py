@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tinyllm.text import Corpus, TextLM
-from tinyllm.text.limits import Limits
-from tinyllm.text.tokenizer import Options
+from tinyllm.text.tokenizer.base import Options
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits
 from tinyllm.text.training import new_tokenizer, train_to_directory
 
 
@@ -72,7 +72,7 @@ def test_a_list_of_characters_always_has_the_space():
 
 
 def test_unlisted_words_take_no_memory(tinyllm, write, monkeypatch):
-    monkeypatch.setattr("tinyllm.memory.Budget.vocabulary", 5000)
+    monkeypatch.setattr("tinyllm.common.memory.Budget.vocabulary", 5000)
     write("t.txt", [f"a w{i}" for i in range(100)])
     assert "outgrown" in tinyllm.train_fails("t.txt --tokenizer words")
     tinyllm.train(f"t.txt --tokenizer words --vocab {write('v.txt', ['a'])}")

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tinyllm.text import TextLM
-from tinyllm.text.phrases import PhraseIndex
+from tinyllm.text.phrases.index import PhraseIndex
 
 
 @pytest.fixture(params=["words", "bytes", "scores", "evaluate", "tuned", "build", "overlap"])

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tinyllm import machine
+from tinyllm.common import machine
+from tinyllm.common.memory import BYTES_PER_GRAM, MB
 from tinyllm.io.safetensors import load_safetensors, save_safetensors
-from tinyllm.memory import BYTES_PER_GRAM, MB
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.converting import compile_model, export_model
-from tinyllm.text.limits import Limits
 from tinyllm.text.merging import merge
-from tinyllm.text.tokenizer import Options
+from tinyllm.text.tokenizer.base import Options
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits
 from tinyllm.text.training import new_tokenizer, train_to_directory
 
 LETTERS = [f"w{i}" for i in range(40)]
@@ -74,7 +74,7 @@ def test_random_bytes_on_a_cluster(seed, tinyllm, in_pieces, monkeypatch):
     rng = random.Random(seed)
     texts = [bytes(rng.choices(b"ab\0c", k=rng.randint(1, 2 + seed * 2))) for _ in range(30)]
     TextLM.train(texts, 5, tokenizer="bytes", discount=rng.choice([0.7, "modified"])).save("m")
-    monkeypatch.setattr("tinyllm.shards.arpa.PARTS_FOR_A_TASK", 3)
+    monkeypatch.setattr("tinyllm.ondisk.write_arpa.PARTS_FOR_A_TASK", 3)
     in_pieces(rng.randint(8, 40))
     os.mkdir("temp")
     assert_same_bytes(
@@ -83,12 +83,15 @@ def test_random_bytes_on_a_cluster(seed, tinyllm, in_pieces, monkeypatch):
 
 
 def test_a_crowded_index_and_shared_keys_are_retried_alike(babble, tinyllm, in_pieces, monkeypatch):
-    from tinyllm.arrays import index, trie
+    from tinyllm.arrays import perfect_hash as index
+    from tinyllm.arrays import trie
 
     TextLM.train(babble(1, 200, LETTERS), 3).save("m")
     monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", 0)
-    monkeypatch.setattr(index, "moduli", lambda n_slots, real=index.moduli: [1, *real(n_slots)])
-    for module in "arrays.trie", "shards.exact":  # under 1, "a b" and "b a" have one key
+    monkeypatch.setattr(
+        perfect_hash, "moduli", lambda n_slots, real=index.moduli: [1, *real(n_slots)]
+    )
+    for module in "arrays.trie", "ondisk.write_exact":  # under 1, "a b" and "b a" have one key
         monkeypatch.setattr(f"tinyllm.{module}.MULTIPLIERS", [1, *trie.MULTIPLIERS[1:]])
     monkeypatch.setattr(trie, "_INVERSES", [np.uint64(1), *trie._INVERSES[1:]])
     in_pieces(50)
@@ -140,7 +143,7 @@ def test_the_default_budget_applies_and_the_rest_is_refused_first(
     tinyllm("lm export --model c --out mapped.arpa --memory 200M")
     with pytest.raises(ValueError, match="workers can only estimate from counts"):
         export_model("m.arpa", "never", executor=Twice())
-    monkeypatch.setattr("tinyllm.memory.BYTES_PER_WORD", 20 * MB)
+    monkeypatch.setattr("tinyllm.common.memory.BYTES_PER_WORD", 20 * MB)
     assert "vocabulary must stay in memory" in tinyllm.fails("lm export --model m --out never")
     assert not Path("never").exists()
 
@@ -150,7 +153,7 @@ def small_parts(monkeypatch, spilling):
     spilling()
     monkeypatch.setattr("tinyllm.text.cluster_training.MAX_PART_BYTES", 90)
     monkeypatch.setattr("tinyllm.text.merging.SHARE_ROWS", 70)
-    monkeypatch.setattr("tinyllm.shards.counting.STRETCH_TOKENS", 200)
+    monkeypatch.setattr("tinyllm.ondisk.counting.STRETCH_TOKENS", 200)
 
 
 @pytest.mark.parametrize("n", [1, 4])
@@ -206,9 +209,9 @@ def test_a_fault_in_a_part_says_where_and_leaves_nothing(write, small_parts):
 def test_too_many_histories_are_refused(in_pieces, monkeypatch):
     TextLM.train(["a b c"], 2).save("m")  # with 4 unigrams
     in_pieces(9)
-    monkeypatch.setattr("tinyllm.shards.linking.MAX_PARENTS", 5)
+    monkeypatch.setattr("tinyllm.ondisk.linking.MAX_PARENTS", 5)
     export_model("m", "m.arpa")
-    monkeypatch.setattr("tinyllm.shards.linking.MAX_PARENTS", 4)
+    monkeypatch.setattr("tinyllm.ondisk.linking.MAX_PARENTS", 4)
     with pytest.raises(ValueError, match="at most 3 grams of one order"):
         export_model("m", "m.arpa")
 
@@ -219,7 +222,7 @@ def test_limits_of_32_bits_are_refused_early(tinyllm, write, monkeypatch):
     with pytest.raises(ValueError, match="holds under 12 grams"):
         compile_model("m", "never", executor=Executor())  # which could run no task
     export_model("m", "m.arpa", executor=Twice())
-    for module in "formats.model_file", "text.training":
+    for module in "formats.counts_file", "text.training":
         monkeypatch.setattr(f"tinyllm.{module}.MAX_COUNT", 7)
     assert "occurs over 7 times" in tinyllm.train_fails("t --tokenizer words")
     assert "occurs over 7 times" in tinyllm.fails("lm merge m --out never")

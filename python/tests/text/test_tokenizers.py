@@ -5,11 +5,11 @@ import sys
 import numpy as np
 import pytest
 
-from tinyllm.arrays import words
+from tinyllm.arrays import lexicon
 from tinyllm.files import inputs
 from tinyllm.text import Corpus, TextLM, vocabulary
 from tinyllm.text.corpus import stream
-from tinyllm.text.tokenizer import Options
+from tinyllm.text.tokenizer.base import Options
 from tinyllm.text.training import new_tokenizer
 
 
@@ -133,14 +133,14 @@ def test_cutting_characters_keeps_accents_and_sigmas(chunking):
 @pytest.mark.parametrize("size", [1, 7, 8, 9, 16, 17, 24, 25, 32, 33, 300])
 def test_the_lexicon_answers_as_the_dict_does(size, colliding, monkeypatch):
     if colliding:
-        monkeypatch.setattr(words, "_ODD", 0)
+        monkeypatch.setattr(lexicon, "_ODD", 0)
     rng, stem = random.Random(0), b"x" * size
     near = [stem[:i] + b"y" + stem[i + 1 :] for i in range(size)]
     pool = [stem, stem + b"\0", stem + b"x", b"\x08\x0e\x1f!\xff\v\f", *near]
     id_of = {word: 7 + i for i, word in enumerate(pool[::2])}
     gaps = b" ", b"\t", b"\n", b"\r\n"
     data = stem + b"".join(rng.choice(gaps) + rng.choice(pool) for _ in range(1000))
-    split = words.Lexicon(id_of).split(words.Fields.of(data))
+    split = lexicon.Lexicon(id_of).split(lexicon.Fields.of(data))
     ids = split.ids(id_of.get(word, 1) for word in split.words)
     assert ids.tolist() == [id_of.get(word, 1) for word in re.split(rb"[ \t\r\n]+", data)]
     assert (stem in split.words) == (size > 32)

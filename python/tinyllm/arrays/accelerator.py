@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import chain
 
+from tinyllm.arrays.counting import count_in_arrays
 from tinyllm.arrays.counts import Counts, collect
 from tinyllm.arrays.estimation import estimate
 from tinyllm.arrays.explain import Explanation
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import Ids, symbol_stream
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.windows import count_in_arrays
+from tinyllm.common.memory import require_memory
 from tinyllm.lm.kneser_ney import Ints
-from tinyllm.memory import require_memory
 
 __all__ = ["Counts", "Explanation", "Tables", "count", "estimate", "link", "sized_up"]
 

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.levels import Levels
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, Trie
 from tinyllm.lm import kneser_ney as kn

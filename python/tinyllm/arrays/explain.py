@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.tables import Tables
-from tinyllm.layout import aligned
+from tinyllm.common.printing import aligned
 from tinyllm.lm.kneser_ney import START, discount_taken
 
 FORMULA = "p = (adjusted - discount) / total + gamma * p of the row above"

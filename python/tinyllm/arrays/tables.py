@@ -17,15 +17,24 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.finder import SHORT, Finder, HashFinder
-from tinyllm.arrays.levels import Levels
-from tinyllm.arrays.packed import PackedTrie
-from tinyllm.arrays.probing import Logarithms, ProbingTable
-from tinyllm.arrays.rounded import Rounded
-from tinyllm.arrays.scorer import RecentStates, State, log, nll_of_stream, state_after
+from tinyllm.arrays.packed_trie import PackedTrie
+from tinyllm.arrays.probing_table import Logarithms, ProbingTable
+from tinyllm.arrays.rounding import Rounded
+from tinyllm.arrays.scoring import RecentStates, State, log, nll_of_stream, state_after
 from tinyllm.arrays.symbols import Ids, sequence_spans, symbol_stream
-from tinyllm.arrays.trie import ABSENT, DAMAGED, ROOT, Trie, first_gram, reporting_damage
+from tinyllm.arrays.trie import (
+    ABSENT,
+    DAMAGED,
+    ROOT,
+    SHORT,
+    Finder,
+    HashFinder,
+    Trie,
+    first_gram,
+    reporting_damage,
+)
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask, Successors
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from tinyllm.extras import require
+from tinyllm.common.extras import require
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

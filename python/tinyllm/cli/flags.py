@@ -14,7 +14,7 @@ from argparse import (
 from collections.abc import Callable
 from typing import Any
 
-from tinyllm.memory import parse_size
+from tinyllm.common.memory import parse_size
 
 
 def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Any
 
-from tinyllm.layout import strict_json
+from tinyllm.common.printing import strict_json
 
 TICK_SECONDS = 0.5
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyllm.cli import flags
-from tinyllm.cli.flags import discount, number, order, prompt, share
-from tinyllm.cli.tree import add_commands, command, described, group
+from tinyllm.cli.flags import Once, discount, number, order, prompt, share
 from tinyllm.version import __version__
 
 TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
@@ -24,7 +23,7 @@ def _add_train(lm: Any) -> None:
 def _add_ngram(train: Any) -> None:
     words = "tinyllm lm train ngram --n 5 --tokenizer words --train a.txt b.jsonl.gz --out model"
     parser = command(
-        train, "ngram", "making.train", "count a Kneser-Ney n-gram model", TRAIN, words
+        train, "ngram", "model_commands.train", "count a Kneser-Ney n-gram model", TRAIN, words
     )
     add = parser.add_argument
     add("--n", required=True, type=order, help="the order, from 1 to 64")
@@ -37,7 +36,9 @@ def _add_ngram(train: Any) -> None:
 
 
 def _add_eval(top: Any) -> None:
-    parser = command(top, "eval", "using.evaluate", "the perplexity of a whole corpus", EVAL)
+    parser = command(
+        top, "eval", "text_commands.evaluate", "the perplexity of a whole corpus", EVAL
+    )
     flags.add_model(parser)
     flags.add_files(parser, "--data")
     what = "subwords: score each plain file as one sequence, not each line"
@@ -46,7 +47,7 @@ def _add_eval(top: Any) -> None:
 
 def _add_score(lm: Any) -> None:
     example = "tinyllm lm score --model model --data sentences.txt --per-token"
-    parser = command(lm, "score", "using.score", "score each line or record", example)
+    parser = command(lm, "score", "text_commands.score", "score each line or record", example)
     flags.add_model(parser)
     flags.add_files(parser, "--data")
     parser.add_argument("--per-token", action="store_true", help="add each token's NLL and order")
@@ -55,7 +56,7 @@ def _add_score(lm: Any) -> None:
 
 def _add_info(lm: Any) -> None:
     parser = command(
-        lm, "info", "looking.info", "describe a model", "tinyllm lm info --model model"
+        lm, "info", "model_commands.info", "describe a model", "tinyllm lm info --model model"
     )
     flags.add_model(parser)
 
@@ -63,7 +64,11 @@ def _add_info(lm: Any) -> None:
 def _add_compile(lm: Any) -> None:
     example = "tinyllm lm compile --model model --out compiled"
     parser = command(
-        lm, "compile", "making.compile_model", "precompute tables that open quickly", example
+        lm,
+        "compile",
+        "model_commands.compile_model",
+        "precompute tables that open quickly",
+        example,
     )
     flags.add_model(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="the directory to write")
@@ -75,7 +80,7 @@ def _add_compile(lm: Any) -> None:
 
 def _add_export(lm: Any) -> None:
     example = "tinyllm lm export --model model --out model.arpa.gz"
-    parser = command(lm, "export", "making.export", "write a model as ARPA", example)
+    parser = command(lm, "export", "model_commands.export", "write a model as ARPA", example)
     flags.add_model(parser)
     what = "F.arpa, perhaps with .gz, .bz2, .xz or .zst; - is stdout"
     parser.add_argument("--out", required=True, metavar="F", help=what)
@@ -87,7 +92,7 @@ def _add_export(lm: Any) -> None:
 def _add_merge(lm: Any) -> None:
     example = "tinyllm lm merge old-model new-text-model --out model"
     parser = command(
-        lm, "merge", "making.merge_models", "add up the counts of trained models", example
+        lm, "merge", "model_commands.merge_models", "add up the counts of trained models", example
     )
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--out", required=True, metavar="DIR", help="the model directory to write")
@@ -97,7 +102,7 @@ def _add_merge(lm: Any) -> None:
 
 def _add_mix(lm: Any) -> None:
     example = "tinyllm lm mix general.arpa domain --tune dev.txt --out mixed"
-    parser = command(lm, "mix", "making.mix", "blend models into one", example)
+    parser = command(lm, "mix", "model_commands.mix", "blend models into one", example)
     add = parser.add_argument
     how = parser.add_mutually_exclusive_group(required=True)
     add("models", nargs="+", metavar="MODEL")
@@ -115,7 +120,7 @@ def _add_mix(lm: Any) -> None:
 
 def _add_counts(lm: Any) -> None:
     example = "tinyllm lm counts --model model --n 2 --top 20"
-    parser = command(lm, "counts", "looking.counts", "grams and their counts", example)
+    parser = command(lm, "counts", "model_commands.counts", "grams and their counts", example)
     flags.add_model(parser)
     parser.add_argument("--n", required=True, type=order, metavar="K", help="the grams' order")
     what = "only the N most frequent (default: all)"
@@ -124,7 +129,7 @@ def _add_counts(lm: Any) -> None:
 
 def _add_predict(lm: Any) -> None:
     example = 'tinyllm lm predict --model model --prompt "one of the" --top 5'
-    parser = command(lm, "predict", "using.predict", "the likeliest next tokens", example)
+    parser = command(lm, "predict", "text_commands.predict", "the likeliest next tokens", example)
     flags.add_model(parser)
     parser.add_argument("--prompt", type=prompt, default="", metavar="T", help="the text so far")
     parser.add_argument("--top", type=number(int, 1), default=10, metavar="K", help="default: 10")
@@ -134,7 +139,7 @@ def _add_predict(lm: Any) -> None:
 
 def _add_generate(top: Any) -> None:
     example = 'tinyllm generate --model model --prompt "Once" --max-tokens 200 --top-p 0.9'
-    parser = command(top, "generate", "using.generate", "continue a prompt", example)
+    parser = command(top, "generate", "text_commands.generate", "continue a prompt", example)
     flags.add_model(parser)
     add = parser.add_argument
     how = parser.add_mutually_exclusive_group().add_argument
@@ -152,7 +157,11 @@ def _add_filter(lm: Any) -> None:
     start = "tinyllm lm filter --model model --data web.jsonl.gz --out"
     examples = f"{start} kept.jsonl --max-ppl 500", f"{start} best/ --keep 10%"
     parser = command(
-        lm, "filter", "using.filter_documents", "keep, label or annotate by perplexity", *examples
+        lm,
+        "filter",
+        "text_commands.filter_documents",
+        "keep, label or annotate by perplexity",
+        *examples,
     )
     flags.add_model(parser)
     flags.add_files(parser, "--data")
@@ -177,7 +186,7 @@ def _add_compare(lm: Any) -> None:
     parser = command(
         lm,
         "compare",
-        "looking.compare_estimators",
+        "model_commands.compare_estimators",
         "perplexity of several estimators, by order",
         example,
     )
@@ -195,7 +204,9 @@ def _add_compare(lm: Any) -> None:
 
 def _add_index(lm: Any) -> None:
     example = "tinyllm lm index --train corpus.jsonl.zst --lowercase --out index"
-    parser = command(lm, "index", "searching.index", "index every phrase of a corpus", example)
+    parser = command(
+        lm, "index", "phrase_commands.index", "index every phrase of a corpus", example
+    )
     add = parser.add_argument
     flags.add_files(parser, "--train")
     add("--out", required=True, metavar="DIR", help="the directory to write")
@@ -208,7 +219,9 @@ def _add_index(lm: Any) -> None:
 
 def _add_find(lm: Any) -> None:
     example = 'tinyllm lm find --index index --phrase "to be or not to be"'
-    parser = command(lm, "find", "searching.find", "count a phrase, and show where it is", example)
+    parser = command(
+        lm, "find", "phrase_commands.find", "count a phrase, and show where it is", example
+    )
     add = parser.add_argument
     flags.add_index(parser)
     add("--phrase", required=True, type=prompt, metavar="P", help="text; for token files, ids")
@@ -219,7 +232,9 @@ def _add_find(lm: Any) -> None:
 
 def _add_overlap(lm: Any) -> None:
     example = "tinyllm lm overlap --index index --data benchmark.jsonl --field question"
-    parser = command(lm, "overlap", "searching.overlap", "check texts for copied passages", example)
+    parser = command(
+        lm, "overlap", "phrase_commands.overlap", "check texts for copied passages", example
+    )
     flags.add_index(parser)
     flags.add_files(parser, "--data")
     what = "how many tokens in a row make a match (default: 13)"
@@ -249,3 +264,43 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     parser.add_argument("--version", action="version", version=f"tinyllm-ngram {__version__}")
     add_commands(parser, {"commands": [_add_lm, _add_eval, _add_generate]})
     return parser.parse_args(argv)
+
+
+# Commands within commands, and their help.
+
+
+def described(summary: str, examples: Sequence[str]) -> dict[str, Any]:
+    epilog = "examples:\n" + "".join(f"  {example}\n" for example in examples)
+    return {
+        "description": summary,
+        "epilog": epilog,
+        "formatter_class": RawDescriptionHelpFormatter,
+    }
+
+
+def group(parent: Any, name: str, summary: str, *examples: str) -> ArgumentParser:
+    parser: ArgumentParser = parent.add_parser(name, **described(summary, examples))
+    return parser
+
+
+def add_commands(parser: ArgumentParser, groups: dict[str, list[Callable[[Any], None]]]) -> None:
+    """In the help they are listed under these headings, which argparse cannot do by itself."""
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", help="one of those above")
+    lines = [parser.description or ""]
+    for heading, adders in groups.items():
+        lines += ["", f"{heading}:"]
+        for add in adders:
+            add(commands)
+            name, added = list(commands.choices.items())[-1]
+            lines.append(f"  {name:10}{(added.description or '').splitlines()[0]}")
+    parser.description = "\n".join(lines)
+
+
+def command(parent: Any, name: str, run: str, summary: str, *examples: str) -> ArgumentParser:
+    parser = group(parent, name, summary, *examples)
+    parser.register("action", None, Once)
+    parser.set_defaults(run=run, parser=parser)
+    parser.add_argument(
+        "--threads", type=number(int, 1), metavar="N", help="use at most N cores (default: all)"
+    )
+    return parser

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import IO, Any
 
-from tinyllm.extras import require
+from tinyllm.common.extras import require
 
 HEAD_BYTES = 1 << 16
 ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import io
 import os
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
-from tinyllm.files import parquet, sniff, tokens
+from tinyllm.files import file_kinds, parquet, tokens
 from tinyllm.files.compression import is_compressed, open_bytes, suffixes
-from tinyllm.files.parts import Stretch, line_cuts
 from tinyllm.files.records import Records, Text, from_rows, parse_records
 
 CHUNK = 1 << 20  # characters or bytes
@@ -46,7 +46,7 @@ class File:
         self._keys: list[str] = []  # if it looks like JSON Lines, but nothing says what to read
         self.on_read: Callable[[int], object] | None = None
         self._pipe: tuple[ExitStack, IO[bytes]] | None = None
-        with sniff.reading(path), ExitStack() as stack:
+        with file_kinds.reading(path), ExitStack() as stack:
             stream = stack.enter_context(open_bytes(path))
             self._classify(stream.peek(), field)
             if path == "-" or not os.path.isfile(path):  # it cannot be opened a second time
@@ -54,8 +54,8 @@ class File:
 
     def _classify(self, head: bytes, field: str | None) -> None:
         suffix = suffixes(self.path)[0]
-        sniff.refuse_packed(self.path, head)
-        if kind := sniff.model_kind(head):
+        file_kinds.refuse_packed(self.path, head)
+        if kind := file_kinds.model_kind(head):
             raise ValueError(f"this is {kind}, not text")
         if suffix == ".bin" or tokens.has_magic(head):
             self.header = tokens.parse_header(io.BytesIO(head))
@@ -72,13 +72,13 @@ class File:
             self.field = "text" if field is None else field
         elif not self.plain:
             text = head.decode(self.encoding or "utf-8", "replace")
-            if sniff.begins_with_record(text):
+            if file_kinds.begins_with_record(text):
                 raise ValueError(
                     'this looks like JSON Lines; pass `field="text"` to read it as such, '
                     "or `plain=True` to read it as plain text"
                 )
-            self._keys = sniff.record_keys(text)
-        self._has_lf, self._is_wide = b"\n" in head, sniff.is_wide(head)
+            self._keys = file_kinds.record_keys(text)
+        self._has_lf, self._is_wide = b"\n" in head, file_kinds.is_wide(head)
 
     def parts(self, size: int) -> list[File]:
         """Of about `size` bytes, if it is UTF-8 text that can be read from the middle."""
@@ -98,7 +98,7 @@ class File:
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
-        with sniff.reading(self.name), ExitStack() as stack:
+        with file_kinds.reading(self.name), ExitStack() as stack:
             if self._stop is not None:
                 yield stack.enter_context(
                     io.BufferedReader(Stretch(self.path, self.start, self._stop))
@@ -174,7 +174,7 @@ class File:
             if self.field is None:
                 yield Records(numbers, lines, lines, [])
             else:
-                with sniff.reading(self.name):
+                with file_kinds.reading(self.name):
                     records = parse_records(numbers, lines, self.field, lenient)
                 if records.lines:
                     yield records
@@ -182,7 +182,7 @@ class File:
     def _rows(self, lenient: bool, others: Sequence[str] | None) -> Iterator[Records]:
         assert self.field is not None
         first, fields = 1, None if others is None else [self.field, *others]
-        with sniff.reading(self.path):
+        with file_kinds.reading(self.path):
             for rows in parquet.batches(self.path, fields, CHUNK):
                 self._report(rows.nbytes)
                 yield from_rows(first, rows, self.field, lenient)
@@ -231,3 +231,40 @@ def split_lines(chunks: Iterable[Text]) -> Iterator[list[Text]]:
             yield from (lines[i : i + MAX_DOCUMENTS] for i in range(0, len(lines), MAX_DOCUMENTS))
     if any(held):
         yield [empty.join(held)]
+
+
+# Cut a text file at the beginnings of lines, so that workers can each read a part.
+
+LONG_LINE = 1 << 16
+
+
+def line_cuts(path: str, size: int) -> list[int]:
+    """About every `size` bytes, and at both ends. No later part opens with a byte-order mark."""
+    cuts, end = [0], os.path.getsize(path)
+    with open(path, "rb") as file:
+        while file.seek(cuts[-1] + size) < end:
+            while line := file.readline(LONG_LINE):
+                if line.endswith(b"\n") and file.peek(1)[:1] != BOM_UTF8[:1]:
+                    break
+            cuts.append(file.tell())
+    return sorted({*cuts, end}) if end else [0, 0]
+
+
+class Stretch(io.RawIOBase):
+    """Some of a file, as if that were all."""
+
+    def __init__(self, path: str, start: int, stop: int) -> None:
+        self._file, self._left = open(path, "rb", buffering=0), stop - start  # noqa: SIM115
+        self._file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._file.readinto(memoryview(buffer)[: self._left]) or 0
+        self._left -= size
+        return size
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()

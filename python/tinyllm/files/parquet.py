@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tinyllm.extras import require
+from tinyllm.common.extras import require
+from tinyllm.common.printing import record_json
 from tinyllm.files.compression import suffixes
 from tinyllm.files.fields import routes
-from tinyllm.layout import record_json
 
 Rows = Any  # a pyarrow.RecordBatch
 Schema = Any

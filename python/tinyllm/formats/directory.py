@@ -15,10 +15,10 @@ from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.tables import NO_COUNTS, Tables
 from tinyllm.files.checksums import CONFIG_FILE, checksum, checksum_of_map
 from tinyllm.files.errors import FileError, StrPath, blame, json_object
-from tinyllm.files.folders import settled
+from tinyllm.files.folder_swap import settled
 from tinyllm.files.outputs import links, writing
-from tinyllm.formats.compiled import open_tables, write_tables
-from tinyllm.formats.model_file import ModelFile, Settings, write_model
+from tinyllm.formats.counts_file import ModelFile, Settings, write_model
+from tinyllm.formats.tables_file import open_tables, write_tables
 from tinyllm.lm.ngram import MAX_VOCAB_SIZE, NGramLM, checked_int
 from tinyllm.parallel import started
 

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.grams import parents_of, place_of, sorted_values, tally, tokens_of
+from tinyllm.arrays.scoring import nll_of_stream
 from tinyllm.arrays.symbols import EOS, UNK
 from tinyllm.arrays.tables import Tables
-from tinyllm.lm.kneser_ney import START
+from tinyllm.arrays.trie import ABSENT, Trie
+from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
+from tinyllm.parallel import for_each, spans
 
 # The id of a word that no text reaches: </s> or <unk> in a model that has no such token, or a copy
 # of a repeated word. It also stands for the first word of a gram that no text reaches.
@@ -63,3 +70,134 @@ class ForeignFile:
 
 def shown(data: bytes) -> str:
     return f"'{data[:60].decode(errors='backslashreplace')}'"
+
+
+# Turn the entries of another toolkit's file, in any order and perhaps pruned, into tables.
+
+Repeat = Callable[[Ints, Ints], ValueError]  # the error for a gram, and the two lines that have it
+
+
+class Entries(NamedTuple):
+    columns: Ints
+    probs: Floats
+    gammas: Floats
+    lines: Ints
+
+    @classmethod
+    def added(cls, columns: Ints, probs: float | Floats) -> Entries:
+        """Entries that the file lacks. They back off for free."""
+        size = columns.shape[1]
+        return cls(columns, np.full(size, probs), np.ones(size), np.zeros(size, np.int64))
+
+    @property
+    def size(self) -> int:
+        return len(self.probs)
+
+    def reachable(self) -> Entries:
+        """Without grams such as `<s> <s>` and `</s> <s>`, which no sentence contains."""
+        unreachable = (self.columns[1:] < 0).any(0) | (self.columns[0] == UNUSED)
+        return self.at((~unreachable).nonzero()[0]) if unreachable.any() else self
+
+    def at(self, places: Ints | Mask) -> Entries:
+        return Entries._make(field[..., places] for field in self)
+
+
+def concatenated(k: int, parts: Iterable[Entries]) -> Entries:
+    parts = [Entries.added(np.empty((k, 0), np.int32), 0.0), *parts]
+    return Entries._make(np.concatenate(field, -1) for field in zip(*parts))
+
+
+class Block(NamedTuple):
+    """Entries, with each gram as its place."""
+
+    places: Ints
+    orphans: Ints  # the whole grams of those whose parent is ABSENT
+    probs: Floats
+    gammas: Floats
+    lines: Ints
+
+
+class Assembly:
+    """Takes one order after another. Each is held in as little memory as will let it be sorted."""
+
+    def __init__(self, vocab_size: int, sizes: Sequence[int], repeat: Repeat) -> None:
+        self._repeat, self._order = repeat, len(sizes)
+        self.trie = Trie.rooted(vocab_size, sizes)
+        # Every token is a unigram, so order 0 is never reached.
+        self._probs = Levels(np.zeros(len(self.trie.keys.flat)), [2])
+        self._gammas = Levels(np.zeros(len(self.trie.ends.flat)), [2])
+        self._gammas[0][:] = 1
+        self._logs_of_zero: set[float] = set()
+
+    def tables(self) -> Tables:
+        tables = Tables(self.trie, self._probs, self._gammas)
+        tables.log_zero = min(self._logs_of_zero, default=tables.log_zero)
+        return tables
+
+    def from_log10(self, logs: Floats) -> Floats:
+        """10 to each power. A power that is too low for a float, such as -999, is remembered."""
+        values: Floats = 10.0**logs
+        if not values.all():
+            self._logs_of_zero.add(float(logs.min()))
+        return values
+
+    def block(self, entries: Entries) -> Block:
+        """For `add`. It may run on any thread."""
+        k = len(entries.columns)
+        parents = self.trie.find(entries.columns[:-1])
+        if self.trie.has_suffixes and not self.trie.find(entries.columns[1:]).all():
+            self.trie.has_suffixes = False
+        gammas = entries.gammas if k < self._order else np.empty(0)
+        orphans = entries.columns[:, parents == ABSENT]
+        places = place_of(parents, entries.columns[-1])
+        return Block(places, orphans, entries.probs, gammas, entries.lines.astype(np.uint32))
+
+    def add(self, blocks: list[Block]) -> None:
+        """Add the next order. It empties `blocks`."""
+        k = self.trie.order + 1
+        blocks.append(self.block(concatenated(k, [])))
+        parts = dict(zip(Block._fields, map(list, zip(*blocks))))
+        blocks.clear()
+
+        def joined(field: str) -> Any:
+            return np.concatenate(parts.pop(field), axis=-1)
+
+        places, orphans = joined("places"), joined("orphans")
+        if orphans.size:
+            self._adopt(places, orphans)
+        ranking, places = sorted_values(places)
+        if (repeated := places[1:] == places[:-1]).any():
+            first = repeated.argmax()
+            self._refuse_repeat(places[first:][:1], joined("lines")[ranking[first:][:2]])
+        _ranked(joined("probs"), ranking, self._probs.append(len(places) + 1)[1:])
+        if k < self._order:
+            gammas = self._gammas.append(len(places) + 1)
+            gammas[ABSENT] = 1
+            _ranked(joined("gammas"), ranking, gammas[1:])
+        parts.clear()
+        del ranking
+        parents, tokens = parents_of(places).astype(np.int32), tokens_of(places)
+        del places
+        self.trie.add_level(parents, tokens)
+
+    def _refuse_repeat(self, place: Ints, lines: Ints) -> None:
+        k, parent = self.trie.order, parents_of(place).item()
+        prefix = self.trie.columns(k, slice(parent, parent + 1)).ravel().tolist() if k else []
+        raise self._repeat(np.array([*prefix, tokens_of(place).item()]), lines)
+
+    def _adopt(self, places: Ints, orphans: Ints) -> None:
+        """The trie needs every gram's prefix. Each gets the probability that backing off gives."""
+        trie, k = self.trie, self.trie.order
+        missing = tally(orphans[:-1]).columns
+        probs = np.exp(-nll_of_stream(self.tables(), [missing.T.ravel()])[k - 1 :: k])
+        known = Entries.added(trie.columns(k, slice(1, None)), self._probs.pop()[1:])
+        known = known._replace(gammas=self._gammas.pop()[1:])
+        trie.drop_level()
+        self.add([self.block(known), self.block(Entries.added(missing, probs))])
+        parents = np.append(ABSENT, trie.find(known.columns)).take(parents_of(places))
+        parents[parents == ABSENT] = trie.find(orphans[:-1])
+        places[:] = place_of(parents, tokens_of(places))
+
+
+def _ranked(values: Floats, ranking: Ints, out: Floats) -> None:
+    for_each(lambda s: values.take(ranking[s], out=out[s], mode="clip"), spans(0, len(ranking)))

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tinyllm.files import parquet, sniff
+from tinyllm.files import file_kinds, parquet
 from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.compression import compressor, suffixes
 from tinyllm.files.errors import StrPath
-from tinyllm.files.folders import settled, swap
+from tinyllm.files.folder_swap import settled, swap
 from tinyllm.files.outputs import (
     created_folder,
     descriptor,
@@ -73,7 +73,7 @@ def check_outputs(
     """For outputs that are no model directory: ARPA, documents or JSON."""
     names = [os.fspath(output) for output in outputs]
     for output in names:
-        sniff.refuse_packing(output)
+        file_kinds.refuse_packing(output)
         if parquet.is_named(output):
             if not documents or suffixes(output)[1]:
                 raise ValueError(f"{output}: Parquet is for documents, and is compressed already")
@@ -98,7 +98,11 @@ def _is_part_of_model(path: StrPath) -> bool:
 
 
 def _holds_a_model(path: StrPath) -> bool:
-    return sniff.model_kind(_head(path)) in (sniff.SAFETENSORS, sniff.TABLES, sniff.INDEX)
+    return file_kinds.model_kind(_head(path)) in (
+        file_kinds.SAFETENSORS,
+        file_kinds.TABLES,
+        file_kinds.INDEX,
+    )
 
 
 def _refuse_foreign(folder: Path, arch: str) -> None:

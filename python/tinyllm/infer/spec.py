@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tinyllm.arrays.sampling import draw
 from tinyllm.lm.kneser_ney import Floats
 from tinyllm.lm.ngram import NGramLM
-from tinyllm.lm.sampling import draw
 
 
 class Uniform(Protocol):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tinyllm.sums import exact_sum
+from tinyllm.common.sums import exact_sum
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.scorer import EMPTY, State
+from tinyllm.arrays.scoring import EMPTY, State
 from tinyllm.arrays.symbols import BREAK
 from tinyllm.arrays.tables import Tables
 from tinyllm.lm.kneser_ney import START, Floats, Ints

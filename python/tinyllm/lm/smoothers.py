@@ -14,10 +14,10 @@ import numpy as np
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import discounting, interpolated
 from tinyllm.arrays.tables import Tables
+from tinyllm.estimators.tuning import gathered, likeliest_parameters
 from tinyllm.lm.baselines import check_counts
 from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Ints, counts_of_counts
 from tinyllm.lm.ngram import NGramLM, checked_settings
-from tinyllm.lm.tuning import gathered, likeliest_parameters
 
 
 def absolute_discounting(counts: Counts, discount: float = 0.75) -> NGramLM:

@@ -12,6 +12,6 @@ if not hasattr(ngram, "accelerator"):
 
 from tinyllm.text.corpus import Corpus
 from tinyllm.text.model import TextLM
-from tinyllm.text.phrases import PhraseIndex
+from tinyllm.text.phrases.index import PhraseIndex
 
 __all__ = ["Corpus", "PhraseIndex", "TextLM"]

@@ -15,20 +15,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinyllm.arrays.counting import NO_TOKEN, window_tallies
 from tinyllm.arrays.symbols import UNK, narrowed, no_history, tallied
-from tinyllm.arrays.windows import NO_TOKEN, window_tallies
+from tinyllm.common.memory import Budget
 from tinyllm.files.inputs import File
+from tinyllm.formats.counts_file import Settings, check_counts_fit
 from tinyllm.formats.directory import NOTHING_LEFT_OUT, Written
-from tinyllm.formats.model_file import Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
-from tinyllm.memory import Budget
-from tinyllm.shards.counting import Runs, write_runs, write_sum
-from tinyllm.shards.pieces import Files, Job, load, save
+from tinyllm.ondisk.counting import Runs, write_runs, write_sum
+from tinyllm.ondisk.job import Files, Job, load, save
 from tinyllm.text.corpus import Corpus, learned_symbols
-from tinyllm.text.limits import Limits
-from tinyllm.text.raw_bytes import Bytes
-from tinyllm.text.scripts import refuse_unsegmented
-from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.tokenizer.base import Tokenizer
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits
+from tinyllm.text.tokenizer.raw_bytes import Bytes
+from tinyllm.text.vocabulary import refuse_unsegmented
 
 MIN_PART_BYTES, MAX_PART_BYTES = 1 << 23, 1 << 30
 

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import estimate
-from tinyllm.lm import smoothers, tuning
+from tinyllm.estimators import tuning
+from tinyllm.lm import smoothers
 from tinyllm.lm.baselines import add_delta, check_counts, maximum_likelihood
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
 from tinyllm.text import scoring
 from tinyllm.text.corpus import Texts, paths_of, stream
-from tinyllm.text.held_out import held_out_symbols, refuse_reuse
-from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.tokenizer.base import Tokenizer
+from tinyllm.text.tuning_text import held_out_symbols, refuse_reuse
 
 
 class Estimator(NamedTuple):

@@ -9,27 +9,27 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tinyllm.arrays.trie import check_rows
+from tinyllm.common.memory import Budget, needed, planning
+from tinyllm.estimators.mixing import Method
+from tinyllm.estimators.pruning_by_count import checked_thresholds, kept_unigrams
 from tinyllm.files.compression import suffixes
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import is_stream, scratch_folder, scratch_parent
 from tinyllm.formats import directory
+from tinyllm.formats.counts_file import ModelFile
 from tinyllm.formats.guards import check_model_output, check_outputs, replacing_model
-from tinyllm.formats.model_file import ModelFile
-from tinyllm.lm.mixing import Method
-from tinyllm.lm.pruning import checked_thresholds, kept_unigrams
-from tinyllm.memory import Budget, needed, planning
+from tinyllm.ondisk import write_arpa
+from tinyllm.ondisk.estimation import Pruning, StoredModel, estimate
+from tinyllm.ondisk.job import Job
+from tinyllm.ondisk.write_exact import write_exact
+from tinyllm.ondisk.write_quantized import write_quantized
 from tinyllm.parallel import max_threads
-from tinyllm.shards import arpa
-from tinyllm.shards.estimation import Pruning, StoredModel, estimate
-from tinyllm.shards.exact import write_exact
-from tinyllm.shards.pieces import Job
-from tinyllm.shards.quantized import write_quantized
 from tinyllm.text.corpus import Texts, paths_of
-from tinyllm.text.exchange import arpa_naming
+from tinyllm.text.foreign_models import arpa_naming
 from tinyllm.text.loading import Opened, Preparing, open_model, preparations, tokenizer_paths
 from tinyllm.text.mixing import checked_choices, mixed
 from tinyllm.text.model import TextLM, checked_bits
-from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.tokenizer.base import Tokenizer
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -124,7 +124,7 @@ def export_model(model: StrPath, out: StrPath, *, ids: bool = False, **how: Any)
     del opened, tokenizer
     beside = scratch_parent(out, chosen.executor is not None)
     with _estimated(file, pruning, chosen, beside, out) as (stored, job):
-        arpa.export(out, stored, names, note, job)
+        write_arpa.export(out, stored, names, note, job)
     return report._replace(grams=stored.sizes, n=len(stored.sizes))
 
 

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.symbols import narrowed
+from tinyllm.common.memory import Budget
 from tinyllm.files import inputs
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records, Text
 from tinyllm.lm.kneser_ney import START, Ints
-from tinyllm.memory import Budget
 from tinyllm.parallel import thread_count
-from tinyllm.text.tokenizer import Encoded, Tokenizer
+from tinyllm.text.tokenizer.base import Encoded, Tokenizer
 
 _SUFFIX = re.compile(r"\.\w+")
 

@@ -9,12 +9,13 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from tinyllm.arrays.tables import NO_COUNTS
-from tinyllm.files import sniff
+from tinyllm.files import file_kinds
 from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.compression import HEAD_BYTES, open_bytes
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.formats import directory
 from tinyllm.formats.arpa.reader import ArpaFile
+from tinyllm.formats.counts_file import ModelFile
 from tinyllm.formats.directory import (
     COURSE_TOKENIZER_FILE,
     NOTHING_LEFT_OUT,
@@ -23,13 +24,12 @@ from tinyllm.formats.directory import (
     Place,
 )
 from tinyllm.formats.kenlm.binary import ONLY_SCORES, KenlmFile
-from tinyllm.formats.model_file import ModelFile
 from tinyllm.lm.ngram import NGramLM
-from tinyllm.text.choosing import default_tokenizer, new_tokenizer, restored_tokenizer
-from tinyllm.text.exchange import imported
-from tinyllm.text.segmenters import TokenizerJson
-from tinyllm.text.subwords import Subwords
-from tinyllm.text.tokenizer import Options, Tokenizer
+from tinyllm.text.foreign_models import imported
+from tinyllm.text.tokenizer.base import Options, Tokenizer
+from tinyllm.text.tokenizer.by_name import default_tokenizer, new_tokenizer, restored_tokenizer
+from tinyllm.text.tokenizer.segmenters import TokenizerJson
+from tinyllm.text.tokenizer.subwords import Subwords
 from tinyllm.text.vocabulary import BY_NAME
 
 COURSE_CHARACTERS_FILE = "tinyllm_char.json"
@@ -110,9 +110,9 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
     given = _given_tokenizer(how.tokenizer, options, verify)
     n_bytes = os.path.getsize(path) if os.path.isfile(path) else None
     origin = Origin((os.path.abspath(path), *tokenizer_paths(how.tokenizer)), n_bytes=n_bytes)
-    with sniff.reading(path), open_bytes(path) as stream:
+    with file_kinds.reading(path), open_bytes(path) as stream:
         kind = _kind(path, stream.peek())
-        if kind == sniff.SAFETENSORS:
+        if kind == file_kinds.SAFETENSORS:
             if given is None and options != Options():
                 raise ValueError("a file of counts needs a `tokenizer=` to go with those options")
             with open(path, "rb") as file:
@@ -122,17 +122,17 @@ def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -
                     lambda: (counts.load(), chosen, origin), lambda: counts, lambda: chosen, True
                 )
             return
-        if kind in (sniff.TABLES, sniff.INDEX):
+        if kind in (file_kinds.TABLES, file_kinds.INDEX):
             raise ValueError(f"this is {kind}; give the model's directory instead")
-        sniff.refuse_packed(path, stream.peek())
+        file_kinds.refuse_packed(path, stream.peek())
 
         def load_foreign() -> Loaded:
-            file = KenlmFile(path) if kind == sniff.KENLM else ArpaFile(stream)
+            file = KenlmFile(path) if kind == file_kinds.KENLM else ArpaFile(stream)
             tables, chosen = imported(file, given, options)
             return NGramLM.from_tables(tables), chosen, origin
 
         def no_counts() -> NoReturn:
-            is_probing = kind == sniff.KENLM and KenlmFile(path).is_probing
+            is_probing = kind == file_kinds.KENLM and KenlmFile(path).is_probing
             raise ValueError(ONLY_SCORES if is_probing else NO_COUNTS)
 
         yield Opened(load_foreign, no_counts, no_counts, False)
@@ -145,12 +145,12 @@ def is_foreign(path: str) -> bool:
     if not os.path.isfile(path):  # a pipe must not be read twice
         return True
     with open(path, "rb") as file:
-        return _kind(path, file.read(HEAD_BYTES)) != sniff.SAFETENSORS
+        return _kind(path, file.read(HEAD_BYTES)) != file_kinds.SAFETENSORS
 
 
 def _kind(path: str, head: bytes) -> str:
-    by_name = sniff.SAFETENSORS if path.endswith(".safetensors") else sniff.ARPA
-    return sniff.model_kind(head) or by_name
+    by_name = file_kinds.SAFETENSORS if path.endswith(".safetensors") else file_kinds.ARPA
+    return file_kinds.model_kind(head) or by_name
 
 
 def load_directory(stored: Directory) -> Loaded:

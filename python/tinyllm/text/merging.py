@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tinyllm.arrays.counting import merge_runs, run_rows
 from tinyllm.arrays.grams import Grams, tally
-from tinyllm.arrays.runs import merge_runs, run_rows
+from tinyllm.common.memory import Budget
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
+from tinyllm.formats.counts_file import ModelFile, Settings, check_counts_fit
 from tinyllm.formats.directory import LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.formats.model_file import ModelFile, Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import START, Ints
-from tinyllm.memory import Budget
+from tinyllm.ondisk.counting import Runs, write_runs, write_sum
+from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, pmap, spans
-from tinyllm.shards.counting import Runs, write_runs, write_sum
-from tinyllm.shards.pieces import Job
 from tinyllm.text.loading import open_model
-from tinyllm.text.tokenizer import Tokenizer, refuse_differences
+from tinyllm.text.tokenizer.base import Tokenizer, refuse_differences
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -11,20 +11,20 @@ from typing import get_args
 
 import numpy as np
 
-from tinyllm.arrays.scorer import nll_of_stream
+from tinyllm.arrays.scoring import nll_of_stream
 from tinyllm.arrays.symbols import BREAK, UNK, predicted
-from tinyllm.arrays.union import Part
+from tinyllm.common.memory import require_memory
+from tinyllm.common.sums import exact_sum
+from tinyllm.estimators.mixing import Method, likeliest_weights, mix
+from tinyllm.estimators.tuning import NO_HELD_OUT, refuse_training_text
+from tinyllm.estimators.union import Part
 from tinyllm.files.errors import blame
 from tinyllm.lm.kneser_ney import START, Floats, Ints
-from tinyllm.lm.mixing import Method, likeliest_weights, mix
-from tinyllm.lm.tuning import NO_HELD_OUT, refuse_training_text
-from tinyllm.memory import require_memory
-from tinyllm.sums import exact_sum
 from tinyllm.text.corpus import Texts, paths_of
-from tinyllm.text.held_out import held_out_symbols, refuse_reuse
 from tinyllm.text.loading import Loaded, Mixture, Origin
 from tinyllm.text.scoring import perplexity
-from tinyllm.text.tokenizer import Tokenizer, refuse_differences
+from tinyllm.text.tokenizer.base import Tokenizer, refuse_differences
+from tinyllm.text.tuning_text import held_out_symbols, refuse_reuse
 
 BYTES_PER_SCORE = 40  # of one held-out token by one part, while the weights are learned
 WAY_OUT = ". For an ARPA or KenLM file, `tokenizer=` and its options say how to prepare text"

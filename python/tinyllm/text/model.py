@@ -8,24 +8,20 @@ from itertools import chain, islice
 from typing import Any
 
 from tinyllm.arrays.estimation import estimate
-from tinyllm.arrays.quantized import quantized
-from tinyllm.arrays.rounded import MAX_BITS, MIN_BITS, Rounded
+from tinyllm.arrays.rounding import MAX_BITS, MIN_BITS, Rounded
+from tinyllm.common.memory import Budget, require_memory
+from tinyllm.estimators.mixing import Method
+from tinyllm.estimators.pruning_by_count import prune
+from tinyllm.estimators.pruning_by_entropy import shrink
+from tinyllm.estimators.quantizing import quantized
+from tinyllm.estimators.tuning import tune
 from tinyllm.files.errors import StrPath
 from tinyllm.formats import directory
+from tinyllm.formats.counts_file import Settings
 from tinyllm.formats.guards import check_outputs, replacing_model
-from tinyllm.formats.model_file import Settings
-from tinyllm.lm.mixing import Method
 from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
-from tinyllm.lm.pruning import prune
-from tinyllm.lm.shrinking import shrink
-from tinyllm.lm.tuning import tune
-from tinyllm.memory import Budget, require_memory
-from tinyllm.text.choosing import new_tokenizer
-from tinyllm.text.cleaned import Clean, Cleaned
 from tinyllm.text.corpus import Corpus, Texts, checked_iterable, paths_of
-from tinyllm.text.exchange import export_arpa, room_for_grams
-from tinyllm.text.held_out import held_out_symbols, refuse_reuse
-from tinyllm.text.limits import Limits, Listing
+from tinyllm.text.foreign_models import export_arpa, room_for_grams
 from tinyllm.text.loading import (
     Mixture,
     Origin,
@@ -36,8 +32,12 @@ from tinyllm.text.loading import (
 )
 from tinyllm.text.mixing import checked_choices, mixed
 from tinyllm.text.queries import Queries
-from tinyllm.text.tokenizer import Options, Tokenizer
+from tinyllm.text.tokenizer.base import Options, Tokenizer
+from tinyllm.text.tokenizer.by_name import new_tokenizer
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits, Listing
+from tinyllm.text.tokenizer.user_clean import Clean, Cleaned
 from tinyllm.text.training import count_texts
+from tinyllm.text.tuning_text import held_out_symbols, refuse_reuse
 
 
 class TextLM(Queries):

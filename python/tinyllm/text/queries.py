@@ -13,24 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays import scorer as scorers
-from tinyllm.arrays.scorer import RecentStates, Scorer, state_after, total_nll
+from tinyllm.arrays.sampling import Sampler, likeliest
+from tinyllm.arrays.scoring import RecentStates, Scorer, state_after, total_nll
 from tinyllm.files.records import Records, Text
 from tinyllm.lm.kneser_ney import START, Floats
 from tinyllm.lm.ngram import NGramLM, checked_int, is_integer
-from tinyllm.lm.sampling import Sampler, likeliest
 from tinyllm.parallel import BLOCK, pmap
-from tinyllm.text import frequencies, scoring
-from tinyllm.text.completion import Completions
+from tinyllm.text import gram_counts, scoring
 from tinyllm.text.corpus import Texts, documents
-from tinyllm.text.history import last_symbols
-from tinyllm.text.surprise import Surprises
-from tinyllm.text.tokenizer import NEWLINES, Batch, Tokenizer, one_text, utf8
-from tinyllm.text.unknown import UnknownWords
+from tinyllm.text.explain import Surprises
+from tinyllm.text.prediction import Completions, last_symbols
+from tinyllm.text.tokenizer.base import NEWLINES, Batch, Tokenizer, one_text, utf8
+from tinyllm.text.unknown_words import UnknownWords
 
 _TEXT, _LISTED = (str, bytes), (list, tuple)  # as unions, they would be built on every call
 
-State = tuple[int, scorers.State]  # with the stamp of the model that it belongs to
+State = tuple[int, tuple[int, ...]]  # with the stamp of the model that it belongs to
 
 
 class Queries:
@@ -260,13 +258,13 @@ class Queries:
 
         <s> and </s> may be typed among words, or be in a list of any tokens.
         """
-        return frequencies.count(self.lm.tables.known_counts(), self.tokenizer, gram)
+        return gram_counts.count(self.lm.tables.known_counts(), self.tokenizer, gram)
 
     def most_common(self, order: int = 1, top: int | None = 10) -> list[tuple[str, int]]:
         """The most frequent grams of one order, with their counts. A `top` of None gives all."""
         order = checked_int("order", order, 1, self.lm.n)
-        grams = frequencies.commonest(self.lm.tables.known_counts().blocks(order), order, top)
-        return list(chain.from_iterable(frequencies.spelled(grams, self.words, self.tokenizer.gap)))
+        grams = gram_counts.commonest(self.lm.tables.known_counts().blocks(order), order, top)
+        return list(chain.from_iterable(gram_counts.spelled(grams, self.words, self.tokenizer.gap)))
 
 
 def _foreign(state: object) -> ValueError:

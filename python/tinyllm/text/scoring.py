@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.scorer import Scorer, nll_of, nll_of_stream, with_no_history
+from tinyllm.arrays.scoring import Scorer, nll_of, nll_of_stream, with_no_history
 from tinyllm.arrays.symbols import BREAK, overlapping, predicted
+from tinyllm.common.sums import exact_sum
 from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import BLOCK, pmap
-from tinyllm.sums import exact_sum
 from tinyllm.text.corpus import Texts, stream
-from tinyllm.text.tokenizer import Batch, Tokenizer
+from tinyllm.text.tokenizer.base import Batch, Tokenizer
 
 MAX_EXPONENT = 709.0  # exp overflows just above this
 

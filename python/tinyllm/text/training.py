@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tinyllm.arrays.counting import count_in_arrays
 from tinyllm.arrays.counts import Counts, collect
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import EOS, tallied
-from tinyllm.arrays.windows import count_in_arrays
+from tinyllm.common.memory import Budget
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
+from tinyllm.formats.counts_file import MAX_COUNT, Settings, check_counts_fit
 from tinyllm.formats.directory import NOTHING_LEFT_OUT, LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.formats.model_file import MAX_COUNT, Settings, check_counts_fit
 from tinyllm.lm.kneser_ney import Ints
 from tinyllm.lm.ngram import Discount, checked_settings
-from tinyllm.memory import Budget
+from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, thread_count
-from tinyllm.shards.pieces import Job
-from tinyllm.text.choosing import new_tokenizer
 from tinyllm.text.cluster_training import train_shared
 from tinyllm.text.corpus import Corpus, Texts, learned_symbols
-from tinyllm.text.limits import NO_LIMITS, Limits
-from tinyllm.text.scripts import refuse_unsegmented
-from tinyllm.text.tokenizer import Tokenizer
+from tinyllm.text.tokenizer.base import Tokenizer
+from tinyllm.text.tokenizer.by_name import new_tokenizer
+from tinyllm.text.tokenizer.fixed_vocabulary import NO_LIMITS, Limits
+from tinyllm.text.vocabulary import refuse_unsegmented
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tinyllm.arrays.index import Hashes
-from tinyllm.arrays.words import Fields, joined
+from tinyllm.arrays.lexicon import Fields, joined
+from tinyllm.arrays.perfect_hash import Hashes
 from tinyllm.lm.kneser_ney import Floats, Mask
 
 LOG_ZERO = -99.0

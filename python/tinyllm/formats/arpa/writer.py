@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tinyllm.arrays.index import Hashes
+from tinyllm.arrays.perfect_hash import Hashes
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, reporting_damage
 from tinyllm.files.compression import compressor

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tinyllm.arrays.probing import Logarithms, ProbingTable
-from tinyllm.arrays.scorer import state_after
+from tinyllm.arrays.probing_table import Logarithms, ProbingTable
+from tinyllm.arrays.scoring import state_after
 from tinyllm.arrays.tables import Tables
 from tinyllm.files.errors import blame
 from tinyllm.formats.foreign import UNUSED, ForeignFile

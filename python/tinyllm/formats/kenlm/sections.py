@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 
-from tinyllm.arrays.levels import Array
+from tinyllm.arrays.by_order import Array
 
 DAMAGED = "this KenLM binary is damaged or cut short"
 

@@ -1,0 +1,208 @@
+"""Score a KenLM probing file where it lies. It has only hashes of its grams, so cannot list them.
+
+A gram's key is its last word's id, mixed with each earlier word in turn, from right to left. Each
+order is a hash table of (key, log10 p, log10 gamma), searched from `key % buckets` onward until a
+key of 0. A gram's **row** is the place of its p among the file's four-byte cells.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.by_order import Array
+from tinyllm.arrays.perfect_hash import Hashes, remainder
+from tinyllm.arrays.symbols import BREAK
+from tinyllm.arrays.trie import ABSENT, MASK, ROOT, first_gram
+from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
+
+KEY_FACTOR, WORD_FACTOR = 8978948897894561157, 17894857484156487943
+FEW, WINDOW = 400, 1600  # once so few searches are left, together they look at that many buckets
+NO_WORD_FOLLOWS = 1 << 31  # KenLM marks such a gram with a backoff of -0
+ROW_BITS = 40  # in a state, each row also carries its gram's first word, above these bits
+MAX_LOG10_BACKOFF = 100.0  # in any file. pocketsphinx writes 99.999 where nothing can follow.
+LN_10 = math.log(10)
+
+
+class _Order(NamedTuple):
+    first_row: int
+    step: int  # cells for each bucket
+    buckets: int
+
+
+class ProbingTable:
+    """It is its own `Finder`. Every gram's suffix is stored, so a miss rules out longer ones."""
+
+    def __init__(
+        self,
+        cells: Array,
+        stretches: list[tuple[int, int]],
+        sizes: list[int],
+        ids: Ints,
+        vocab_size: int,
+    ) -> None:
+        """`stretches` has each order's first cell and length. `ids` has ours for each word."""
+        self.cells = cells
+        self.vocab_size = vocab_size
+        self._unigrams = stretches[0][0]
+        n_tokens = int(np.count_nonzero(ids >= 0))
+        nodes = [n_tokens + first_gram(1), *(size + first_gram(2) for size in sizes[1:])]
+        self.starts = [0, *accumulate(nodes, initial=2)]  # as if it were a trie, for its sizes
+        # By symbol, with the markers last. A token that the file lacks is its word 0, <unk>.
+        self._word = np.zeros(vocab_size - BREAK, np.int64)
+        self._word[BREAK] = len(ids)  # which is in no gram
+        self._word[ids[ids >= START]] = (ids >= START).nonzero()[0]
+        self._orders = [
+            _Order(first + 2, 4 if k < len(stretches) else 3, buckets)
+            for k, (first, buckets) in enumerate(stretches[1:], 2)
+        ]
+        self._bits = cells.view("<u4")
+        self._halves, self._word_of = self._bits.data, self._word.data
+
+    def _rows(self, keys: Hashes, homes: Ints, orders: Any) -> Ints:
+        """Of keys whose searches begin at these buckets, or ABSENT.
+
+        `orders` is an `_Order`, of numbers or of arrays with a value for each key.
+        """
+        rows, waiting = np.zeros(len(keys), np.int64), np.arange(len(keys))
+        low_halves, (first, step, buckets) = keys.astype(np.uint32), orders
+        for _ in range(np.max(buckets, initial=0)):  # damage may have left no bucket empty
+            if len(waiting) <= FEW:  # skip ahead, to the first bucket that could end the search
+                window = homes + np.arange(min(WINDOW // (len(waiting) + 1), 64) + 1)[:, None]
+                np.minimum(window, buckets - 1, out=window)
+                stored = self._bits.take(window * step + (first - 2))
+                ends = (stored == low_halves) | (stored == 0)
+                ends[-1] = True
+                homes = np.minimum(homes + ends.argmax(0), buckets - 1)
+            places = homes * step + first
+            found = self._bits.take(places - 1).astype(np.uint64) << np.uint64(32)
+            found |= self._bits.take(places - 2)
+            hits = (found == keys).nonzero()[0]
+            rows[waiting.take(hits)] = places.take(hits)
+            left = ((found != keys) & (found != 0)).nonzero()[0]
+            if not len(left):
+                break
+            waiting = waiting.take(left)
+            keys = keys.take(left)
+            low_halves = low_halves.take(left)
+            if isinstance(buckets, np.ndarray):
+                first = first.take(left)
+                step = step.take(left)
+                buckets = buckets.take(left)
+            homes = homes.take(left) + 1
+            homes[homes == buckets] = 0
+        return rows
+
+    def _rows_in(self, order: _Order, keys: Hashes) -> Ints:
+        return self._rows(keys, remainder(keys, order.buckets).view(np.int64), order)
+
+    def children(self, rows: Sequence[int], token: int) -> list[int]:
+        if token == BREAK:
+            return [ROOT]
+        key, halves = self._word_of[token], self._halves
+        found = [ROOT, key << ROW_BITS | self._unigrams + 2 * key]
+        for row, (first_row, step, buckets) in zip(rows[1:], self._orders):
+            word = row >> ROW_BITS
+            key = (key * KEY_FACTOR ^ (word + 1) * WORD_FACTOR) & MASK
+            for bucket in range(key % buckets, key % buckets + buckets):
+                child = first_row + bucket % buckets * step
+                stored = halves[child - 2] | halves[child - 1] << 32
+                if stored == key or not stored:
+                    break
+            if stored != key:
+                break
+            found.append(word << ROW_BITS | child)
+        return found
+
+    def is_continued(self, row: int) -> bool:
+        return bool(self._halves[row % (1 << ROW_BITS) + 1] != NO_WORD_FOLLOWS)
+
+    def match(self, symbols: Ints) -> list[Ints]:
+        """A search that fails is the slowest kind, and KenLM's two marks rule out most of those."""
+        size = len(symbols) - len(self._orders)
+        keys, factors, unigrams = self._of_words(symbols)
+        found = [np.full(len(symbols), ROOT, np.int64), unigrams]
+        ends = np.arange(len(symbols))
+        rows = unigrams
+        for k, order in enumerate(self._orders, 2):
+            is_history = np.zeros(len(symbols) + 1, bool)  # for the symbol after it
+            is_history[ends + 1] = (rows != ABSENT) & (self._bits.take(rows + 1) != NO_WORD_FOLLOWS)
+            is_suffix = (rows != ABSENT) & (self._bits.take(rows) < 1 << 31)  # p's sign says so
+            possible = (is_suffix & is_history.take(ends)).nonzero()[0]
+            ends = ends.take(possible)
+            keys = keys.take(possible) * np.uint64(KEY_FACTOR) ^ factors.take(ends - k + 1)
+            rows = self._rows_in(order, keys)
+            found.append(np.zeros(len(symbols), np.int64))
+            found[-1][ends] = rows
+        return [rows[-size:] for rows in found]
+
+    def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
+        """Every order at once, whether or not the one below has matched."""
+        n = len(self._orders) + 1
+        size = len(symbols) - n + 1
+        keys, factors, unigrams = self._of_words(symbols)
+        all_keys, keys = np.empty((n - 1, size), np.uint64), keys[-size:]
+        for k in range(2, n + 1):
+            keys = all_keys[n - k] = keys * np.uint64(KEY_FACTOR) ^ factors[n - k :][:size]
+        orders = np.array(self._orders[::-1], np.int64).T.repeat(size, 1)
+        homes = (all_keys.ravel() % orders[2].view(np.uint64)).view(np.int64)
+        rows = np.full((size, n + 1), ROOT, np.int64)
+        rows[:, :-2] = self._rows(all_keys.ravel(), homes, orders).reshape(n - 1, size).T
+        rows[:, -2] = unigrams[-size:]
+        return rows, rows != ABSENT
+
+    def _of_words(self, symbols: Ints) -> tuple[Hashes, Hashes, Ints]:
+        """Each symbol's key, what it adds to a longer gram's key, and its row."""
+        words, are_words = self._word.take(symbols), symbols != BREAK
+        factors = (words + 1).view(np.uint64) * np.uint64(WORD_FACTOR)
+        return words.view(np.uint64), factors, (self._unigrams + 2 * words) * are_words
+
+    def successors(self, state: Sequence[int]) -> list[tuple[Ints, Ints]]:
+        """The rows and the tokens after each row of a state, found by trying every token."""
+        tokens = np.arange(self.vocab_size)
+        keys = self._word[tokens].view(np.uint64)
+        found = [(self._unigrams + 2 * self._word[tokens], tokens)]
+        for row, order in zip(state[1:], self._orders):
+            factor = ((row >> ROW_BITS) + 1) * WORD_FACTOR & MASK
+            keys = keys * np.uint64(KEY_FACTOR) ^ np.uint64(factor)
+            rows = self._rows_in(order, keys)
+            keys, tokens = keys[rows != ABSENT], tokens[rows != ABSENT]
+            found.append((rows[rows != ABSENT], tokens))
+        return found
+
+
+class Logarithms:
+    """The file's probabilities or its gammas, read by row, like `Levels`."""
+
+    def __init__(self, cells: Array, *, gammas: bool) -> None:
+        self._cells, self._gammas = cells[1:] if gammas else cells, gammas
+        self._one_by_one = self._cells.data
+
+    def take(self, rows: Ints) -> Floats:
+        """KenLM keeps a flag in the sign of a probability's logarithm."""
+        logs = self._cells.take(rows, mode="clip").astype(np.float64)
+        logs[rows <= ROOT] = 0 if self._gammas else -np.inf
+        logs = np.minimum(logs, MAX_LOG10_BACKOFF) if self._gammas else -np.abs(logs)
+        values: Floats = np.exp(logs * LN_10)
+        return values
+
+    def at(self, rows: slice | Ints) -> Floats:
+        return self.take(np.r_[rows])
+
+    def scalars(self) -> Any:
+        return self
+
+    def __getitem__(self, row: int) -> float:
+        if row <= ROOT:
+            return 1.0 if self._gammas else 0.0
+        log: float = self._one_by_one[row % (1 << ROW_BITS)]
+        return math.exp((min(log, MAX_LOG10_BACKOFF) if self._gammas else -abs(log)) * LN_10)
+
+    def log10(self, row: int) -> float:
+        """As the file has it, even if the value is too small for a float."""
+        log: float = self._one_by_one[row % (1 << ROW_BITS)]
+        return log if self._gammas else -abs(log)

@@ -1,0 +1,76 @@
+"""From shared flags to the library's objects."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from tinyllm.cli.output import Progress
+from tinyllm.common.printing import strict_json
+from tinyllm.files.errors import blame
+from tinyllm.files.inputs import File
+from tinyllm.files.records import Records
+from tinyllm.text import Corpus, TextLM
+from tinyllm.text.loading import Preparing
+from tinyllm.text.tokenizer.base import Options, Tokenizer
+from tinyllm.text.tokenizer.by_name import new_tokenizer
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits
+
+Result = dict[str, Any]  # what a command returns, for the last line
+
+
+def corpus_of(paths: list[str], args: Namespace, progress: Progress) -> Corpus:
+    inputs = [path for name in ("train", "data", "tune") for path in vars(args).get(name) or ()]
+    if [*inputs, vars(args).get("vocab")].count("-") > 1:
+        raise ValueError("standard input can be read only once, but `-` is given twice")
+    corpus = Corpus(*paths, field=args.field, encoding=args.encoding, plain=args.plain)
+    for file in corpus.files:
+        file.on_read = progress.on_read
+    return corpus
+
+
+def tokenizer_of(args: Namespace, corpus: Corpus) -> Tokenizer:
+    options = Options(args.lowercase, args.strip_punctuation, args.lines, args.whole_files)
+    return new_tokenizer(args.tokenizer, options, corpus, args.vocab_size, args.eos)
+
+
+def preparing(args: Namespace) -> Preparing:
+    return Preparing(args.tokenizer, args.lowercase, args.strip_punctuation)
+
+
+def loaded(args: Namespace, progress: Progress, then: str) -> TextLM:
+    progress.stage("loading the model")
+    model = TextLM.load(args.model, verify=args.verify, **preparing(args)._asdict())
+    progress.stage(then)
+    return model
+
+
+def settings_of(model: TextLM) -> Result:
+    return {"n": model.lm.n, "vocab_size": model.lm.vocab_size, "tokenizer": model.tokenizer.name}
+
+
+def limits_of(args: Namespace) -> Limits:
+    vocab = None
+    if args.vocab is not None:
+        vocab = Corpus(args.vocab, encoding=args.encoding, plain=args.plain)
+    return Limits(vocab, args.max_vocab, args.min_count)
+
+
+def check_ids(corpus: Corpus, id_field: str | None) -> list[str]:
+    """The fields to read besides the text."""
+    for file in corpus.files:
+        if id_field is not None and file.field is None:
+            raise ValueError(f"{file.path}: plain lines have no `id_field=`; records do")
+    return [] if id_field is None else [id_field]
+
+
+def places_of(corpus: Corpus, file: File, records: Records, id_field: str | None) -> list[str]:
+    """For each document, the fields of JSON that say which it is."""
+    whose = f'"file": {json.dumps(file.path)}, ' if len(corpus.files) > 1 else ""
+    places = [f'{whose}"line": {line}' for line in records.numbers]
+    if id_field is None:
+        return places
+    with blame(file.path):
+        ids = map(strict_json, records.values(id_field))
+        return [f'{place}, "id": {value}' for place, value in zip(places, ids)]

@@ -1,0 +1,183 @@
+"""The commands that write a model."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tinyllm.cli.cluster import dask_executor
+from tinyllm.cli.from_flags import (
+    Result,
+    corpus_of,
+    limits_of,
+    loaded,
+    preparing,
+    settings_of,
+    tokenizer_of,
+)
+from tinyllm.cli.output import Progress
+from tinyllm.common.memory import BYTES_PER_GRAM, needed
+from tinyllm.common.printing import aligned, visible
+from tinyllm.files.outputs import refuse_overwriting
+from tinyllm.formats.directory import Written, model_files
+from tinyllm.lm.ngram import checked_int
+from tinyllm.parallel import BLOCK
+from tinyllm.text import converting
+from tinyllm.text.compare import compare, estimators
+from tinyllm.text.gram_counts import commonest, spelled
+from tinyllm.text.loading import open_model
+from tinyllm.text.merging import merge
+from tinyllm.text.training import count_texts, train_to_directory
+from tinyllm.text.tuning_text import refuse_reuse
+
+
+def train(args: Namespace, progress: Progress) -> Result:
+    corpus = corpus_of(args.train, args, progress)
+    tokenizer = tokenizer_of(args, corpus)
+    progress.stage("counting")
+    with _resources(args) as how:
+        written = train_to_directory(
+            corpus, args.out, args.n, tokenizer, args.discount, limits=limits_of(args), **how
+        )
+    return _written(args, written)
+
+
+def merge_models(args: Namespace, progress: Progress) -> Result:
+    progress.stage("merging")
+    with _resources(args) as how:
+        return _written(args, merge(args.models, args.out, verify=args.verify, **how))
+
+
+def compile_model(args: Namespace, progress: Progress) -> Result:
+    refining = _refining(args, progress)
+    progress.stage("compiling")
+    with _resources(args) as how:
+        done = converting.compile_model(
+            args.model, args.out, quantize=args.quantize, **refining, **how
+        )
+    return {"out": args.out, **done._asdict()}
+
+
+def export(args: Namespace, progress: Progress) -> Result:
+    refining = _refining(args, progress)
+    progress.stage("exporting")
+    with _resources(args) as how:
+        done = converting.export_model(args.model, args.out, ids=args.ids, **refining, **how)
+    return {"out": args.out, **done._asdict()}
+
+
+def mix(args: Namespace, progress: Progress) -> Result:
+    dev = corpus_of(args.tune, args, progress) if args.tune else None
+    model = converting.mix_models(
+        args.models,
+        args.out,
+        tune=dev,
+        weights=args.weights,
+        method=args.method,
+        ids=args.ids,
+        verify=args.verify,
+        preparing=preparing(args),
+        on_stage=progress.stage,
+    )
+    assert model.mixture
+    written = {"out": args.out, "grams": model.lm.tables.sizes, **settings_of(model)}
+    return {"models": args.models, **model.mixture._asdict(), **written}
+
+
+@contextmanager
+def _resources(args: Namespace) -> Iterator[dict[str, Any]]:
+    with dask_executor(args.scheduler) as executor:
+        yield {"memory": args.memory, "temp_dir": args.temp_dir, "executor": executor}
+
+
+def _refining(args: Namespace, progress: Progress) -> dict[str, Any]:
+    dev = corpus_of(args.tune, args, progress) if args.tune else None
+    how = {"prune": args.prune, "max_grams": args.max_grams, "tune": dev, "verify": args.verify}
+    return {**how, **preparing(args)._asdict()}
+
+
+def _written(args: Namespace, written: Written) -> Result:
+    return {
+        "out": args.out,
+        "arch": "ngram",
+        "n": written.settings.n,
+        "tokens": written.tokens,
+        "grams": written.grams,
+        "discount": written.settings.discount,
+        "vocab_size": written.settings.vocab_size,
+        "tokenizer": written.tokenizer,
+        **({} if written.unk_share is None else {"unk_share": written.unk_share}),
+        "bytes_per_gram": BYTES_PER_GRAM,
+        "memory_bytes": {job: needed(job, written.grams) for job in BYTES_PER_GRAM},
+    }
+
+
+# The commands that look inside a model, or compare estimators.
+
+
+def info(args: Namespace, progress: Progress) -> Result:
+    found = loaded(args, progress, "describing").info()
+    progress.stop()
+    print(f"{found['n']}-gram of {found['tokenizer']}, vocabulary of {found['vocab_size']:,}")
+    rows = [["order", "grams", "D1", "D2", "D3+", "fallback"]]
+    for order in found["orders"]:
+        discounts = [f"{d:.4f}" for d in order["discounts"] or []] or ["-"] * 3
+        fallback = {True: "yes", False: "no", None: "-"}[order["fallback"]]
+        rows.append([order["order"], f"{order['grams']:,}", *discounts, fallback])
+    print(aligned(rows))
+    if found["bytes_per_gram"]:
+        print(f"{found['bytes_per_gram']:.2f} bytes a gram on disk")
+    if found["bits"]:
+        worst = found["worst_rounding"]
+        print(
+            f"rounded to {found['bits']} bits: no token's log10 p is off by more than {worst:.2g}"
+        )
+    return {"model": "ngram", **found}
+
+
+def counts(args: Namespace, progress: Progress) -> Result:
+    refuse_overwriting(["-"], model_files(args.model))  # as with >> FILE
+    progress.stage("reading the counts")
+    with open_model(args.model, args.verify, preparing(args)) as opened:
+        file, tokenizer = opened.counts_file(), opened.tokenizer()
+    k = checked_int("`n=`", args.n, 1, file.settings.n)
+    grams = commonest(file.blocks(k, 16 * BLOCK), k, args.top)
+    progress.stop()
+    names = tokenizer.names()
+    if not tokenizer.separator:  # only words are sure to hold no tab and no newline
+        names = [r"\\" if name == "\\" else visible(name) for name in names]
+    elif sys.stdout.isatty():  # which would obey a word's control characters
+        names = list(map(visible, names))
+    for batch in spelled(grams, names, tokenizer.gap):
+        sys.stdout.write("".join([f"{gram}\t{count}\n" for gram, count in batch]))
+    return {
+        "order": k,
+        "listed": grams.size,
+        "grams": file.sizes[k - 1],
+        "tokenizer": tokenizer.name,
+    }
+
+
+def compare_estimators(args: Namespace, progress: Progress) -> Result:
+    corpus = corpus_of(args.train, args, progress)
+    held_out = corpus_of(args.data, args, progress)
+    dev = corpus_of(args.tune, args, progress) if args.tune else None
+    if dev:
+        refuse_reuse(dev, corpus.paths, "trained on")
+    tokenizer, n = tokenizer_of(args, corpus), max(args.n)
+    progress.stage("counting")
+    counted, tokenizer, _ = count_texts(corpus, n, tokenizer, limits=limits_of(args))
+    progress.stage("comparing")
+    how = {"delta": args.delta, "discount": args.discount}
+    results = compare(counted, tokenizer, held_out, args.n, tune=dev, **how)
+    progress.stop()
+    rows: dict[int, list[object]] = {}
+    for row in results:
+        cell = f"inf ({row['zero_prob']} unseen)" if row["zero_prob"] else f"{row['ppl']:.3f}"
+        rows.setdefault(row["n"], [row["n"]]).append(cell)
+    headings = [x.heading for x in estimators(**how) if x.by_default or dev]
+    print(aligned([["n", *headings], *rows.values()]))
+    return {"results": results, **how, "tokenizer": tokenizer.name}

@@ -1,0 +1,1 @@
+"""What every layer uses: checks of arguments, types, memory, printing and optional packages."""

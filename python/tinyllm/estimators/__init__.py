@@ -1,0 +1,1 @@
+"""Ways to make one model's tables from others: mixing, tuning, pruning and quantizing."""

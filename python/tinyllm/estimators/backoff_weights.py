@@ -1,0 +1,43 @@
+"""Backoff weights that make a model sum to 1, whatever its grams' probabilities are.
+
+    gamma(h) = N / D        N = 1 - sum p(w | h)        D = 1 - sum p(w | h')
+
+Both sums are over the tokens w that are stored after h, so N is what the others are to share.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.trie import Trie
+from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.parallel import for_each
+
+NOTHING = 1e-12  # a smaller remainder may be all rounding error
+
+
+def remainders(p: Floats, p_lower: Floats, history: Ints) -> tuple[Floats, Floats]:
+    """N and D of each history. Where D is nothing there is nobody to share N, so N is too."""
+    n, d = (np.maximum(1 - np.bincount(history, x), NOTHING) for x in (p, p_lower))
+    return np.where(d > NOTHING, n, NOTHING), d
+
+
+def backoff_weights(trie: Trie, suffix: Sequence[Ints], probs: Levels) -> Levels:
+    """Every gram must have its `suffix`. Where N is nothing, `probs` are scaled to sum to 1."""
+    gammas = Levels(np.ones(trie.starts[-2]), probs.sizes[:-1])
+
+    def fill(k: int, grams: slice) -> None:
+        parents, history = trie.histories(k, grams)
+        p = probs[k][grams]
+        n, d = remainders(p, probs[k - 1].take(suffix[k][grams]), history)
+        gammas[k - 1][parents] = n / d
+        exhausted = (n == NOTHING).take(history)
+        p[exhausted] /= np.bincount(history, p).take(history[exhausted])
+
+    for k in range(1, trie.order + 1):
+        for_each(partial(fill, k), trie.families(k))
+    return gammas

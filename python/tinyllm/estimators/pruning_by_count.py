@@ -1,0 +1,87 @@
+"""Drop rare grams by the rules of KenLM's `lmplz --prune`. What is left still sums to 1."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tinyllm.arrays.estimation import blank_values, discounting, interpolate_order
+from tinyllm.arrays.grams import Grams
+from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import ROOT, Trie, first_gram
+from tinyllm.common.memory import require_memory
+from tinyllm.lm.kneser_ney import START, Ints, Mask
+from tinyllm.lm.ngram import NGramLM, checked_int
+from tinyllm.parallel import pmap, spans
+
+
+def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
+    """One for each order: the last repeats."""
+    if not isinstance(thresholds, Iterable):
+        raise ValueError(f"pruning takes a list, such as [0, 1, 1], not {thresholds!r}")
+    limits = [checked_int("a threshold", limit, 0, sys.maxsize) for limit in thresholds]
+    if not 1 <= len(limits) <= n or limits != sorted(limits):
+        raise ValueError(f"pruning takes 1 to {n} thresholds that never decrease, not {limits}")
+    return limits + limits[-1:] * (n - len(limits))
+
+
+def kept_unigrams(
+    unigrams: Grams, limit: int, vocab_size: int, reserved: int | None
+) -> tuple[Mask, Ints]:
+    """Which of them stay, and which tokens stay in the vocabulary."""
+    kept, tokens = unigrams.counts > limit, np.arange(vocab_size)
+    if reserved is None or not limit:  # at 0, even listed words that never occurred stay
+        return kept, tokens
+    kept |= unigrams.columns[0] < reserved
+    return kept, np.union1d(tokens[:reserved], unigrams.columns[0][kept])
+
+
+def prune(
+    lm: NGramLM, thresholds: Sequence[int], *, reserved: int | None = None
+) -> tuple[NGramLM, Ints]:
+    """Without the k-grams whose raw count is at most the k-th threshold.
+
+    V stays, unless ids below `reserved` are said to be the only ones that must: then pruned
+    unigrams leave the vocabulary. Also returns the old id of each token that remains.
+    """
+    counts = lm.tables.known_counts()
+    trie = counts.trie
+    limits = checked_thresholds(thresholds, lm.n)
+    require_memory("prune", lm.tables.sizes, "the model's")
+    kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
+    nodes = slice(first_gram(1), None)
+    unigrams = Grams(trie.columns(1, nodes), counts.raw[1][nodes])
+    kept[1][nodes], tokens = kept_unigrams(unigrams, limits[0], lm.vocab_size, reserved)
+
+    # Adjusted counts, discounts and totals all come from the data before pruning.
+    probs, gammas = blank_values(trie)
+    probs[0][ROOT] = 1 / len(tokens)
+    for k in range(1, lm.n + 1):
+        take = discounting(lm.discounts(k))
+        interpolate_order(counts, k, counts.adjusted(k), take, probs, gammas, kept[k])
+    for k, keep in enumerate(kept):
+        keep[: first_gram(k)] = True  # ABSENT, ROOT and <s>
+    probs = probs.only(kept)
+    gammas = gammas.only(kept[:-1])
+    tables = Tables(smaller_trie(trie, kept, tokens), probs, gammas, lm.tables.estimated)
+    return NGramLM.from_tables(tables), tokens
+
+
+def smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:
+    """The kept nodes and tokens, numbered afresh."""
+    new = Trie.rooted(len(tokens), [int(np.count_nonzero(keep)) for keep in kept[1:]])
+    new_id = np.full(old.vocab_size + 1, START, np.int32)  # the last entry is what START indexes
+    new_id[tokens] = np.arange(len(tokens))
+    for k in range(1, len(kept)):
+        new_node = kept[k - 1].cumsum(dtype=np.int32) - 1
+
+        def links(nodes: slice, k: int = k, new_node: Ints = new_node) -> Ints:
+            parents, symbols = old.links(k, nodes)
+            keep = kept[k][nodes].nonzero()[0]
+            return np.stack([new_node[parents[keep]], new_id[symbols[keep]]])
+
+        blocks = pmap(links, spans(1, old.size(k)))
+        new.add_level(*np.concatenate([np.empty((2, 0), np.int32), *blocks], axis=1))
+    return new

@@ -1,0 +1,217 @@
+"""Prune a model to a given number of grams, keeping those that predict the most.
+
+Without the gram hw, its p becomes p' = gamma'(h) p(w | h'), and the N that backing off shares among
+the other tokens becomes N + p - p'. That loses, in nats (Stolcke, 1998),
+
+    visits(h) (p ln(p / p') + N ln(N / (N + p - p')))
+
+where visits(h) is how often a new text will ask about h. A gram's loss depends on which others
+stay, so working out the losses and choosing the grams take turns, for a few rounds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.trie import ROOT, START_NODE, Trie, first_gram
+from tinyllm.common.memory import require_memory
+from tinyllm.estimators.backoff_weights import NOTHING, backoff_weights, remainders
+from tinyllm.estimators.pruning_by_count import smaller_trie
+from tinyllm.estimators.union import Part, Union
+from tinyllm.lm import kneser_ney as kn
+from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.parallel import for_each, pmap
+
+ROUNDS = 3  # more gained nothing on five kinds of text
+HISTORY_DISCOUNT = 0.5  # like any gram, a history comes back less often than it was seen
+TINY = 1e-300  # stands in for 0 under a logarithm
+
+
+class FromCounts:
+    """A pruned gram's occurrences go to its suffix, which must now predict them (Siivola, 2007)."""
+
+    def __init__(self, tables: Tables) -> None:
+        counts, self._discounts = tables.known_counts(), tables.discounts
+        self.trie, self.suffix = counts.trie, counts.suffix
+        self._unpruned = dict(enumerate(pmap(counts.adjusted, range(1, tables.order + 1)), 1))
+
+    def begin_round(self, kept: Levels) -> None:
+        self._adjusted = adjusted = dict(self._unpruned)
+        for k in range(self.trie.order, 1, -1):
+            # The suffix has one of them already: this gram is one of the symbols before it.
+            gone = (~kept[k] & (adjusted[k] > 1)).nonzero()[0]
+            more = np.bincount(self.suffix[k][gone], adjusted[k][gone] - 1, len(adjusted[k - 1]))
+            adjusted[k - 1] = adjusted[k - 1] + more.astype(np.int64)
+
+    def candidates(
+        self, k: int, grams: slice, parents: Ints, history: Ints, p_lower: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each gram's p if it is kept, and each history's visits."""
+        adjusted = self._adjusted[k][grams]
+        taken = kn.discount_taken(adjusted, self._discounts(k))
+        p, _ = kn.interpolate(adjusted, taken, history, p_lower)
+        total: Floats = np.bincount(history, adjusted).astype(np.float64, copy=False)
+        return p, total - HISTORY_DISCOUNT
+
+
+class FromTables:
+    """Kept grams keep their p, and the model's own text stands in for a new one."""
+
+    def __init__(self, tables: Tables, eos: int | None) -> None:
+        union = Union([Part(tables, np.arange(tables.vocab_size))], tables.vocab_size)
+        self.trie, self.suffix = union.trie, union.suffix
+        self._p = Levels.of([np.zeros(2), *union.probabilities(0)])
+        del union
+        self._visits = visits(self.trie, self.suffix, self._p, eos)
+
+    def begin_round(self, kept: Levels) -> None:
+        """Nothing here depends on what is kept."""
+
+    def candidates(
+        self, k: int, grams: slice, parents: Ints, history: Ints, p_lower: Floats
+    ) -> tuple[Floats, Floats]:
+        return self._p[k][grams], self._visits[k - 1].take(parents)
+
+
+def shrink(lm: NGramLM, room: int, eos: int | None = None) -> NGramLM:
+    """With every unigram and `room` longer grams, if it has more. Counts are used if it has any."""
+    tables = lm.tables
+    tables.listed_trie()
+    if sum(tables.sizes[1:]) <= room:
+        return lm
+    require_memory("shrink", tables.sizes, "the model's")
+    source = FromCounts(tables) if tables.counts else FromTables(tables, eos)
+    trie, suffix = source.trie, source.suffix
+    kept = Levels(np.ones(trie.starts[-1], bool), trie.keys.sizes)
+    losses = Levels(np.zeros(trie.starts[-1], np.float32), trie.keys.sizes)
+    for done in range(ROUNDS):
+        # Old losses keep half the say, or grams would swap places with their suffixes forever.
+        _judge(source, kept, losses, say=0.5 if done else 1.0)
+        kept = _best(trie, suffix, losses, room)
+    masks = [kept[k] for k in range(trie.order + 1)]
+    probs = _judge(source, kept, losses, say=0.0).only(masks)
+    del source, losses
+    smaller = smaller_trie(trie, masks, np.arange(trie.vocab_size))
+    suffix = [suffix[0]] + [
+        masks[k - 1].cumsum(dtype=np.int32).take(suffix[k][masks[k]]) - 1
+        for k in range(1, len(masks))
+    ]
+    gammas = backoff_weights(smaller, suffix, probs)
+    return NGramLM.from_tables(Tables(smaller, probs, gammas, tables.estimated))
+
+
+def loss_per_visit(p: Floats, p_without: Floats, n_without: Floats) -> Floats:
+    """The formula above. `n_without` is N + p."""
+    p, p_without = np.maximum(p, TINY), np.maximum(p_without, TINY)
+    n = np.maximum(n_without - p, NOTHING)
+    n_then = np.maximum(n_without - p_without, NOTHING)
+    loss: Floats = p * np.log(p / p_without) + n * np.log(n / n_then)
+    return loss
+
+
+def _judge(source: FromCounts | FromTables, kept: Levels, losses: Levels, say: float) -> Levels:
+    """Move `losses` toward what they are among these grams, and return each node's p there."""
+    trie = source.trie
+    source.begin_round(kept)
+    probs = Levels(np.zeros(trie.starts[-1]), kept.sizes)
+    probs[0][1:] = 1 / trie.vocab_size
+
+    def judge(k: int, grams: slice) -> None:
+        parents, history = trie.histories(k, grams)
+        p_lower, stays = probs[k - 1].take(source.suffix[k][grams]), kept[k][grams]
+        p, visited = source.candidates(k, grams, parents, history, p_lower)
+        stored, stored_lower = p * stays, p_lower * stays
+        n, d = remainders(stored, stored_lower, history)
+        n_without = n.take(history) + stored
+        p_without = n_without / (d.take(history) + stored_lower) * p_lower
+        probs[k][grams] = np.where(stays, p, p_without)
+        if say:
+            loss = visited.take(history) * loss_per_visit(p, p_without, n_without)
+            losses[k][grams] += say * (loss - losses[k][grams])
+
+    for k in range(1, trie.order + 1):
+        for_each(partial(judge, k), trie.families(k))
+    return probs
+
+
+def _best(trie: Trie, suffix: Sequence[Ints], losses: Levels, room: int) -> Levels:
+    """Which nodes stay. A gram needs its history and its suffix, or KenLM could not load it."""
+    worth = Levels(losses.flat.copy(), losses.sizes)
+    always = np.union1d(np.arange(trie.starts[2]), trie.starts[:-1])  # the unigrams, and ABSENT
+    count = len(always) + room
+    worth.flat[always] = np.inf
+    price = np.partition(worth.flat, -count)[-count]  # of one place in the model, roughly
+    for k in range(trie.order, 2, -1):  # what a gram earns beyond its own place, it owes to those
+        earners = (worth[k][1:] > price).nonzero()[0] + 1
+        surplus = worth[k][earners] - price
+        for needed in trie.parents(k, slice(None)), suffix[k]:
+            np.add.at(worth[k - 1], needed[earners], surplus)
+    for k in range(3, trie.order + 1):
+        for needed in trie.parents(k, slice(None)), suffix[k]:
+            np.minimum(worth[k], worth[k - 1].take(needed), out=worth[k])
+    least = np.partition(worth.flat, -count)[-count]
+    kept = worth.flat > least
+    ties = (worth.flat == least).nonzero()[0]  # shorter grams come first, so nothing is orphaned
+    kept[ties[: count - np.count_nonzero(kept)]] = True
+    return Levels(kept, losses.sizes)
+
+
+# How often each history comes up in the text that a model itself would write.
+#
+# The product p(a) p(b | a) is a poor guess at that for Kneser-Ney, whose
+# lower orders are not frequencies (Chelba and others, 2010). It is only the start here. The text is
+# then made to run on by a few tokens, which brings the guess close to the stationary distribution.
+
+STEPS = 4  # twice as many improved pruned models by 0.3%
+
+
+def visits(trie: Trie, suffix: Sequence[Ints], probs: Levels, eos: int | None) -> list[Floats]:
+    """By order and node, the chance that the text so far ends in that history.
+
+    Every token must be a unigram, every gram have its `suffix`, and the model sum to 1.
+    """
+    n, gammas = trie.order, backoff_weights(trie, suffix, probs)
+    parents = [np.empty(0, np.int32)]
+    parents += [trie.parents(k, slice(None)).astype(np.int32) for k in range(1, n + 1)]
+    ends_sequence = [np.zeros(2, bool), np.zeros(trie.size(1), bool)]
+    if eos is not None:
+        ends_sequence[1][first_gram(1) + eos] = True
+    for k in range(2, n):
+        ends_sequence.append(ends_sequence[k - 1].take(suffix[k]))
+
+    def sum_by_suffix(k: int, values: Floats) -> Floats:
+        return np.bincount(suffix[k], values, trie.size(k - 1)).astype(np.float64, copy=False)
+
+    def restart(chances: list[Floats]) -> None:
+        """What follows </s> is <s>."""
+        chances[1][START_NODE] = chances[1][ends_sequence[1]].sum()
+        for chance, ended in zip(chances, ends_sequence):
+            chance[ended] = 0
+
+    chances = [np.zeros(2)]
+    chances[0][ROOT] = 1
+    for k in range(1, n):
+        chances.append(chances[k - 1].take(parents[k]) * probs[k])
+    for _ in range(STEPS):
+        restart(chances)
+        # A history is asked where no longer one is known, and times gamma where one backs off.
+        asked = chances[:]
+        for k in range(n - 1, 0, -1):
+            withheld = sum_by_suffix(k, chances[k] - asked[k] * gammas[k])
+            asked[k - 1] = np.maximum(chances[k - 1] - withheld, 0)
+        # A gram comes next if its history is asked, unless a longer gram has answered instead.
+        correction = np.zeros(trie.size(n))
+        for k in range(n, 0, -1):
+            chance = np.maximum(asked[k - 1].take(parents[k]) * probs[k] + correction, 0)
+            passed_on = (asked[k - 1] * gammas[k - 1]).take(parents[k])
+            correction = sum_by_suffix(k, chance - passed_on * probs[k - 1].take(suffix[k]))
+            if k < n:
+                chances[k] = chance
+    restart(chances)
+    return chances

@@ -1,0 +1,125 @@
+"""Count or merge on a cluster. Workers sort runs of grams, then each adds up a stretch of them.
+
+A stretch is the grams whose first symbol lies in one range, so it is one stretch of the model file.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.counting import Records, as_records, grams_of_windows, merge_runs, record_type
+from tinyllm.arrays.grams import Grams
+from tinyllm.common.memory import Budget
+from tinyllm.files.outputs import writing
+from tinyllm.files.safetensors import save_streams
+from tinyllm.formats.counts_file import Settings, layout
+from tinyllm.formats.directory import (
+    COUNTS_FILE,
+    LeftOut,
+    Preprocessing,
+    Written,
+    describe_counts,
+)
+from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.lm.ngram import as_metadata, as_tensors
+from tinyllm.ondisk.job import Files, Job, cuts_of
+
+STRETCH_TOKENS, MAX_STRETCHES = 1 << 21, 1024
+
+
+class Runs(NamedTuple):
+    """One task's runs of one order, end to end in a file."""
+
+    files: Files
+    number: int
+    cuts: Ints
+
+
+def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) -> Runs:
+    files, sizes = Files(str(folder / f"runs{order}"), record_type(order)), []
+
+    def records(grams: Grams) -> Records:
+        sizes.append(grams.size)
+        return as_records(grams)
+
+    files.put(number, map(records, tallies))
+    return Runs(files, number, cuts_of(sizes))
+
+
+def write_sum(
+    staging: Path,
+    tokenizer: Preprocessing,
+    left_out: LeftOut,
+    settings: Settings,
+    runs: list[list[Runs]],
+    counts: Ints,
+    budget: Budget,
+    job: Job,
+) -> Written:
+    """`runs` has those of every order, or only those of windows. `counts` has each token's."""
+    running = counts.cumsum()
+    n_stretches = min(int(running[-1]) // STRETCH_TOKENS + 1, MAX_STRETCHES)
+    inner = running.searchsorted(
+        np.arange(1, n_stretches, dtype=np.int64) * (running[-1] // n_stretches), "right"
+    )
+    firsts = sorted({START, *inner.tolist(), len(counts)})
+    stretches = range(len(firsts) - 1)
+    add_up = partial(_add_up, runs, job.folder, settings.n, budget)
+    sizes = list(map(sum, zip(*job.map(add_up, stretches, firsts, firsts[1:]))))
+    for own in runs:
+        own[0].files.remove()
+    tensors = _tensors(job.folder, settings.n)
+    streams = {name: files.drained(stretches) for name, files in tensors.items()}
+    crc = save_streams(staging / COUNTS_FILE, layout(sizes), streams, as_metadata(*settings))
+    describe_counts(staging, tokenizer, settings, crc, left_out)
+    return Written(
+        int(running[-1]), sizes, settings, tokenizer.description["name"], left_out.unk_share
+    )
+
+
+def _tensors(folder: Path, n: int) -> dict[str, Files]:
+    """Where each tensor of the model's file waits, a stretch in each file."""
+    return {name: Files(str(folder / f"sum {name}"), np.dtype("<i4")) for name in layout([0] * n)}
+
+
+def _add_up(
+    runs: list[list[Runs]], folder: Path, n: int, budget: Budget, i: int, first: int, stop: int
+) -> list[int]:
+    """Returns how many grams of each order the stretch has."""
+    sizes = [0] * n
+    with ExitStack() as stack:
+        files = {
+            name: stack.enter_context(writing(own.path(i), durable=False))
+            for name, own in _tensors(folder, n).items()
+        }
+        if len(runs) == 1:  # of windows, which hold the grams of every order
+            windows = merge_runs(_stretches(runs[0], first, stop), n, budget)
+            blocks = grams_of_windows(windows, n, budget)
+        else:
+            stretches = enumerate((_stretches(own, first, stop) for own in runs), 1)
+            blocks = chain.from_iterable(merge_runs(own, k, budget) for k, own in stretches)
+        for grams in blocks:
+            sizes[grams.order - 1] += grams.size
+            for name, tensor in as_tensors(grams.rows(), grams.counts).items():
+                files[name].write(np.ascontiguousarray(tensor, "<i4").data)
+    return sizes
+
+
+def _stretches(runs: list[Runs], first: int, stop: int) -> Iterator[Grams]:
+    for files, number, cuts in runs:
+        if not cuts[-1]:
+            continue  # an empty file cannot be mapped
+        openers = np.asarray(np.memmap(files.path(number), files.dtype, "r"))["gram"][:, 0]
+        for start, end in pairwise(cuts.tolist()):
+            ends = [bisect_left(openers, x, start, end) for x in (first, stop)]
+            if ends[0] < ends[1]:
+                records = files.get(number, *ends)
+                yield Grams(records["gram"].T, records["count"])

@@ -1,0 +1,187 @@
+"""Estimate, and perhaps prune, a model in pieces. The numbers are those that memory would give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.estimation import Take, discounting, estimated_discounts, interpolate_pruned
+from tinyllm.arrays.grams import changes, links_of, parents_of, place_of
+from tinyllm.formats.counts_file import ModelFile
+from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, START, Discounts, Floats, Ints, Mask
+from tinyllm.ondisk.job import Files, Job, Pieces, cuts_of, unsorted
+from tinyllm.ondisk.linking import Order, linked
+from tinyllm.parallel import spans
+
+
+class Level(NamedTuple):
+    places: Pieces
+    probs: Pieces
+    gammas: Pieces | None  # None at the top order
+
+    @property
+    def values(self) -> list[Pieces]:
+        return [self.probs, self.gammas] if self.gammas else [self.probs]
+
+
+class StoredModel(NamedTuple):
+    """Tables in pieces. `levels` begins at order 1, which begins with <s>."""
+
+    vocab_size: int
+    root_gamma: float
+    levels: list[Level]
+    estimated: list[Discounts | None]
+
+    @property
+    def sizes(self) -> list[int]:
+        unigrams, *longer = (level.places.size for level in self.levels)
+        return [unigrams - 1, *longer]
+
+    @property
+    def unseen(self) -> float:
+        """The probability of a token that is no unigram."""
+        return self.root_gamma * (1 / self.vocab_size)
+
+    def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
+        """Some of order k, with one in each column, and their values."""
+        places, probs, gammas = self.levels[k - 1]
+        columns = np.empty((k, span.stop - span.start), np.int32)
+        parents, columns[-1] = links_of(places.read(span))
+        for j in reversed(range(k - 1)):
+            parents, columns[j] = links_of(self.levels[j].places.take(parents))
+        return columns, probs.read(span), gammas.read(span) if gammas else None
+
+
+class Pruning(NamedTuple):
+    limits: list[int]  # for each order
+    unigrams: Mask  # which are kept, after <s>
+    tokens: Ints  # that stay in the vocabulary
+
+
+class _Discounting(NamedTuple):
+    """What one order's grams give up to the order below."""
+
+    adjusted: Files
+    take: Take
+    limit: int | None  # a gram seen no more often than this is pruned
+
+
+def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
+    orders, adjusted = linked(file, job)
+    found = [estimated_discounts(own.counts_of_counts, file.settings.discount) for own in adjusted]
+    takes = [discounting(discounts or FALLBACK_DISCOUNTS) for discounts in found]
+    vocab_size = len(pruning.tokens) if pruning else file.settings.vocab_size
+    probs = [job.pieces(f"p{k}", float, x.grams.places.cuts) for k, x in enumerate(orders, 1)]
+
+    counts = adjusted[0].counts.get(0)[1:]
+    history = np.zeros(len(counts), np.int64)
+    uniform = np.full(len(counts), 1 / vocab_size)
+    kept = pruning.unigrams if pruning else None
+    p, (root_gamma,) = interpolate_pruned(counts, takes[0], kept, history, uniform)
+    probs[0].files.put(0, np.append(0.0, p))
+
+    gammas: list[Pieces | None] = []
+    for k, order in enumerate(orders[1:], 2):
+        below, lent = probs[k - 2], job.files(f"lent{k}", float)
+        job.map(partial(_lend, below.files, order.suffixes, lent), below.numbers)
+        # A piece writes the gammas from its first history up to the next piece's.
+        cuts = np.concatenate([[0], parents_of(order.grams.firsts[1:]), [below.size]])
+        gammas.append(own := job.pieces(f"gamma{k - 1}", float, cuts))
+        if not order.grams.places.size:
+            own.files.put(0, _gammas(own.span(0), np.empty(0, np.int64), np.empty(0)))
+        limit = pruning.limits[k - 1] if pruning else None
+        how = _Discounting(adjusted[k - 1].counts, takes[k - 1], limit)
+        task = partial(_interpolate, order.without_routes(), how, lent, probs[k - 1].files, own)
+        job.map(task, order.grams.places.numbers, order.routes.back().inboxes())
+        for used in lent, order.suffixes, order.ranking:
+            used.remove()
+    for own_counts in adjusted[:-1]:
+        own_counts.counts.remove()
+    levels = list(map(Level, [x.grams.places for x in orders], probs, [*gammas, None]))
+    if pruning:
+        levels = list(_pruned(levels, orders, pruning, file.settings.vocab_size, job))
+    for order in orders:
+        order.raw.remove()
+    return StoredModel(vocab_size, float(root_gamma), levels, found)
+
+
+def _lend(probs: Files, asked_for: Files, lent: Files, i: int) -> None:
+    lent.put(i, map(probs.get(i).take, asked_for.blocks(i)))
+
+
+def _interpolate(
+    order: Order, how: _Discounting, lent: Files, probs: Files, gammas: Pieces, i: int, inbox: Ints
+) -> None:
+    parents = parents_of(order.grams.places.files.get(i))
+    eldest = changes(parents)
+    p_lower = unsorted(lent.all_received(inbox), order.ranking.get(i))
+    kept = None if how.limit is None else order.raw.get(i) > how.limit
+    history = eldest.astype(np.int64).cumsum() - 1
+    p, gamma = interpolate_pruned(how.adjusted.get(i), how.take, kept, history, p_lower)
+    probs.put(i, p)
+    gammas.files.put(i, _gammas(gammas.span(i), parents.take(eldest.nonzero()[0]), gamma))
+
+
+def _gammas(nodes: slice, histories: Ints, gamma: Floats) -> Iterator[Floats]:
+    """Of all these nodes. One that is never continued passes on all its mass."""
+    for span in spans(nodes.start, nodes.stop):
+        first, stop = histories.searchsorted([span.start, span.stop])
+        values = np.ones(span.stop - span.start)
+        values[histories[first:stop] - span.start] = gamma[first:stop]
+        yield values
+
+
+def _pruned(
+    levels: list[Level], orders: list[Order], pruning: Pruning, vocab_size: int, job: Job
+) -> Iterator[Level]:
+    """Only the kept grams, numbered afresh."""
+    new_ids, new_parents = job.files("ids", np.int32), None
+    ids = np.full(vocab_size + 1, START)  # the last entry is what START indexes
+    ids[pruning.tokens] = np.arange(len(pruning.tokens))
+    new_ids.put(0, ids)
+    for k, (old, order) in enumerate(zip(levels, orders), 1):
+        keep = partial(
+            _kept, order.raw, pruning.limits[k - 1], pruning.unigrams if k == 1 else None
+        )
+        cuts = cuts_of(job.map(partial(_count_kept, keep), old.places.numbers))
+        places = job.pieces(f"kept{k}", np.int64, cuts)
+        probs = job.pieces(f"kept p{k}", float, cuts)
+        new = Level(
+            places, probs, job.pieces(f"kept gamma{k}", float, cuts) if old.gammas else None
+        )
+        new_nodes = job.pieces(f"new{k}", np.int64, old.places.cuts)
+        job.map(partial(_compact, old, new, keep, new_ids, new_parents, new_nodes), places.numbers)
+        for used in filter(None, [*old, new_parents]):
+            used.files.remove()
+        new_parents = new_nodes
+        yield new
+
+
+def _kept(raw: Files, limit: int, unigrams: Mask | None, i: int) -> Mask:
+    return raw.get(i) > limit if unigrams is None else np.append(True, unigrams)
+
+
+def _count_kept(keep: partial[Mask], i: int) -> int:
+    return int(np.count_nonzero(keep(i)))
+
+
+def _compact(
+    old: Level,
+    new: Level,
+    keep: partial[Mask],
+    new_ids: Files,
+    new_parents: Pieces | None,
+    new_nodes: Pieces,
+    i: int,
+) -> None:
+    kept = keep(i)
+    parents, tokens = links_of(old.places.files.get(i)[kept])
+    parents = new_parents.take(parents) if new_parents else parents
+    new.places.files.put(i, place_of(parents, new_ids.get(0)[tokens]))
+    new.probs.files.put(i, old.probs.files.get(i)[kept])
+    if old.gammas and new.gammas:
+        new.gammas.files.put(i, old.gammas.read(old.places.span(i))[kept])
+        new_nodes.files.put(i, kept.astype(np.int64).cumsum() + (new.places.cuts[i] - 1))

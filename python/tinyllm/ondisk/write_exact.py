@@ -1,0 +1,126 @@
+"""The file of exact tables, from a model in pieces. The index is filled a stretch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays import perfect_hash
+from tinyllm.arrays.by_order import Array
+from tinyllm.arrays.grams import links_of, parents_of, running_ends
+from tinyllm.arrays.trie import MULTIPLIERS, ROOT_KEY, Trie, extended
+from tinyllm.formats.tables_file import exact_layout, write_arrays
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.ondisk.estimation import StoredModel
+from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of
+
+
+class _Index(NamedTuple):
+    """Of one order."""
+
+    keys: Pieces
+    modulus: int
+    pilots: Pieces
+    slots: Pieces
+
+
+def write_exact(path: Path, model: StoredModel, job: Job) -> int:
+    """Write the file, and return its CRC-32."""
+    root = job.pieces("keys0", np.uint64, cuts_of([1]))
+    root.files.put(0, np.array([ROOT_KEY], np.uint64))
+    for seed, multiplier in enumerate(MULTIPLIERS):
+        indexes, keys, first_row = [], root, 3
+        for k, level in enumerate(model.levels, 1):
+            below, keys = keys, job.pieces(f"keys{k}", np.uint64, level.places.cuts)
+            job.map(partial(_hash, level.places.files, below, multiplier, keys.files), keys.numbers)
+            if (found := _indexed(keys, first_row, k, job)) is None:
+                break
+            indexes.append(found)
+            first_row += keys.size + 1
+        else:
+            return job.run(partial(_write, path, model, indexes, seed))
+    raise ValueError(f"its grams of order {k} share keys under every hash")
+
+
+def _hash(places: Files, below: Pieces, multiplier: int, keys: Files, i: int) -> None:
+    parents, tokens = links_of(places.get(i))
+    keys.put(i, extended(below.take(parents), tokens, multiplier))
+
+
+def _indexed(keys: Pieces, first_row: int, k: int, job: Job) -> _Index | None:
+    n_slots = perfect_hash.slots_for(keys.size)
+    stretch = (job.rows // perfect_hash.SHARD + 1) * perfect_hash.SHARD
+    cuts = np.append(np.arange(0, n_slots, stretch, dtype=np.int64), n_slots)
+    pilots = job.pieces(f"pilots{k}", np.uint8, cuts)
+    slots = job.pieces(f"slots{k}", np.int32, cuts)
+    sent = job.files(f"sent keys{k}", np.uint64), job.files(f"sent rows{k}", np.int32)
+    for modulus in perfect_hash.moduli(n_slots):
+        ends = job.map(partial(_send, keys, first_row, modulus, cuts, *sent), keys.numbers)
+        inboxes = Routes.of(ends, len(slots.numbers)).inboxes()
+        outcomes = job.map(partial(_fill, *sent, modulus, pilots, slots), slots.numbers, inboxes)
+        for used in sent:
+            used.remove()
+        if set(outcomes) == {"filled"}:
+            return _Index(keys, modulus, pilots, slots)
+        if "repeated" in outcomes:
+            break
+    return None
+
+
+def _send(
+    keys: Pieces, first_row: int, modulus: int, cuts: Ints, sent: Files, rows: Files, i: int
+) -> Ints:
+    own = keys.files.get(i)
+    stretches = perfect_hash.remainder(own, modulus).view(np.int64) // cuts[1]
+    # Stable, since which key wins a slot depends on their order. A narrow type sorts by radix.
+    ranking = stretches.astype(np.min_scalar_type(len(cuts))).argsort(kind="stable")
+    sent.put(i, own.take(ranking))
+    rows.put(i, ranking + (first_row + keys.cuts[i]))
+    return cuts_of(np.bincount(stretches, minlength=len(cuts) - 1))
+
+
+def _fill(
+    sent: Files, rows: Files, modulus: int, pilots: Pieces, slots: Pieces, i: int, inbox: Ints
+) -> str:
+    keys, span = sent.all_received(inbox), slots.span(i)
+    arrays = [np.empty(span.stop - span.start, own.files.dtype) for own in (pilots, slots)]
+    if not perfect_hash.filled(keys, rows.all_received(inbox).take, modulus, span.start, *arrays):
+        return "repeated" if perfect_hash.has_repeats(keys) else "crowded"
+    pilots.files.put(i, arrays[0])
+    slots.files.put(i, arrays[1])
+    return "filled"
+
+
+def _write(path: Path, model: StoredModel, indexes: list[_Index], seed: int) -> int:
+    root = Trie.rooted(model.vocab_size)
+    sizes = [level.places.size for level in model.levels]
+
+    def with_absent(value: int, orders: Iterable[Pieces | None]) -> Iterator[Array]:
+        for pieces in filter(None, orders):
+            yield np.array([value], pieces.files.dtype)
+            yield from pieces.blocks()
+
+    def ends() -> Iterator[Array]:
+        for level, n_parents in zip(model.levels, [1, *sizes]):
+            yield np.ones(1, np.int32)
+            yield from running_ends(map(parents_of, level.places.blocks()), n_parents)
+
+    places, probs, gammas = zip(*model.levels)
+    layout = exact_layout(
+        sizes=[own.size + 1 for own in places],
+        moduli=[*root.moduli, *(own.modulus for own in indexes)],
+        seed=seed,
+        has_suffixes=True,
+        keys=chain([root.keys.used], with_absent(0, (own.keys for own in indexes))),
+        ends=ends(),
+        pilots=chain([root.pilots.used], *(own.pilots.blocks() for own in indexes)),
+        slots=chain([root.slots.used], *(own.slots.blocks() for own in indexes)),
+        probs=chain([np.array([0, 1 / model.vocab_size])], with_absent(0, probs)),
+        gammas=chain([np.array([1, model.root_gamma])], with_absent(1, gammas)),
+    )
+    return write_arrays(path, layout, model.vocab_size, model.estimated)

@@ -1,0 +1,159 @@
+"""The file of quantized tables, from a model in pieces.
+
+Packed grams ascend by band first, so each order is sorted again: every piece sorts itself, samples
+show where to cut the whole into equal stretches, and a task merges each of those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays import packed_trie
+from tinyllm.arrays import rounding as rounded
+from tinyllm.arrays.bits import PADDING, packed_stream
+from tinyllm.arrays.by_order import Array
+from tinyllm.arrays.grams import links_of
+from tinyllm.arrays.rounding import EXACT_ORDERS, Rounding
+from tinyllm.formats.tables_file import RoundedArrays, quantized_layout, write_arrays
+from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.ondisk.estimation import Level, StoredModel
+from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
+from tinyllm.parallel import pmap
+
+
+class _Moved(NamedTuple):
+    """One order, in its new sequence."""
+
+    band_sizes: list[int]
+    keys: Pieces
+    values: list[Pieces]  # the probabilities, and the gammas unless it is the top order
+
+
+class _Coded(NamedTuple):
+    rounding: Rounding
+    codes: Files
+
+
+def write_quantized(path: Path, model: StoredModel, bits: int, job: Job) -> int:
+    """Write the file, and return its CRC-32."""
+    orders, new_parents = [], None
+    for k, level in enumerate(model.levels, 1):
+        moved, new_parents = _moved(level, new_parents, model.vocab_size, k, job)
+        orders.append(moved)
+    probs = [order.values[0] for order in orders[EXACT_ORDERS - 1 :]]
+    gammas = [order.values[1] for order in orders[EXACT_ORDERS - 1 : -1]]
+    coded = job.map(partial(_code, bits), probs + gammas)
+    by_kind = [coded[: len(probs)], coded[len(probs) :]]
+    return job.run(partial(_write, path, model, bits, orders, by_kind))
+
+
+def _moved(
+    level: Level, new_parents: Pieces | None, vocab_size: int, k: int, job: Job
+) -> tuple[_Moved, Pieces]:
+    """It also gives each gram's new position."""
+    numbers = level.places.numbers
+    types = [np.int64, *(float for _ in level.values)]  # the keys, and the values
+    sent = [job.files(f"sent{k}-{j}", dtype) for j, dtype in enumerate(types)]
+    ranking = job.files(f"ranks{k}", np.int32)
+    replies = job.files(f"replies{k}", np.int32)
+    stride = max(job.rows // 2 // max(len(numbers), 1), 1)
+    sort = partial(_sort, level, new_parents, vocab_size, stride, ranking, sent)
+    found = job.map(sort, numbers)
+    samples = np.sort(np.concatenate([[0], *(own for own, _ in found)]))
+    firsts = samples[:: max(job.rows // 2 // stride, 1)]
+    routes = Routes.of(job.map(partial(_ends, sent[0], firsts), numbers), len(firsts))
+    cuts = cuts_of(np.diff(routes.ends).sum(0))
+    keys, *values = new = [
+        job.pieces(f"moved{k}-{j}", dtype, cuts) for j, dtype in enumerate(types)
+    ]
+    job.map(partial(_merge, sent, new, replies), keys.numbers, routes.inboxes())
+    positions = job.pieces(f"positions{k}", np.int32, level.places.cuts)
+    if level.gammas:
+        job.map(
+            partial(_settle, ranking, replies, positions.files), numbers, routes.back().inboxes()
+        )
+    for used in *sent, ranking, replies:
+        used.remove()
+    for old in level.places, *level.values:
+        old.files.remove()
+    band_sizes = sum((own for _, own in found), np.zeros(packed_trie.n_bands(vocab_size), np.int64))
+    return _Moved(band_sizes.tolist(), keys, values), positions
+
+
+def _sort(
+    level: Level,
+    new_parents: Pieces | None,
+    vocab_size: int,
+    stride: int,
+    ranking: Files,
+    sent: list[Files],
+    i: int,
+) -> tuple[Ints, Ints]:
+    """Returns a sample of its keys, and how many it has in each band."""
+    parents, tokens = links_of(level.places.files.get(i))
+    parents = new_parents.take(parents) if new_parents else parents
+    keys = packed_trie.band_keys(parents + 1, tokens)  # as nodes, which count ABSENT
+    ranks = keys.argsort()
+    keys = keys.take(ranks)
+    ranking.put(i, ranks)
+    sent[0].put(i, keys)
+    for own, files in zip(level.values, sent[1:]):
+        files.put(i, own.read(level.places.span(i)).take(ranks))
+    return keys[stride::stride].copy(), packed_trie.band_sizes(keys, vocab_size)
+
+
+def _ends(keys: Files, firsts: Ints, i: int) -> Ints:
+    return stretch_ends(keys.get(i), firsts)
+
+
+def _merge(sent: list[Files], new: list[Pieces], replies: Files, i: int, inbox: Ints) -> None:
+    ranks = sent[0].all_received(inbox).argsort()
+    for files, pieces in zip(sent, new):
+        pieces.files.put(i, files.all_received(inbox).take(ranks))
+    replies.put(i, unsorted(np.arange(new[0].cuts[i], new[0].cuts[i + 1]), ranks))
+
+
+def _settle(ranking: Files, replies: Files, positions: Files, i: int, inbox: Ints) -> None:
+    positions.put(i, unsorted(replies.all_received(inbox), ranking.get(i)))
+
+
+def _code(bits: int, values: Pieces) -> _Coded:
+    rounding = Rounding.fitted(values.blocks, bits)
+    codes = Files(f"{values.files.stem} codes", np.dtype(np.uint16))
+    codes.put(0, pmap(rounding.codes, values.blocks()))
+    return _Coded(rounding, codes)
+
+
+def _write(
+    path: Path, model: StoredModel, bits: int, orders: list[_Moved], coded: list[list[_Coded]]
+) -> int:
+    def all_codes(absent: float, own: list[_Coded]) -> Iterator[Ints]:
+        for rounding, codes in own:
+            yield rounding.codes(np.array([absent]))
+            yield from codes.blocks(0)
+
+    def values(
+        absent: float, root: float, unigrams: list[Pieces], own: list[_Coded]
+    ) -> RoundedArrays:
+        exact: list[Floats] = [np.array([absent, root])]
+        for pieces in unigrams:  # there are no gammas of order 1 in a unigram model
+            exact += [np.array([absent]), *pieces.blocks()]
+        errors = [0.0] * (1 + len(unigrams)) + [rounding.error for rounding, _ in own]
+        codes = chain(packed_stream(all_codes(absent, own), bits), [PADDING])
+        return RoundedArrays(exact, rounded.table_of([x.rounding for x in own]), codes, errors)
+
+    levels: list[tuple[list[int], Iterator[Array], Iterator[Array]]] = []
+    for (band_sizes, keys, _), n_parents in zip(orders, [2, *(x.keys.size + 1 for x in orders)]):
+        layout = packed_trie.Layout.of(band_sizes, n_parents)
+        levels.append((band_sizes, layout.table(keys.read), layout.lows(keys.read)))
+    probs = values(0.0, 1 / model.vocab_size, orders[0].values[:1], coded[0])
+    gammas = values(1.0, model.root_gamma, orders[0].values[1:], coded[1])
+    return write_arrays(
+        path, quantized_layout(levels, bits, probs, gammas), model.vocab_size, model.estimated
+    )

@@ -1,0 +1,164 @@
+"""From documents to the directory of a phrase index, one part in memory at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from tinyllm.common.memory import INTERPRETER, PER_THREAD, Budget
+from tinyllm.files.inputs import File
+from tinyllm.files.records import Text
+from tinyllm.formats import directory
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.lm.ngram import checked_ids
+from tinyllm.parallel import spans
+from tinyllm.text.corpus import Corpus, Texts, checked_iterable, documents
+from tinyllm.text.phrases.documents import (
+    UNSTATED,
+    Documents,
+    codes_of,
+    ids_in,
+    one_line,
+    whole_text,
+)
+from tinyllm.text.phrases.file import MAX_CODES, Lines, write_parts
+from tinyllm.text.phrases.search import Arrays
+from tinyllm.text.phrases.suffix_sort import BYTES_PER_CODE, END
+from tinyllm.text.tokenizer.base import Options, Tokenizer
+from tinyllm.text.tokenizer.by_name import new_tokenizer
+from tinyllm.text.tokenizer.raw_bytes import Bytes
+from tinyllm.text.tokenizer.subwords import Subwords
+
+_NONE = np.empty(0, np.int64)
+
+
+class Stretch(NamedTuple):
+    """Some codes, and the lines or records that begin among them."""
+
+    codes: Ints
+    starts: Ints = _NONE
+    numbers: Ints = _NONE
+
+
+def index_tokenizer(name: Any, options: Options, corpus: Corpus | None) -> Tokenizer:
+    """It takes each text whole, whatever its line breaks. Token files need no name."""
+    stated = [file.header["vocab_size"] for file in corpus.files if file.header] if corpus else []
+    if stated and name in ("words", "ids"):
+        # As in training, token files go under the name `bytes`, and bring their own vocabulary.
+        chosen = new_tokenizer("bytes", options, corpus, None if any(stated) else UNSTATED)
+    elif name == "ids":
+        if corpus:
+            raise ValueError('`tokenizer="ids"` is for token files or lists of ids, not for text')
+        chosen = Tokenizer(UNSTATED)
+    else:
+        chosen = new_tokenizer(name, options, corpus, 256 if name == "bytes" else None)
+    if isinstance(chosen, Bytes):
+        return Bytes(replace(chosen.options, lines=False, whole_files=False))
+    return chosen
+
+
+def write_index(
+    folder: Path, texts: Documents, tokenizer: Tokenizer, whole_files: bool, budget: Budget
+) -> None:
+    learner, sources, length = deepcopy(tokenizer), [], 0
+
+    def stretches() -> Iterator[Stretch]:
+        nonlocal length
+        for source in texts.files if isinstance(texts, Corpus) else [texts]:
+            sources.append([source.path if isinstance(source, File) else None, length])
+            for stretch in _of_source(source, learner, whole_files):
+                budget.check_vocabulary(learner.nbytes)
+                length += len(stretch.codes)
+                yield stretch
+
+    def room() -> int:
+        free = budget.total - INTERPRETER - budget.threads * PER_THREAD // 2 - learner.nbytes
+        return min(free // BYTES_PER_CODE, MAX_CODES)
+
+    n_tokens = 0
+
+    def sort(part: Stretch) -> tuple[Arrays, Lines]:
+        nonlocal n_tokens
+        n_tokens += int(np.count_nonzero(part.codes))
+        return Arrays.of(part.codes), Lines(part.starts, part.numbers)
+
+    crc = write_parts(folder / directory.INDEX_FILE, map(sort, _parts(stretches(), room)))
+    if not n_tokens:
+        raise ValueError("there is no token to index")
+    directory.describe_index(folder, learner.stored(), learner.vocab_size, sources, crc)
+
+
+def _of_source(
+    source: File | Documents, tokenizer: Tokenizer, whole_files: bool
+) -> Iterator[Stretch]:
+    if isinstance(source, File) and source.header:
+        return _of_ids([ids_in(source, tokenizer)])
+    if tokenizer.name == Tokenizer.name and not isinstance(source, File):
+        sequences = (
+            checked_ids(ids, tokenizer.vocab_size) for ids in checked_iterable(cast(Any, source))
+        )
+        return _of_ids((np.asarray(ids[span]) for span in spans(0, len(ids))) for ids in sequences)
+    is_one = whole_files and isinstance(source, File) and source.field is None
+    return _of_text(cast(Texts, source), tokenizer, is_one)
+
+
+def _of_ids(all_documents: Iterable[Iterable[Any]]) -> Iterator[Stretch]:
+    """Each document comes in blocks."""
+    for number, blocks in enumerate(all_documents, 1):
+        yield Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.array([number]))
+        yield from (Stretch(codes_of(ids)) for ids in blocks)
+        yield Stretch(np.array([END], np.int32))
+
+
+def _of_text(source: Texts | File, tokenizer: Tokenizer, is_one: bool) -> Iterator[Stretch]:
+    """If the source `is_one` document, its lines have no END between them."""
+    waiting: deque[int] = deque()  # the numbers of the lines that the tokenizer has been given
+
+    def batches() -> Iterator[list[Text]]:
+        if is_one and isinstance(source, File) and isinstance(tokenizer, Subwords):
+            waiting.append(1)  # a subword may span a line break
+            yield [whole_text(source, tokenizer)]
+            return
+        done = 0
+        for numbers, _, texts, *_ in documents(source, tokenizer):
+            waiting.extend(numbers or range(done + 1, done + len(texts) + 1))
+            done += len(texts)
+            if is_one:
+                texts = [text + ("\n" if isinstance(text, str) else b"\n") for text in texts]
+            yield [one_line(text, tokenizer) for text in texts]
+
+    for symbols, _ in tokenizer.stream_documents(batches(), learn=True):
+        codes = codes_of(symbols[symbols != tokenizer.eos])
+        starts = (codes == END).nonzero()[0]
+        numbers = np.array([waiting.popleft() for _ in starts], np.int64)
+        if is_one:
+            codes, starts = codes[codes != END], starts - np.arange(len(starts))
+        yield Stretch(codes, starts, numbers)
+    yield Stretch(np.array([END], np.int32))
+
+
+def _parts(stretches: Iterable[Stretch], room: Callable[[], int]) -> Iterator[Stretch]:
+    """Of at most `room()` codes. A part ends with a document, unless that would waste half."""
+    held = [Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.zeros(1, np.int64))]
+    length = 0
+    for codes, starts, numbers in stretches:
+        held.append(Stretch(codes, starts + length, numbers))
+        length += len(codes)
+        while length > (size := room()):
+            codes, starts, numbers = map(np.concatenate, zip(*held))
+            ends = (codes[size // 2 : size] == END).nonzero()[0]
+            cut = size // 2 + int(ends[-1]) + 1 if len(ends) else size
+            line = int(starts.searchsorted(cut, "right")) - 1  # the next part begins in this one
+            held = [Stretch(codes[cut:].copy(), np.maximum(starts[line:] - cut, 0), numbers[line:])]
+            length -= cut
+            yield Stretch(codes[:cut], starts[: line + 1], numbers[: line + 1])
+    if length:
+        last = Stretch(*map(np.concatenate, zip(*held)))
+        held.clear()
+        yield last

@@ -1,0 +1,122 @@
+"""From phrases and documents to the codes of an index. What it cannot match becomes END."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from tinyllm.files import inputs
+from tinyllm.files.inputs import File
+from tinyllm.files.records import Records, Text
+from tinyllm.lm.kneser_ney import START, Ints, Mask
+from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_ids
+from tinyllm.text.corpus import Texts, checked_iterable, documents
+from tinyllm.text.phrases.suffix_sort import END
+from tinyllm.text.tokenizer.base import Tokenizer
+from tinyllm.text.vocabulary import VocabularyTokenizer
+
+Phrase = Text | Sequence[int]
+Documents = Texts | Iterable[Sequence[int]]
+
+UNSTATED = MAX_VOCAB_SIZE  # the vocabulary size of an index of ids that came without one
+
+
+class Coded(NamedTuple):
+    """A batch of documents, each led by END."""
+
+    records: Records
+    codes: Ints
+    starts: Ints
+
+
+def codes_of(symbols: Ints) -> Ints:
+    """Each id plus 1, so that START becomes END."""
+    return symbols.astype(np.int32) + 1
+
+
+def one_line(text: Text, tokenizer: Tokenizer) -> Text:
+    """To a tokenizer of lines, a line break inside a document is a space."""
+    if not tokenizer.newline_ends_sequence or not isinstance(text, str):
+        return text
+    return text.replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
+
+
+def whole_text(file: File, tokenizer: Tokenizer) -> Text:
+    """Of a plain file, with LF for its line ends."""
+    chunks = list(file.chunks(tokenizer.reading._replace(untouched=False)))
+    return b"".join(chunks) if chunks and isinstance(chunks[0], bytes) else "".join(chunks)
+
+
+def ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
+    """Of a token file, which must not have been made by another tokenizer, as far as that shows."""
+    assert file.header
+    if isinstance(tokenizer, VocabularyTokenizer):
+        raise ValueError(f"{file.path}: an index of {tokenizer.name} takes text, not a token file")
+    if tokenizer.vocab_size == UNSTATED:
+        return file.ids(file.header["vocab_size"] or UNSTATED)
+    return file.ids(tokenizer.vocab_size)
+
+
+class Coder:
+    def __init__(self, tokenizer: Tokenizer, index_has_unk: bool) -> None:
+        self._tokenizer, self._index_has_unk = tokenizer, index_has_unk
+
+    def phrase(self, phrase: Phrase) -> list[int]:
+        if not isinstance(phrase, (str, bytes)):
+            if isinstance(phrase, list | tuple) and phrase and isinstance(phrase[0], str):
+                raise ValueError(f"a phrase is one string, or a list of ids, not {phrase!r:.60}")
+            ids = checked_ids(phrase, MAX_VOCAB_SIZE)
+            return [token + 1 for token in (ids if isinstance(ids, tuple) else ids.tolist())]
+        text = one_line(phrase, self._tokenizer)
+        tokens = self._tokenizer.context(text)
+        if self._tokenizer.unk not in tokens:
+            return [token + 1 for token in tokens]
+        unknown = self._unknown([text], np.array(tokens)).tolist()
+        return [END if is_unknown else token + 1 for token, is_unknown in zip(tokens, unknown)]
+
+    def batches(
+        self, source: File | Documents, whole_files: bool, others: Sequence[str]
+    ) -> Iterator[Coded]:
+        """`others` is as for `File.records`."""
+        if isinstance(source, File) and source.header:
+            blocks = [np.array([START]), *ids_in(source, self._tokenizer)]
+            codes = codes_of(np.concatenate(blocks))
+            return iter([Coded(Records([1], [], [], []), codes, np.zeros(1, np.int64))])
+        if isinstance(source, File) and whole_files and source.field is None:
+            texts = [whole_text(source, self._tokenizer)]
+            return iter([self._of_texts(Records([1], texts, texts, []))])
+        if isinstance(source, File):
+            return map(self._of_texts, documents(source, self._tokenizer, others=others))
+        rest: Iterator[Any] = iter(checked_iterable(cast(Any, source)))
+        first = list(islice(rest, 1))
+        if first and not isinstance(first[0], str | bytes):
+            return self._of_ids(chain(first, rest))
+        return map(self._of_texts, documents(chain(first, rest), self._tokenizer))
+
+    def _of_ids(self, sequences: Iterator[Sequence[int]]) -> Iterator[Coded]:
+        size = inputs.MAX_DOCUMENTS // 8
+        while batch := [[END, *self.phrase(ids)] for ids in islice(sequences, size)]:
+            starts = np.cumsum([0, *map(len, batch)])[:-1]
+            yield Coded(Records((), [], [], []), np.fromiter(chain(*batch), np.int32), starts)
+
+    def _of_texts(self, records: Records) -> Coded:
+        texts = [one_line(text, self._tokenizer) for text in records.texts]
+        symbols = self._tokenizer.encode(texts).symbols
+        symbols = symbols[symbols != self._tokenizer.eos]
+        codes, places = codes_of(symbols), (symbols != START).nonzero()[0]
+        codes[places[self._unknown(texts, symbols[places])]] = END
+        return Coded(records, codes, (symbols == START).nonzero()[0])
+
+    def _unknown(self, texts: list[Text], tokens: Ints) -> Mask:
+        """Which of the texts' tokens the index lacks. It may have <unk>, as WikiText does."""
+        tokenizer = self._tokenizer
+        unknown: Mask = tokens == tokenizer.unk
+        if self._index_has_unk and isinstance(tokenizer, VocabularyTokenizer) and unknown.any():
+            # To a vocabulary that is made from these texts, only a typed <unk> is <unk>.
+            learned = tokenizer.with_words([]).stream_documents([texts], learn=True)
+            own = np.concatenate([part.symbols for part in learned])
+            unknown &= own[(own != START) & (own != tokenizer.eos)] != tokenizer.unk
+        return unknown

@@ -1,0 +1,191 @@
+"""PhraseIndex: count and find phrases of any length, as infini-gram does (Liu and others, 2024)."""
+
+from __future__ import annotations
+
+import sys
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.sampling import likeliest
+from tinyllm.common.memory import Budget
+from tinyllm.files.checksums import CONFIG_FILE
+from tinyllm.files.errors import StrPath, blame
+from tinyllm.files.inputs import File
+from tinyllm.files.records import Records
+from tinyllm.formats import directory
+from tinyllm.formats.directory import INDEX, Directory, Place
+from tinyllm.formats.guards import replacing_model
+from tinyllm.lm.ngram import checked_int
+from tinyllm.parallel import max_threads
+from tinyllm.text.corpus import Corpus, paths_of
+from tinyllm.text.loading import stored_tokenizer, tokenizer_paths
+from tinyllm.text.phrases.building import index_tokenizer, write_index
+from tinyllm.text.phrases.documents import Coder, Documents, Phrase
+from tinyllm.text.phrases.file import open_parts
+from tinyllm.text.phrases.overlap import Overlap, joined, overlap_of
+from tinyllm.text.phrases.search import Search
+from tinyllm.text.phrases.suffix_sort import END
+from tinyllm.text.tokenizer.base import Options
+
+
+class Occurrence(NamedTuple):
+    file: str | None  # None for documents that were given in Python
+    line: int  # or record, row or document, from 1
+    before: str
+    phrase: str
+    after: str
+
+
+class PhraseIndex:
+    """A phrase is text, or a list of ids. It may cross a line break, but not leave its document."""
+
+    def __init__(self, stored: Directory) -> None:
+        self.tokenizer, self._place = stored_tokenizer(stored), stored.place
+        parts, self._lines = zip(*open_parts(stored.file(directory.INDEX_FILE)))
+        self._search = Search(list(parts), stored.vocab_size)
+        unk = self.tokenizer.unk
+        self._coder = Coder(self.tokenizer, unk is not None and self._search.occurs([unk + 1]))
+        with blame(stored.folder / CONFIG_FILE):
+            self._files, self._file_starts = _sources(stored.config.get("sources"))
+        self.tokens = sum(len(part.arrays.low) for part in parts)
+        self.n_bytes, self.n_parts = stored.n_bytes, len(parts)
+
+    @classmethod
+    def build(
+        cls,
+        texts: Documents,
+        folder: StrPath,
+        tokenizer: Any = "words",
+        *,
+        whole_files: bool = False,
+        lowercase: bool = False,
+        strip_punctuation: bool = False,
+        memory: int | str | None = None,
+    ) -> PhraseIndex:
+        """Write an index, and open it. `tokenizer` is as for `TextLM.train`, or "ids".
+
+        In a plain file each line is a document, unless `whole_files`.
+        """
+        corpus = texts if isinstance(texts, Corpus) else None
+        options = Options(bool(lowercase), bool(strip_punctuation))
+        chosen = index_tokenizer(tokenizer, options, corpus)
+        sources = [*paths_of(corpus), *tokenizer_paths(tokenizer)]
+        with replacing_model(folder, with_counts=False, sources=sources, arch=INDEX) as staging:
+            budget = Budget.of(memory, staging)
+            with max_threads(budget.threads):
+                write_index(staging, texts, chosen, whole_files, budget)
+        return cls.open(folder, verify=False)
+
+    @classmethod
+    def open(cls, folder: StrPath, *, verify: bool = True) -> PhraseIndex:
+        folder = directory.model_directory(folder) or folder
+        with directory.open_directory(folder, verify, INDEX) as stored:
+            return cls(stored)
+
+    def count(self, phrase: Phrase) -> int:
+        """Occurrences may overlap: "a a" is twice in "a a a"."""
+        codes = self._phrase(phrase)
+        return 0 if END in codes else self._search.count(codes)
+
+    def find(self, phrase: Phrase, limit: int = 10, *, around: int = 8) -> list[Occurrence]:
+        """Its first occurrences, each with up to `around` tokens on both sides."""
+        codes = self._phrase(phrase)
+        limit = checked_int("limit", limit, 0, sys.maxsize // 2)
+        around = checked_int("around", around, 0, sys.maxsize // 2)
+        starts = [] if END in codes else self._search.earliest(codes, limit)
+        return [self._occurrence(start, codes, around) for start in starts]
+
+    def following(self, phrase: Phrase, top: int = 10) -> list[tuple[Any, int]]:
+        """The tokens that follow it most often, with their counts. A document's end is "</s>".
+
+        For a phrase of ids they are ids, and a document's end is None.
+        """
+        codes = self._phrase(phrase)
+        return [] if END in codes else self._ranked(codes, top, phrase)[0]
+
+    def predict(self, prompt: Phrase = "", top: int = 10) -> list[tuple[Any, float]]:
+        """The infinity-gram: `following`, as shares, of the prompt's longest known ending."""
+        codes = _after_last_end(self._coder.phrase(prompt))
+        ending = codes[len(codes) - self._search.longest_ending(codes) :]
+        ranked, total = self._ranked(ending, top, prompt)
+        return [(token, count / total) for token, count in ranked]
+
+    def overlap(self, texts: Documents, length: int = 13, *, whole_files: bool = False) -> Overlap:
+        """How much of each document the index has. `whole_files` is as for `build`."""
+        length = checked_int("length", length, 1, sys.maxsize)
+        sources = texts.files if isinstance(texts, Corpus) else [texts]
+        found = [own for source in sources for _, own in self.overlaps(source, length, whole_files)]
+        return joined(found, length)
+
+    def overlaps(
+        self, source: File | Documents, length: int, whole_files: bool, others: Sequence[str] = ()
+    ) -> Iterator[tuple[Records, Overlap]]:
+        """`overlap` of one file, in batches. `others` is as for `File.records`."""
+        for records, codes, starts in self._coder.batches(source, whole_files, others):
+            yield records, overlap_of(self._search, codes, starts, length)
+
+    def _phrase(self, phrase: Phrase) -> list[int]:
+        if not (codes := self._coder.phrase(phrase)):
+            raise ValueError(f"the phrase {phrase!r:.60} has no token")
+        return codes
+
+    def _ranked(
+        self, codes: list[int], top: int, given: Phrase
+    ) -> tuple[list[tuple[Any, int]], int]:
+        """What follows, in the caller's terms, and the total of all the counts."""
+        found, counts = self._search.following(codes)
+        top = checked_int("top", top, 1, sys.maxsize)
+        best = likeliest(counts.astype(np.float64), top) if len(found) else found
+        tokens: list[Any] = [None if code == END else code - 1 for code in found[best].tolist()]
+        if isinstance(given, str | bytes):
+            labels = iter(self.tokenizer.labels([token for token in tokens if token is not None]))
+            tokens = ["</s>" if token is None else next(labels) for token in tokens]
+        return list(zip(tokens, counts[best].tolist())), int(counts.sum())
+
+    def _occurrence(self, start: int, codes: list[int], around: int) -> Occurrence:
+        search, stop = self._search, start + len(codes)
+        before = _after_last_end(search.read(start - around, start).tolist())
+        after = search.read(stop, stop + around).tolist()
+        after = after[: after.index(END)] if END in after else after
+        texts = (
+            self.tokenizer.decode([code - 1 for code in own]) for own in (before, codes, after)
+        )
+        file = self._files[bisect_right(self._file_starts, start) - 1]
+        return Occurrence(file, self._line(start), *texts)
+
+    def _line(self, position: int) -> int:
+        i = min(bisect_right(self._search.starts, position), self.n_parts) - 1
+        starts, numbers = self._lines[i]
+        return int(numbers[bisect_right(starts, position - self._search.starts[i]) - 1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its path and checksum."""
+        return _reopened, (self._place,)
+
+    def __repr__(self) -> str:
+        return f"PhraseIndex({self.tokenizer}, tokens={self.tokens}, parts={self.n_parts})"
+
+
+def _after_last_end(codes: list[int]) -> list[int]:
+    return codes[len(codes) - codes[::-1].index(END) :] if END in codes else codes
+
+
+def _reopened(place: Place) -> PhraseIndex:
+    with directory.reopen(place, INDEX) as stored:
+        return PhraseIndex(stored)
+
+
+def _sources(listed: Any) -> tuple[list[str | None], list[int]]:
+    """Each input's name, and the position at which it begins."""
+    names, starts = [], []
+    for entry in listed if isinstance(listed, list) and listed else [None]:
+        match entry:
+            case [str() | None as name, int(start)]:
+                names.append(name)
+                starts.append(start)
+            case _:
+                raise ValueError(f"its sources must be names with positions, not {listed!r:.60}")
+    return names, starts

@@ -1,0 +1,298 @@
+"""Search all the parts of an index as one text.
+
+A part may end inside a long document. An occurrence that reaches such a **seam** is found by
+searching the text around it, so no answer depends on where the parts were cut.
+"""
+
+from __future__ import annotations
+
+import struct
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinyllm.arrays.by_order import Array
+from tinyllm.lm.kneser_ney import Ints
+from tinyllm.parallel import pmap, spans
+from tinyllm.text.phrases.suffix_sort import END, sorted_suffixes
+
+# One part of an index: some text, and its suffixes in order. A phrase's occurrences are one range.
+#
+# For "a b a" and "b", with a = 1 and b = 2:
+#
+#     codes      1  2  1  END  2  END
+#     suffixes   2 (a)    0 (a b a)    4 (b)    1 (b a)
+
+NEAR = 4  # most phrases are rare, so their range is first sought among so few suffixes
+
+
+class Arrays(NamedTuple):
+    codes: Array  # big-endian, so that their bytes compare as they do. The last is END.
+    low: Array  # the low 16 bits of each sorted position
+    high: Array  # the rest, in one byte if that will do
+    firsts: Array  # where the suffixes begin whose first code, shifted right, is each number
+    shift: int
+
+    @classmethod
+    def of(cls, text: Ints) -> Arrays:
+        codes = np.append(text, np.zeros(1, text.dtype))
+        positions, largest = sorted_suffixes(codes), int(codes.max())
+        shift = (largest // max(len(codes) // 16, 256)).bit_length()  # so the table stays small
+        sizes = np.zeros((largest >> shift) + 2, np.int64)
+        for span in spans(0, len(codes), 1 << 20):
+            sizes[1:] += np.bincount(codes[span] >> shift, minlength=len(sizes) - 1)
+        sizes[1] -= len(codes) - len(positions)  # END begins no suffix
+        high = (positions >> 16).astype("u1" if len(codes) <= 1 << 24 else "<u2")
+        narrow = codes.astype(">u2" if largest < 1 << 16 else ">u4")
+        return cls(narrow, positions.astype("<u2"), high, sizes.cumsum().astype("<i4"), shift)
+
+
+class Part:
+    def __init__(self, arrays: Arrays, data: Any = None, offset: int = 0) -> None:
+        """`data` has the bytes of the codes from `offset` on, and gives bytes when it is sliced."""
+        self.codes, self._low, self._high, self._firsts, self._shift = self.arrays = arrays
+        self.size = len(self.codes) - 1  # without the last END, which is only padding
+        self._data = self.codes.tobytes() if data is None else data
+        self._offset = offset
+        self._views = self._low.data, self._high.data, self._firsts.data
+        self._width, self._letter = self.codes.itemsize, "H" if self.codes.itemsize == 2 else "I"
+
+    def positions(self, places: slice | Ints) -> Ints:
+        found: Ints = self._high[places].astype(np.int64) << 16 | self._low[places]
+        return found
+
+    def search(self, phrase: Sequence[int], *, whole: bool = True) -> tuple[int, int]:
+        """The range of the suffixes that begin with it; or unless `whole`, at most one of them."""
+        low, high, firsts = self._views
+        try:
+            wanted = struct.pack(f">{len(phrase)}{self._letter}", *phrase)
+            group = phrase[0] >> self._shift
+            first, stop = firsts[group], firsts[group + 1]
+        except (struct.error, IndexError):  # it has a larger code than this part
+            return 0, 0
+        data = self._data
+        offset = self._offset
+        width = self._width
+        size = len(wanted)
+
+        def opening(place: int) -> bytes:
+            start = offset + (low[place] | high[place] << 16) * width
+            return data[start : start + size]
+
+        places = range(stop)
+        first = bisect_left(places, wanted, first, key=opening)
+        if first == stop or opening(first) != wanted:
+            return 0, 0
+        if not whole:
+            return first, first + 1
+        if first + NEAR < stop and opening(first + NEAR) != wanted:
+            stop = first + NEAR
+        return first, bisect_right(places, wanted, first + 1, stop, key=opening)
+
+    def blocks_of_positions(self, first: int, stop: int) -> Iterator[Ints]:
+        return map(self.positions, spans(first, stop))
+
+    def match_lengths(self, text: Ints, limits: Ints) -> Ints:
+        """For each position of `text`, how much of what follows it occurs here, up to its limit.
+
+        All the binary searches go in step, comparing one code at a time. Each skips the codes that
+        both ends of its range are known to match.
+        """
+        found = np.zeros(len(limits), np.int32)
+        groups = text[: len(limits)] >> self._shift
+        first, stop = (self._firsts.take(groups + end, mode="clip") for end in (0, 1))
+        asking = ((first < stop) & (limits > 0)).nonzero()[0].astype(np.int32)
+        first = first.take(asking)
+        stop = stop.take(asking)
+        limits = limits.take(asking)
+        below, above, matched = np.zeros((3, len(asking)), np.int32)
+        while len(asking):
+            middle = (first + stop) >> 1
+            theirs = self.codes.take(self.positions(middle) + matched, mode="clip").astype(np.int32)
+            ours = text.take(asking + matched)
+            is_before, is_after = theirs < ours, theirs > ours
+            first += (middle + 1 - first) * is_before
+            below += (matched - below) * is_before
+            stop += (middle - stop) * is_after
+            above += (matched - above) * is_after
+            matched = np.where(theirs == ours, matched + 1, np.minimum(below, above))
+            is_over = (first >= stop) | (matched >= limits)
+            if is_over.any():
+                over, left = is_over.nonzero()[0], (~is_over).nonzero()[0]
+                found[asking[over]] = np.maximum(
+                    np.maximum(below[over], above[over]), matched[over]
+                )
+                state = asking, first, stop, limits, below, above, matched
+                asking, first, stop, limits, below, above, matched = (x.take(left) for x in state)
+        return found
+
+    @property
+    def code_limit(self) -> int:
+        """Every code is below this."""
+        return (len(self._firsts) - 1) << self._shift
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether its last document goes on in the next part."""
+        return bool(self.size and self.codes[self.size - 1] != END)
+
+
+Phrase = Sequence[int]  # of codes, without END
+IN_BULK = 32  # matches up to this long are found for many positions at once
+
+
+class Search:
+    def __init__(self, parts: list[Part], vocab_size: int) -> None:
+        self.parts = parts
+        self._n_codes = min(vocab_size + 1, max(part.code_limit for part in parts))
+        self.starts = list(accumulate((part.size for part in parts), initial=0))
+        self._seams = [i + 1 for i, part in enumerate(parts[:-1]) if part.is_cut]  # part i begins
+
+    def read(self, start: int, stop: int) -> Ints:
+        """The codes between two positions of the whole text."""
+        start, found = max(start, 0), [np.empty(0, np.int32)]
+        for i in range(bisect_right(self.starts, start) - 1, len(self.parts)):
+            if (origin := self.starts[i]) >= stop:
+                break
+            found.append(
+                self.parts[i].codes[max(start - origin, 0) : min(stop - origin, self.parts[i].size)]
+            )
+        return self._known(np.concatenate(found))
+
+    def _known(self, codes: Ints) -> Ints:
+        """Even damaged codes must be those of tokens."""
+        return np.minimum(codes.astype(np.int64), self._n_codes - 1)
+
+    def count(self, phrase: Phrase) -> int:
+        total = len(self._crossing(phrase)) if self._seams else 0
+        for part in self.parts:
+            first, stop = part.search(phrase)
+            total += stop - first
+        return total
+
+    def occurs(self, phrase: Phrase) -> bool:
+        in_a_part = any(part.search(phrase, whole=False)[1] for part in self.parts)
+        return in_a_part or bool(self._seams and self._crossing(phrase))
+
+    def earliest(self, phrase: Phrase, limit: int) -> list[int]:
+        """The positions of its first occurrences."""
+        found = np.array(self._crossing(phrase), np.int64)
+        for part, origin in zip(self.parts, self.starts):
+            if np.count_nonzero(found < origin) >= limit:
+                break
+            for positions in part.blocks_of_positions(*part.search(phrase)):
+                found = np.append(found, positions + origin)
+                if len(found) > 2 * limit:
+                    found = np.partition(found, limit)[:limit]
+        return sorted(found.tolist())[:limit]
+
+    def following(self, phrase: Phrase) -> tuple[Ints, Ints]:
+        """The codes that follow it, ascending, and how often each does."""
+        if not phrase:
+            return self._unigrams
+        after = [
+            self.read(start + len(phrase), start + len(phrase) + 1)
+            for start in self._crossing(phrase)
+        ]
+        found = [np.unique(np.concatenate(after), return_counts=True)] if after else []
+        for part, origin in zip(self.parts, self.starts):
+            for positions in part.blocks_of_positions(*part.search(phrase)):
+                codes = self._known(part.codes.take(positions + len(phrase), mode="clip"))
+                if part.is_cut:  # after its last code comes the next part's first
+                    beyond = self.read(origin + part.size, origin + part.size + 1)
+                    codes[positions + len(phrase) == part.size] = beyond[0] if len(beyond) else END
+                found.append(np.unique(codes, return_counts=True))
+        return _added(found)
+
+    @cached_property
+    def _unigrams(self) -> tuple[Ints, Ints]:
+        counts = np.zeros(self._n_codes, np.int64)
+        for span in spans(0, self.starts[-1], 1 << 20):
+            np.add.at(counts, self.read(span.start, span.stop), 1)
+        counts[END] = 0
+        return counts.nonzero()[0], counts[counts > 0]
+
+    def longest_ending(self, text: Phrase) -> int:
+        return _largest(lambda length: self.occurs(text[len(text) - length :]), 0, len(text))
+
+    def _crossing(self, phrase: Phrase) -> list[int]:
+        """Where it occurs across a seam."""
+        wanted, found = np.array(phrase, np.int64).tobytes(), []
+        for i in self._seams:
+            start = max(self.starts[i] - len(phrase) + 1, self.starts[i - 1])
+            window = self.read(start, self.starts[i] + len(phrase) - 1).tobytes()
+            at = -1
+            while (at := window.find(wanted, at + 1)) >= 0:
+                if at % 8 == 0:
+                    found.append(start + at // 8)
+        return found
+
+    def match_lengths(self, text: Ints) -> Ints:
+        """For each position of a text that closes with END, the length of a match from there.
+
+        It is the longest, unless the match that begins at an earlier position reaches as far.
+        """
+        ends = (text == END).nonzero()[0]
+        room = ends.repeat(np.diff(ends, prepend=-1)) - np.arange(len(text))
+        limits = np.minimum(room, IN_BULK).astype(np.int32)
+        text = text.astype(np.int32)
+
+        def of_block(span: slice) -> Ints:
+            parts = [*self.parts, self._around_seams]
+            lengths: Ints = np.max(
+                [x.match_lengths(text[span.start :], limits[span]) for x in parts], 0
+            )
+            return lengths
+
+        lengths = np.concatenate([*pmap(of_block, spans(0, len(text), 1 << 15))])
+        longer = ((lengths == IN_BULK) & (room > IN_BULK)).nonzero()[0]
+        for start, length in self._maximal_matches(text, room, longer):
+            lengths[start] = length
+        return lengths
+
+    @cached_property
+    def _around_seams(self) -> Part:
+        places = (self.starts[i] for i in self._seams)
+        windows = (np.append(self.read(at - IN_BULK, at + IN_BULK), END) for at in places)
+        return Part(Arrays.of(np.concatenate([[END], *windows])))
+
+    def _maximal_matches(self, text: Ints, room: Ints, starts: Ints) -> Iterator[tuple[int, int]]:
+        """Of those that begin at `starts`, the ones that lie inside no other."""
+
+        def occurs_from(start: int, length: int) -> bool:
+            return self.occurs(text[start : start + length].tolist())
+
+        def occurs_before(stop: int, length: int) -> bool:
+            return occurs_from(stop - length, length)
+
+        i = 0
+        while i < len(starts):
+            start = int(starts[i])
+            length = _largest(partial(occurs_from, start), IN_BULK, int(room[start]))
+            yield start, length
+            stop = start + length + 1  # the next match must take in one more token
+            kept = _largest(partial(occurs_before, stop), 0, length) if length < room[start] else 0
+            i = int(starts.searchsorted(stop - kept))
+
+
+def _largest(holds: Callable[[int], bool], least: int, most: int) -> int:
+    """The largest number up to `most` for which it holds, as it does from `least` to a point."""
+    step = 1
+    while least + step <= most and holds(least + step):
+        least, step = least + step, 2 * step
+    beyond = range(least + 1, min(least + step, most + 1))
+    return least + bisect_right(beyond, False, key=lambda number: not holds(number))
+
+
+def _added(tallies: list[tuple[Ints, Ints]]) -> tuple[Ints, Ints]:
+    if len(tallies) == 1:
+        return tallies[0]
+    codes, counts = (
+        np.concatenate([np.empty(0, np.int64), *(x[i] for x in tallies)]) for i in (0, 1)
+    )
+    distinct, which = np.unique(codes, return_inverse=True)
+    return distinct, np.bincount(which, counts).astype(np.int64)

@@ -1,0 +1,129 @@
+"""Make a tokenizer: for new text by its name, or again from what a model has stored."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tinyllm.files.errors import blame
+from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
+from tinyllm.text import vocabulary
+from tinyllm.text.corpus import Corpus
+from tinyllm.text.tokenizer.base import Options, Tokenizer
+from tinyllm.text.tokenizer.raw_bytes import Bytes
+from tinyllm.text.tokenizer.segmenters import SentencePiece, TokenizerJson, segmenter_of
+from tinyllm.text.tokenizer.subwords import Pieces, SentencePieces, Subwords
+
+EXTRA_KEYS = {"newlines", "eos", "segmenter"}  # of a stored description, besides the options
+
+
+def new_tokenizer(
+    name: Any,
+    options: Options,
+    corpus: Corpus | None = None,
+    vocab_size: int | None = None,
+    eos: str | None = None,
+) -> Tokenizer:
+    """`name` is bytes, words, verbatim, chars, the path of a subword model, or a tokenizer.
+
+    Under `bytes`, token files bring their own vocabulary. `vocab_size` stands in for it, or pads
+    that of subwords, whose end token `eos` names.
+    """
+    if isinstance(name, Tokenizer):
+        if (options, vocab_size, eos) != (Options(), None, None):
+            raise ValueError(f"the tokenizer {name} has its own options, so it takes no others")
+        return name
+    if options.lines and options.whole_files:
+        raise ValueError(
+            "a sequence is a line or a file: choose `lines=True` or `whole_files=True`"
+        )
+    files = corpus.files if corpus else []
+    token_files = [(file.path, file.header["vocab_size"]) for file in files if file.header]
+    learned = isinstance(name, str) and name in vocabulary.BY_NAME
+    if token_files and (options != Options() or learned):
+        raise ValueError(f"{token_files[0][0]}: a token file has no words, lines or case")
+    if not learned and name != "bytes":
+        return _subwords(name, options, eos, vocab_size)
+    if eos is not None:
+        raise ValueError(f"`eos=` is for subwords, not for {name}")
+    if vocab_size and not (name == "bytes" and (token_files or vocab_size == 256)):
+        raise ValueError("`vocab_size=` is for token files, or pads a tokenizer.json")
+    if learned:
+        if options.whole_files:
+            raise ValueError(f"`whole_files=True` is for bytes or subwords, not for {name}")
+        return vocabulary.BY_NAME[name](replace(options, lines=False))
+    if token_files and (size := _stated_size(token_files, vocab_size)) != 256:
+        return Tokenizer(size)
+    has_plain_file = any(file.field is None for file in files)
+    return Bytes(
+        replace(options, whole_files=True) if has_plain_file and not options.lines else options
+    )
+
+
+def _subwords(source: Any, options: Options, eos: str | None, vocab_size: int | None) -> Subwords:
+    if hasattr(source, "backend_tokenizer"):  # from `transformers`, which knows its end token
+        source, eos = source.backend_tokenizer, eos or source.eos_token
+    if hasattr(source, "to_str"):  # from `tokenizers`
+        return Subwords.new(TokenizerJson(source.to_str().encode()), options, eos, vocab_size)
+    if hasattr(source, "serialized_model_proto"):  # from `sentencepiece`
+        return Subwords.new(
+            SentencePiece(source.serialized_model_proto()), options, eos, vocab_size
+        )
+    if not isinstance(source, str | os.PathLike):
+        raise ValueError(
+            f'`tokenizer=` takes a name such as "words", the path of a tokenizer.json or of a '
+            f"SentencePiece model, or one of those loaded, not {source!r:.60}. To split text in "
+            f'your own way, join its tokens with spaces and pass `tokenizer="verbatim"`'
+        )
+    if not os.path.isfile(source):
+        raise ValueError(
+            f"the tokenizer must be bytes, words, verbatim, chars or the path of a "
+            f"tokenizer.json or a SentencePiece model, but it is {os.fspath(source)!r}"
+        )
+    with blame(source):
+        return Subwords.new(segmenter_of(Path(source).read_bytes()), options, eos, vocab_size)
+
+
+def _stated_size(token_files: list[tuple[str, int]], given: int | None) -> int:
+    stated = [(who, size) for who, size in [*token_files, ("`vocab_size=`", given)] if size]
+    if not stated:
+        raise ValueError(f"{token_files[0][0]}: it states no vocabulary; pass `vocab_size=`")
+    first, size = stated[0]
+    for who, other in stated:
+        if other != size:
+            raise ValueError(f"{first} states a vocabulary of {size}, but {who} of {other}")
+    with blame(first):
+        return checked_int("vocab_size", size, 1, MAX_VOCAB_SIZE)
+
+
+def default_tokenizer(vocab_size: int) -> Tokenizer:
+    """For a model that names none."""
+    return Bytes(Options(whole_files=True)) if vocab_size == 256 else Tokenizer(vocab_size)
+
+
+def described_kind(description: Any) -> tuple[type[Tokenizer], Options, dict[str, Any]]:
+    """The class, the options and whatever else a stored description holds."""
+    fixed = Tokenizer, Bytes, Subwords, SentencePieces, Pieces
+    kinds = {kind.name: kind for kind in fixed} | vocabulary.BY_NAME
+    match description:
+        case {"name": str(name), **rest} if name in kinds:
+            flags: Any = {key: rest.pop(key, None) for key in vars(Options())}
+            extra: Any = rest
+            if set(map(type, flags.values())) == {bool} and extra.keys() <= EXTRA_KEYS:
+                return kinds[name], Options(**flags), extra
+    raise ValueError(f"its tokenizer is unknown: {description!r:.80}")
+
+
+def restored_tokenizer(
+    description: Any, vocab_size: int, read: Callable[[str], bytes]
+) -> Tokenizer:
+    kind, options, extra = described_kind(description)
+    tokenizer = kind.restored(options, extra, vocab_size, read)
+    if tokenizer.vocab_size != vocab_size:
+        raise ValueError(
+            f"its vocab_size is {vocab_size}, but {tokenizer} has {tokenizer.vocab_size}"
+        )
+    return tokenizer
