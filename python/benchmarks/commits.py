@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from operator import truediv
 from pathlib import Path
 
 from measure import Ran, Table, duration, settled
@@ -76,8 +77,10 @@ def compare(commit: str, arguments: list[str], repeats: int) -> None:
         while all([_take_turn(*turn) for turn in turns]):  # noqa: C419 (both must have their turn)
             turns.reverse()  # so that neither always runs in the other's wake
             for job in [job for job, times in now.items() if len(times) == repeats]:
-                old, new = statistics.median(before.pop(job)), statistics.median(now.pop(job))
+                old, new = before.pop(job), now.pop(job)
+                change = statistics.median(map(truediv, new, old)) - 1  # of neighbouring runs
+                medians = " | ".join(duration(statistics.median(times)) for times in (old, new))
                 print(
-                    f"| {job} | {duration(old)} | {duration(new)} | {new / old - 1:+.1%} |",
+                    f"| {job} | {medians} | {change:+.1%} |",
                     flush=True,
                 )

@@ -46,11 +46,11 @@ def as_if_large(monkeypatch):
 
     def shrink():
         for name, value in {
-            "lm.ngram.MAX_DICT_SYMBOLS": 0,
+            "arrays.accelerator.MAX_DICT_SYMBOLS": 0,
             "parallel.BLOCK": 16,
             "arrays.symbols.BLOCK": 16,
             "arrays.symbols.SHORT": 8,
-            "arrays.scoring.BLOCK": 16,
+            "arrays.tables.BLOCK": 16,
             "arrays.tables.SHORT": 20,
             "arrays.counting.RUN_ROWS": 16,
             "arrays.counting.MERGE_ROWS": 12,
@@ -68,7 +68,7 @@ def storage(request, as_if_large, monkeypatch):
     if request.param == "arrays":
         as_if_large()
     else:
-        monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", sys.maxsize)
+        monkeypatch.setattr("tinyllm.arrays.accelerator.MAX_DICT_SYMBOLS", sys.maxsize)
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def sums_to_one():
             ids = [-1, *model.ids(line)]
             for stop in range(len(ids) + 1):
                 for start in range(max(stop - model.lm.n + 1, 0), stop + 1):
-                    p = model.scorer.distribution(ids[start:stop])
+                    p = model.tables.distribution(ids[start:stop])
                     assert p.min() > 0
                     assert p.sum() == pytest.approx(1, abs=1e-11)
 

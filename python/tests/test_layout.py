@@ -74,6 +74,26 @@ def test_the_module_meets_the_rest_at_one_import(imports):
     assert others == {"lm.kneser_ney", "arrays.accelerator"}
 
 
+def test_the_toolkit_borrows_no_type_or_check_from_the_lesson(imports):
+    """It calls the formulas, wraps tables in the class, and reads and writes the module's file."""
+    borrowed = {
+        (module, name or other)
+        for module, found in imports.items()
+        for other, name in found
+        if other in ("lm.ngram", "lm.kneser_ney") and module != "lm.ngram"
+    }
+    assert {name for _, name in borrowed} == {"NGramLM", "lm.kneser_ney", "lm.ngram"}
+    assert {module for module, name in borrowed if name == "lm.ngram"} == {
+        "formats.counts_file",
+        "text",
+    }
+    wrappers = {"lm.baselines", "lm.smoothers", "infer.spec", "text.model", "text.compare"}
+    assert {module for module, name in borrowed if name == "NGramLM"} == {
+        *wrappers,
+        "formats.counts_file",
+    }
+
+
 def test_of_the_neighbours_only_the_contracts_names_are_used(imports):
     used = {pair for found in imports.values() for pair in found if pair[0] in CONTRACT}
     assert used

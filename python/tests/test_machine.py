@@ -75,11 +75,11 @@ def test_a_limit_on_addresses_counts(with_files, monkeypatch):
 def test_the_hungriest_job_of_a_plan_is_what_must_fit(monkeypatch):
     sizes = [0, MB]  # so each job takes 45M, and a megabyte for each of its bytes a gram
     monkeypatch.setattr(machine, "memory", lambda: 150 * MB)
-    with memory.planning(["tune", "export"], 125 * MB):
-        memory.require_memory("load", sizes)
+    assert memory.costliest(["load", "tune", "export"]) == "tune"
+    memory.require_memory("tune", sizes, budget=125 * MB)
     reason = r"about 125M to tune \(80 bytes each\), but `memory=` is 124M: raise that\."
-    with memory.planning(["tune", "export"], 124 * MB), pytest.raises(ValueError, match=reason):
-        memory.require_memory("load", sizes)
+    with pytest.raises(ValueError, match=reason):
+        memory.require_memory("tune", sizes, budget=124 * MB)
     with pytest.raises(ValueError, match=r"155M to mix .* machine has 150M: use a larger one\."):
         memory.require_memory("mix", sizes)
 

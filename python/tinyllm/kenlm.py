@@ -20,9 +20,9 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tinyllm.arrays import scoring
-from tinyllm.arrays.symbols import BREAK, EOS, UNK
-from tinyllm.lm.kneser_ney import START, Ints
+from tinyllm.arrays.symbols import BREAK, EOS, START, UNK
+from tinyllm.arrays.tables import EMPTY
+from tinyllm.common.array_types import Ints
 from tinyllm.text import TextLM
 from tinyllm.text.loading import is_foreign
 from tinyllm.text.tokenizer.base import Options
@@ -59,7 +59,7 @@ class State:
     __slots__ = "rows", "spaced"
 
     def __init__(self) -> None:
-        self.rows = scoring.EMPTY
+        self.rows = EMPTY
         self.spaced = False  # whether a token spells the space that comes before the next word
 
     def __eq__(self, other: object) -> bool:
@@ -88,10 +88,10 @@ class Model:
             model = TextLM.load(name, tokenizer="verbatim" if as_in_kenlm else None)
         except ValueError as error:
             raise OSError(f"Cannot read model {name!r} ({error})") from error
-        self._tables = model.lm.tables
+        self._tables = model.tables
         self._tokenizer = model.tokenizer
         self.order = model.lm.n
-        self._start = scoring.state_after(self._tables, model.tokenizer.opening)
+        self._start = self._tables.state_after(model.tokenizer.opening)
         self._log_class_size = 0.0 if as_in_kenlm else math.log10(model.unknown_words.class_size)
         self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "ids")
         self._id_of: dict[bytes, int] | None = None  # for words that need no preparing
@@ -100,7 +100,7 @@ class Model:
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         symbols = self._symbols(sentence, bos, eos)
-        nll = scoring.total_nll(self._tables, symbols)
+        nll = self._tables.total_nll(symbols)
         if nll == math.inf:
             return math.fsum(log10 for log10, _, _ in self.full_scores(sentence, bos, eos))
         if self._log_class_size:
@@ -126,7 +126,7 @@ class Model:
         state.rows, state.spaced = self._start, False
 
     def NullContextWrite(self, state: State) -> None:
-        state.rows, state.spaced = scoring.EMPTY, False
+        state.rows, state.spaced = EMPTY, False
 
     def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
         rows, total = in_state.rows, 0.0
@@ -162,7 +162,7 @@ class Model:
                 yield math.log10(p)
             else:
                 *history, token = symbols[t + 1 : t + 1 + self.order].tolist()
-                yield self._tables.log10(scoring.state_after(self._tables, history), token)
+                yield self._tables.log10(self._tables.state_after(history), token)
 
     def _unknown_cost(self, word: str | bytes) -> float:
         """log10 of what p(<unk>) is divided by, for a word that has become <unk>."""

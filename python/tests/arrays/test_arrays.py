@@ -224,6 +224,6 @@ def test_the_order_that_matches_after_a_state():
 
 def test_a_list_of_ids_becomes_a_tuple_but_an_array_is_not_copied():
     array = np.array([0, 2], np.uint16)
-    assert checked_ids(array, 3) is array
-    assert checked_ids(iter([np.int8(0), 2]), 3) == (0, 2)
-    assert checked_ids(np.zeros(1, int), 1).tolist() == [0]
+    assert checked_ids(array, 3, "ids") is array
+    assert checked_ids(iter([np.int8(0), 2]), 3, "ids") == (0, 2)
+    assert checked_ids(np.zeros(1, int), 1, "ids").tolist() == [0]

@@ -96,7 +96,6 @@ from tinyllm.lm import ngram
 
 notebook = ngram.NGramLM(2, 0.5)
 notebook.fit([[0, 1, 2], [0, 1, 0, 1], [2, 0, 1, 2]])
-ngram.MAX_DICT_SYMBOLS = 1000
 trained = ngram.NGramLM(4, vocab_size=256)
 trained.fit([np.memmap("train.bin", "uint16", "r", 1024)])
 trained.save("model.safetensors")
@@ -117,3 +116,8 @@ def test_a_notebook_and_the_zoo(beside, alone, prose, write_tokens, exact):
     expected = [beside != "alone", pytest.approx(11 / 18, abs=1e-15), 256]
     done = python("-c", CALLERS, trees=trees)
     assert json.loads(done.stdout) == [*expected, pytest.approx(bpb, rel=1e-12, abs=0)]
+
+
+def test_the_graded_tests_run_both_in_dicts_and_in_arrays():
+    listed = python("-m", "pytest", "--co", "-q", "-pno:cacheprovider", GRADED, trees=[]).stdout
+    assert listed.count("[dicts") == listed.count("[accelerator") == listed.count("::") / 2 > 0

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tinyllm.io.safetensors import load_safetensors
 from tinyllm.io.tokens import open_tokens
-from tinyllm.lm.ngram import NGramLM
+from tinyllm.lm.ngram import Estimate, NGramLM
 from tinyllm.parallel import max_threads
 
 
@@ -49,15 +49,15 @@ def test_every_query_is_exact(seed, storage, exact, fitted):
 def test_dicts_and_arrays_are_one_model(
     seed, as_if_large, exact, fitted, saved, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", 10**9)
+    monkeypatch.setattr("tinyllm.arrays.accelerator.MAX_DICT_SYMBOLS", 10**9)
     sequences, settings, ids = random_case(seed)
     lm = fitted(sequences, *settings)
     from_dicts = saved(lm)
     queries = [lm.prob(ids[:t], w) for t, w in enumerate(ids)], lm.logprobs(ids).tolist()
-    assert lm._orders
+    assert isinstance(lm._model, Estimate)
     as_if_large()
     large = fitted(sequences, *settings)
-    assert not large._orders
+    assert not isinstance(large._model, Estimate)
     assert queries == (
         [large.prob(ids[:t], w) for t, w in enumerate(ids)],
         large.logprobs(ids).tolist(),
@@ -86,7 +86,7 @@ def test_nll_batch_is_nll_of_each(seed, storage, fitted):
 @pytest.mark.parametrize("storage_size", [0, 10**9], ids=["arrays", "dicts"])
 def test_a_history_with_many_successors_loses_no_precision(storage_size, monkeypatch, fitted):
     """Each token occurs once, so p = (1 - D) / V + D / V, if gamma is not a long rounded sum."""
-    monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", storage_size)
+    monkeypatch.setattr("tinyllm.arrays.accelerator.MAX_DICT_SYMBOLS", storage_size)
     lm = fitted([np.arange(200_000)], 1, 0.7)
     assert lm.prob([], 5) == pytest.approx(1 / 200_000, rel=1e-15, abs=0)
 
@@ -94,7 +94,7 @@ def test_a_history_with_many_successors_loses_no_precision(storage_size, monkeyp
 @pytest.mark.parametrize("storage_size", [0, 10**9], ids=["arrays", "dicts"])
 @pytest.mark.skipif("TINYLLM_FIXTURES" not in os.environ, reason="TINYLLM_FIXTURES is not set")
 def test_the_courses_own_figures(storage_size, monkeypatch, fitted):
-    monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", storage_size)
+    monkeypatch.setattr("tinyllm.arrays.accelerator.MAX_DICT_SYMBOLS", storage_size)
     folder = Path(os.environ["TINYLLM_FIXTURES"])
     expected = json.loads((folder / "L2.1/expected.json").read_text())
     lines = [line for line in (folder / "MS-P1/corpus.txt").read_bytes().split(b"\n") if line]

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tinyllm.arrays import scoring, symbols
+from tinyllm.arrays import accelerator, symbols
 from tinyllm.arrays.tables import Tables
+from tinyllm.common import arguments
 from tinyllm.lm import ngram
 from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM
 
@@ -121,7 +122,7 @@ def test_every_container_gives_the_same_model(top, storage, fitted, saved, tmp_p
 def test_what_is_not_ids_shows_the_right_call(sequences, found, fitted):
     with pytest.raises(ValueError, match=r"fit\(\[\[1, 2, 3\], \[4\]\]\)") as error:
         fitted(sequences, 2)
-    assert str(error.value).startswith(f"found {found} in place")
+    assert str(error.value).startswith(f"found {found}, but")
 
 
 @pytest.mark.parametrize("bad", [1.0, True, "a", None])
@@ -129,7 +130,7 @@ def test_queries_take_only_integers_even_when_cached(bad, storage, fitted):
     lm = fitted(HAND, 2)
     lm.prob([1], 1)
     for context, token in ([bad], 1), ([1], bad):
-        with pytest.raises(ValueError, match="integer token ids"):
+        with pytest.raises(ValueError, match="integer id"):
             lm.prob(context, token)
 
 
@@ -174,24 +175,59 @@ def test_a_failed_fit_keeps_the_earlier_model(storage, fitted):
     assert (lm.vocab_size, lm.prob([1], 2)) == (3, pytest.approx(11 / 18, rel=1e-12, abs=0))
 
 
-@pytest.mark.parametrize(("n", "most"), [(1, 50_000), (4, 5000), (64, 24)])
-def test_the_switch_to_arrays_allows_for_the_order(n, most, monkeypatch, fitted):
-    """A token ends grams of n (n + 1) / 2 symbols in all, and dicts take 50,000 symbols."""
-    calls, count_grams = [], ngram.count_grams
-    monkeypatch.setattr(ngram, "count_grams", lambda *a: calls.append(1) or count_grams(*a))
-    fitted([[0] * 10, [], [1] * (most - 10)], n)
-    assert len(calls) == 1
-    fitted([[0] * 10, [1] * (most - 9)], n)
-    assert len(calls) == 1
+@pytest.mark.parametrize(
+    ("n", "sequences", "in_dicts"),
+    [
+        (1, [range(50_000)], True),
+        (1, [range(50_001)], False),
+        (2, [range(16_666)], True),  # as many unigrams as bigrams
+        (2, [range(16_667)], False),
+        (4, [[0, 1] * 100_000], True),  # a token ends grams of 1 + 2 + 3 + 4 symbols
+        (4, [[0, 1] * 100_001], False),
+        (4, [[0]] * 6000, True),
+        (4, [[0]] * 7000, False),
+    ],
+)
+def test_a_model_stays_in_dicts_while_it_is_quick_to_count_and_to_estimate(
+    n, sequences, in_dicts, fitted
+):
+    lm = fitted((np.array(ids) for ids in sequences), n)
+    assert isinstance(lm._model, ngram.Estimate) == in_dicts
+    assert lm.counts.raw[1].sum() == sum(map(len, sequences))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda lm: lm.fit("hello"), r'fit\(\[b"hello"\]\)'),
+        (lambda lm: lm.fit(b"hello"), r'found b.hello.*fit\(\[b"hello"\]\)'),
+        (lambda lm: lm.fit([0, 1, 2]), r"found 0, .* many sequences"),
+        (lambda lm: lm.perplexity(b"world"), r"119 is outside 0..111.*vocab_size=256"),
+        (lambda lm: lm.perplexity("hello"), r'one sequence .* nll\(b"hello"\)'),
+        (lambda lm: lm.prob(1, 2), r"found 1, .* a context that is a list"),
+        (lambda lm: lm.prob([1], [2]), r"a token that is one integer id"),
+        (lambda lm: lm.load("."), r"is a directory.*model.safetensors"),
+    ],
+)
+def test_a_beginners_mistake_is_answered_with_what_that_call_takes(mistake, advice, fitted):
+    with pytest.raises(ValueError, match=advice):
+        mistake(fitted([b"hello"], 2))
+
+
+def test_the_toolkit_has_the_modules_limits_and_start():
+    limits = arguments.MAX_ORDER, arguments.MAX_VOCAB_SIZE, symbols.START
+    assert limits == (ngram.MAX_ORDER, ngram.MAX_VOCAB_SIZE, ngram.START)
 
 
 def test_a_small_model_keeps_its_dicts_and_sends_only_long_scoring_to_arrays(fitted, tmp_path):
     fitted(HAND, 2, 0.5).save(tmp_path / "m")
     for lm in fitted(HAND, 2, 0.5), NGramLM.load(tmp_path / "m"):
-        assert list(lm._orders[2].rows) == [(-1, 0), (-1, 2), (0, 1), (1, 0), (1, 2), (2, 0)]
-        lm.prob([1], 2), lm.logprobs([1]), lm.nll([0] * ngram.MAX_LOOPED_TOKENS)
+        assert [lm._model.p[1, 2], lm._model.gamma[1,]] == pytest.approx(
+            [11 / 18, 1 / 3], abs=1e-15
+        )
+        lm.prob([1], 2), lm.logprobs([1]), lm.nll([0] * accelerator.MAX_LOOPED_TOKENS)
         assert "tables" not in vars(lm)
-        lm.nll([0] * (ngram.MAX_LOOPED_TOKENS + 1))
+        lm.nll([0] * (accelerator.MAX_LOOPED_TOKENS + 1))
         assert "tables" in vars(lm)
         lm.fit([[2, 2]])
         assert lm.nll([2] * 99)[-1] == lm.nll([2, 2])[-1]
@@ -214,7 +250,7 @@ def test_copies_score_the_same_and_carry_no_cache(storage, fitted, saved):
 
 def test_threads_share_a_model_whose_recent_states_stay_bounded(as_if_large, monkeypatch, fitted):
     as_if_large()
-    monkeypatch.setattr(scoring, "MAX_RECENT", 20)
+    monkeypatch.setattr("tinyllm.arrays.tables.MAX_RECENT", 20)
     ids = np.random.default_rng(0).integers(0, 20, 300).tolist()
     lm = fitted([ids], 3)
 

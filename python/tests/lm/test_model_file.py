@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tinyllm.io.safetensors import load_safetensors, save_safetensors
-from tinyllm.lm.ngram import NGramLM
+from tinyllm.lm.ngram import Estimate, NGramLM
 
 META = {"tl_arch": "ngram", "n": "2", "discount": "0.5", "vocab_size": "3"}
 BIGRAMS = [[-1, 0], [0, 1], [1, 2]]
@@ -57,10 +57,11 @@ def test_a_damaged_model_names_the_file_and_the_fault(damage, fault, storage, tm
 
 def test_a_count_past_int32_is_refused_and_the_old_file_stays(storage, tmp_path, fitted):
     lm, path = fitted([[0, 1]], 1), tmp_path / "m"
-    raw = lm._orders[1].raw if lm._orders else lm.counts.raw[1]
-    raw[-1] = 2**31 - 1
+    in_dicts = isinstance(lm._model, Estimate)
+    raw, last = (lm._model.counts[1], (1,)) if in_dicts else (lm.counts.raw[1], -1)
+    raw[last] = 2**31 - 1
     lm.save(path)
-    raw[-1] += 1
+    raw[last] += 1
     with pytest.raises(ValueError, match="occurs 2147483648 times"):
         lm.save(path)
     assert list(tmp_path.iterdir()) == [path]

@@ -61,7 +61,7 @@ def test_probabilities_against_exact_fractions(size, from_counts, exact, storage
     )
     for h in {gram[:-1] for gram in oracle.raw}:
         expected = [p(h, w) for w in range(5)]
-        assert pruned.scorer.distribution(h) == approx(expected, rel=1e-13, abs=0)
+        assert pruned.tables.distribution(h) == approx(expected, rel=1e-13, abs=0)
 
 
 @pytest.mark.parametrize("n", [2, 3, 4])

@@ -11,6 +11,7 @@ from pytest import approx
 
 from tinyllm.estimators.tuning import LEAST, tune
 from tinyllm.lm import smoothers
+from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
 
 A, B, C = 0, 1, 2
@@ -19,6 +20,10 @@ HAND = [[A, B, C], [A, B, A, B], [C, A, B, C]]
 
 def stream(*sequences):
     return [np.array([symbol for ids in sequences for symbol in (-1, *ids)])]
+
+
+def tuned(lm, symbols, **how):
+    return NGramLM.from_tables(tune(lm.tables, symbols, **how))
 
 
 def test_absolute_discounting_by_hand(fitted):
@@ -57,7 +62,7 @@ def test_a_learned_weight_by_hand(fitted):
 
 def test_a_tuned_discount_by_hand(fitted):
     # p(b) = (D2 / 2) / 2 is likeliest at 1/5. No gram pays D1 or D3, so they stay.
-    lm = tune(fitted([[A, A]], 1, 0.5, 2), stream([A, A, B, A, A]))
+    lm = tuned(fitted([[A, A]], 1, 0.5, 2), stream([A, A, B, A, A]))
     assert lm.discounts(1) == approx((0.5, 4 / 5, 0.5), abs=1e-3)
 
 
@@ -81,7 +86,7 @@ def test_tuned_discounts_give_the_oracles_model_and_none_nearby_is_better(
     n, storage, fitted, exact, babble
 ):
     train, dev = ([[ord(w) - 97 for w in line.split()] for line in babble(s, 40)] for s in (1, 2))
-    lm, oracle = tune(fitted(train, n, "modified", 13), stream(*dev)), exact(train, n, 0.5, 13)
+    lm, oracle = tuned(fitted(train, n, "modified", 13), stream(*dev)), exact(train, n, 0.5, 13)
     oracle.discounts = {k: list(map(F, lm.discounts(k))) for k in range(1, n + 1)}
     asked = [(ids[:t], token) for ids in dev for t, token in enumerate(ids)]
     for context, token in asked:
@@ -113,10 +118,10 @@ def test_learned_weights_have_no_better_neighbour(fitted, babble):
 
 def test_an_unknown_word_counts_a_quarter_unless_unk_was_counted(fitted):
     # As above, p(b) = D2 / 4. Four of b now weigh 1, so it is likeliest at 1/5 again.
-    lm = tune(fitted([[A, A]], 1, 0.5, 2), stream([A, B] * 4), unk=B)
+    lm = tuned(fitted([[A, A]], 1, 0.5, 2), stream([A, B] * 4), unk=B)
     assert lm.discounts(1)[1] == approx(4 / 5, abs=1e-3)
     # Counted once, b has (1 - D1 / 2 + D2 / 2) / 3, and is tuned to its full share of 1/2.
-    lm = tune(fitted([[A, A, B]], 1, 0.5, 2), stream([A, B] * 4), unk=B)
+    lm = tuned(fitted([[A, A, B]], 1, 0.5, 2), stream([A, B] * 4), unk=B)
     assert lm.prob([], B) == approx(1 / 2, abs=1e-3)
 
 
@@ -158,7 +163,7 @@ def test_texts_that_cannot_be_tuned_on(write, monkeypatch):
         model.tuned([""])
     with pytest.raises(ValueError, match=r"is made from .*train.txt"):
         model.tuned(Corpus("./train.txt"))
-    monkeypatch.setattr("tinyllm.text.tuning_text.MAX_SYMBOLS", 5)
+    monkeypatch.setattr("tinyllm.text.refining.MAX_SYMBOLS", 5)
     with pytest.raises(ValueError, match="give a sample"):
         model.tuned(["a b", "a b"])
 

@@ -14,6 +14,7 @@ from pytest import approx
 from tinyllm.arrays.sampling import Sampler, draw, likeliest
 from tinyllm.estimators.pruning_by_count import prune
 from tinyllm.lm.baselines import add_delta, maximum_likelihood
+from tinyllm.lm.ngram import NGramLM
 
 HAND = [[0, 1, 2], [0, 1, 0, 1], [2, 0, 1, 2]]
 
@@ -136,7 +137,8 @@ def test_an_explanation_reads_like_the_chapter(fitted):
 def test_pruning_is_its_definition(limits, reserved, storage, exact, fitted):
     sequences = [[(token + 1) % 8 for token in sequence] for sequence in corpus(3, 8)]
     oracle = exact(sequences, 3, "modified", 9)
-    lm, tokens = prune(fitted(sequences, 3, "modified", 9), limits, reserved=reserved)
+    tables, tokens = prune(fitted(sequences, 3, "modified", 9).tables, limits, reserved=reserved)
+    lm = NGramLM.from_tables(tables)
 
     def kept(gram):
         limit = limits[min(len(gram), len(limits)) - 1]
@@ -163,4 +165,4 @@ def test_pruning_is_its_definition(limits, reserved, storage, exact, fitted):
 @pytest.mark.parametrize("limits", [1, [], [1, 0], [0, 0, 0], [-1], [0.5]])
 def test_thresholds_never_decrease(limits, fitted):
     with pytest.raises(ValueError, match=r"^(pruning takes (a list|1 to 2)|a threshold must be)"):
-        prune(fitted(HAND, 2), limits)
+        prune(fitted(HAND, 2).tables, limits)

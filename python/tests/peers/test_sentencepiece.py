@@ -130,7 +130,7 @@ def test_the_unknown_share_is_that_of_the_text(form, peer, train, tinyllm, write
 
 def test_every_unknown_subword_gets_its_share(peer, train):
     model = TextLM.train([*train, *["字 字"] * 50], 2, tokenizer=peer)
-    p1 = model.scorer.distribution(())
+    p1 = model.tables.distribution(())
     ids = [*peer.encode("a 字 b 字"), peer.eos_id()]
     expected = model.lm.nll(ids).sum() + 2 * math.log(p1[peer.unk_id()] / p1.min())
     assert -model.logprob("a 字 b 字") == approx(expected, rel=1e-12, abs=0)

@@ -52,9 +52,9 @@ def test_limits_are_inclusive_and_order_is_kept(model, documents, tinyllm, chunk
 
 
 def test_buckets_are_thirds_over_all_inputs(model, documents, tinyllm, chunking, monkeypatch):
-    scored, scores = [], TextLM.symbol_nll
+    scored, scores = [], TextLM.scored
     ppl = sorted(model.perplexities(documents).tolist() * 2)
-    monkeypatch.setattr(TextLM, "symbol_nll", lambda *a: scored.extend(a[1]) or scores(*a))
+    monkeypatch.setattr(TextLM, "scored", lambda *a: scored.extend(a[1]) or scores(*a))
     result = tinyllm(f"{FILTER} in.jsonl in.txt --out all --buckets --max-oov 1")
     assert (result["cutoffs"], len(scored)) == ([ppl[7], ppl[15]], 24)
     assert result["buckets"] == {"head": 8, "middle": 8, "tail": 8}

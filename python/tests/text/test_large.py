@@ -159,7 +159,7 @@ def test_a_full_disk_names_the_place_and_keeps_the_model(parts, tinyllm, spillin
 
 
 def test_a_model_too_large_for_the_machine_is_refused_up_front(parts, tinyllm, monkeypatch):
-    monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", 0)
+    monkeypatch.setattr("tinyllm.arrays.accelerator.MAX_DICT_SYMBOLS", 0)
     tinyllm.train("a --tokenizer words")
     report, grams = tinyllm.last, sum(tinyllm.last["grams"])
     tinyllm("lm export --model m --out m.arpa")

@@ -83,13 +83,12 @@ def test_random_bytes_on_a_cluster(seed, tinyllm, in_pieces, monkeypatch):
 
 
 def test_a_crowded_index_and_shared_keys_are_retried_alike(babble, tinyllm, in_pieces, monkeypatch):
-    from tinyllm.arrays import perfect_hash as index
-    from tinyllm.arrays import trie
+    from tinyllm.arrays import perfect_hash, trie
 
     TextLM.train(babble(1, 200, LETTERS), 3).save("m")
-    monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", 0)
+    monkeypatch.setattr("tinyllm.arrays.accelerator.MAX_DICT_SYMBOLS", 0)
     monkeypatch.setattr(
-        perfect_hash, "moduli", lambda n_slots, real=index.moduli: [1, *real(n_slots)]
+        perfect_hash, "moduli", lambda n_slots, real=perfect_hash.moduli: [1, *real(n_slots)]
     )
     for module in "arrays.trie", "ondisk.write_exact":  # under 1, "a b" and "b a" have one key
         monkeypatch.setattr(f"tinyllm.{module}.MULTIPLIERS", [1, *trie.MULTIPLIERS[1:]])
@@ -126,7 +125,7 @@ def test_unsound_counts_are_refused(change, reason, babble, in_pieces):
 def test_the_default_budget_applies_and_the_rest_is_refused_first(
     babble, tinyllm, write, monkeypatch
 ):
-    monkeypatch.setattr("tinyllm.lm.ngram.MAX_DICT_SYMBOLS", 0)
+    monkeypatch.setattr("tinyllm.arrays.accelerator.MAX_DICT_SYMBOLS", 0)
     tinyllm.train(write("t", babble(1, 60)) + " --tokenizer words")
     write("dev", babble(2, 60))
     tinyllm("lm export --model m --out m.arpa")

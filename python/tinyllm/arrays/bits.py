@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.common.array_types import Ints
 from tinyllm.parallel import pmap, spans
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import Ints, Mask
-
-Array = np.ndarray[Any, Any]
+from tinyllm.common.array_types import Array, Ints, Mask
 
 
 class Levels:

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.grams import Grams, changes, joined, run_sums, tally
-from tinyllm.arrays.symbols import overlapping
+from tinyllm.arrays.symbols import START, overlapping
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files.outputs import naming_full_disk
-from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.parallel import pmap, spans
 
 NO_TOKEN = "there is no token to train the model on"

@@ -9,8 +9,10 @@ from copy import copy
 import numpy as np
 
 from tinyllm.arrays.grams import Grams, joined, no_grams
+from tinyllm.arrays.symbols import START
 from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, first_gram
-from tinyllm.lm.kneser_ney import START, Ints, Mask, adjusted_counts
+from tinyllm.common.array_types import Ints, Mask
+from tinyllm.lm import kneser_ney as kn
 from tinyllm.parallel import for_each, pmap, spans
 
 
@@ -53,8 +55,11 @@ class Counts:
         return rows[nodes], self.raw[k][nodes]
 
     def adjusted(self, k: int) -> Ints:
-        suffixes_above = self.suffix[k + 1] if k < self.trie.order else None
-        return adjusted_counts(self.raw[k], self.initial[k].stop, suffixes_above)
+        """The adjusted count of each node of order k."""
+        continuation = None
+        if k < self.trie.order:
+            continuation = np.bincount(self.suffix[k + 1], minlength=len(self.raw[k]))
+        return checked_adjusted_counts(self.raw[k], continuation, self.initial[k].stop)
 
     def up_to(self, n: int) -> Counts:
         """The counts that a model of the lower order n would have. They share their arrays."""
@@ -99,6 +104,15 @@ def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
     vocab_size = vocab_size or int(orders[0][-1].columns[0, -1]) + 1
     sizes = [sum(block.size for block in order) for order in orders]
     return Counts((joined(orders.pop(0)) for _ in range(n)), sizes, vocab_size)
+
+
+def checked_adjusted_counts(raw: Ints, continuation: Ints | None, n_initial: int) -> Ints:
+    """The adjusted counts of ascending grams, of which the first `n_initial` begin with <s>."""
+    if continuation is not None and not continuation[n_initial:].all():
+        raise ValueError("a gram neither begins with <s> nor ends a longer gram")
+    begins_with_start = np.zeros(len(raw), bool)
+    begins_with_start[:n_initial] = True
+    return kn.adjusted_counts(raw, continuation, begins_with_start)
 
 
 def refuse(grams: Grams, faulty: Mask, fault: str) -> None:

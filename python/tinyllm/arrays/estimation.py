@@ -1,60 +1,38 @@
-"""Apply the formulas of `kneser_ney` to large counts, a block of histories at a time."""
+"""Apply the formulas of `kneser_ney` to counts in arrays, a block of histories at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
 from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.tables import Discount, Discounts, Tables
 from tinyllm.arrays.trie import ROOT, Trie
+from tinyllm.common.array_types import Floats, Ints, Mask
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints, Mask
 from tinyllm.parallel import for_each, pmap
 
 Take = Callable[[Ints], Floats]  # from each gram's count, what it gives up to the lower order
 
 
-def estimate(counts: Counts, discount: float | Literal["modified"] = "modified") -> Tables:
+def estimate(counts: Counts, discount: Discount = "modified") -> Tables:
     """Kneser-Ney's tables."""
-    probs, gammas = blank_values(counts.trie)
-    probs[0][ROOT], found = 1 / counts.trie.vocab_size, []
-    for k, adjusted in enumerate(pmap(counts.adjusted, range(1, counts.trie.order + 1)), 1):
-        found.append(estimated_discounts(kn.counts_of_counts(adjusted), discount))
-        take = discounting(found[-1] or FALLBACK_DISCOUNTS)
-        interpolate_order(counts, k, adjusted, take, probs, gammas)
+    found: list[Discounts | None] = []
+
+    def orders() -> Iterator[tuple[Ints, Take]]:
+        for adjusted in pmap(counts.adjusted, range(1, counts.trie.order + 1)):
+            found.append(estimated_discounts(kn.counts_of_counts(adjusted), discount))
+            yield adjusted, discounting(found[-1] or kn.FALLBACK_DISCOUNTS)
+
+    probs, gammas = interpolated(counts, orders())
     return Tables(counts.trie, probs, gammas, found, counts)
 
 
-def discounting(discounts: Discounts) -> Take:
-    return partial(kn.discount_taken, discounts=discounts)
-
-
-def interpolated(
-    counts: Counts, adjusted: Iterable[Ints], takes: Iterable[Take]
-) -> tuple[Levels, Levels]:
-    """The probabilities and gammas of any interpolated smoother. Both lists begin at order 1."""
-    probs, gammas = blank_values(counts.trie)
-    probs[0][ROOT] = 1 / counts.trie.vocab_size
-    for k, (own, take) in enumerate(zip(adjusted, takes), 1):
-        interpolate_order(counts, k, own, take, probs, gammas)
-    return probs, gammas
-
-
-def blank_values(trie: Trie) -> tuple[Levels, Levels]:
-    """Probabilities of 0, and gammas of 1: a history never continued passes on all its mass."""
-    sizes = trie.keys.sizes
-    return Levels(np.zeros(sum(sizes)), sizes), Levels(np.ones(sum(sizes[:-1])), sizes[:-1])
-
-
-def estimated_discounts(
-    n: dict[int, int], discount: float | Literal["modified"]
-) -> Discounts | None:
-    """From one order's counts of counts. None stands for the fallback."""
+def estimated_discounts(n: dict[int, int], discount: Discount) -> Discounts | None:
+    """One order's discounts, from its counts of counts. None stands for the fallback."""
     if discount != "modified":
         return discount, discount, discount
     if not kn.formulas_hold(n):
@@ -63,30 +41,46 @@ def estimated_discounts(
     return kn.modified_discounts(n, y=n[1] / (n[1] + 2 * n[2]))
 
 
-def interpolate_order(
-    counts: Counts,
-    k: int,
-    adjusted: Ints,
-    take: Take,
-    probs: Levels,
-    gammas: Levels,
-    kept: Mask | None = None,
-) -> None:
-    """Fill in the probabilities of order k, and the gammas of order k - 1."""
+def discounting(discounts: Discounts) -> Take:
+    """The `Take` of a smoother that subtracts these three discounts."""
+    return partial(kn.discount_taken, discounts=discounts)
 
-    def fill(grams: slice) -> None:
+
+def interpolated(
+    counts: Counts,
+    orders: Iterable[tuple[Ints, Take]],
+    kept: Sequence[Mask] | None = None,
+    vocab_size: int | None = None,
+) -> tuple[Levels, Levels]:
+    """The probabilities and gammas of any interpolated smoother.
+
+    From order 1 up, `orders` has the count that the smoother uses of each node, and what it takes
+    from those. In pruning, `kept[k]` says which nodes stay, and `vocab_size` how many tokens do.
+    """
+    probs, gammas = blank_values(counts.trie)
+    probs[0][ROOT] = 1 / (vocab_size or counts.trie.vocab_size)
+
+    def fill(k: int, adjusted: Ints, take: Take, grams: slice) -> None:
         parents, history = counts.trie.histories(k, grams)
         p_lower = probs[k - 1].take(counts.suffix[k][grams])
-        stays = None if kept is None else kept[grams]
+        stays = None if kept is None else kept[k][grams]
         found = interpolate_pruned(adjusted[grams], take, stays, history, p_lower)
         probs[k][grams], gammas[k - 1][parents] = found
 
-    for_each(fill, counts.trie.families(k))
+    for k, (adjusted, take) in enumerate(orders, 1):
+        for_each(partial(fill, k, adjusted, take), counts.trie.families(k))
+    return probs, gammas
 
 
 def interpolate_pruned(
     adjusted: Ints, take: Take, kept: Mask | None, history: Ints, p_lower: Floats
 ) -> tuple[Floats, Floats]:
-    """A gram that is not `kept` is pruned: its whole count is taken, not only its discount."""
+    """`kn.interpolate`, where a gram that is not `kept` gives up its whole count."""
     taken = take(adjusted) if kept is None else np.where(kept, take(adjusted), adjusted)
     return kn.interpolate(adjusted, taken, history, p_lower)
+
+
+def blank_values(trie: Trie) -> tuple[Levels, Levels]:
+    """Probabilities of 0, and gammas of 1: a history never continued passes on all its mass."""
+    sizes = trie.keys.sizes
+    return Levels(np.zeros(sum(sizes)), sizes), Levels(np.ones(sum(sizes[:-1])), sizes[:-1])

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinyllm.arrays.symbols import START
 from tinyllm.arrays.tables import Tables
 from tinyllm.common.printing import aligned
-from tinyllm.lm.kneser_ney import START, discount_taken
+from tinyllm.lm import kneser_ney as kn
 
 FORMULA = "p = (adjusted - discount) / total + gamma * p of the row above"
 
@@ -84,7 +85,7 @@ def _step(tables: Tables, history: tuple[int, ...], token: int) -> Step:
         history=history,
         raw=int(counts.raw[k][node]),
         adjusted=int(adjusted[node]),
-        discount=float(discount_taken(adjusted[node], tables.discounts(k))),
+        discount=float(kn.discount_taken(adjusted[node], tables.discounts(k))),
         total=int(adjusted[ends[parent - 1] : ends[parent]].sum(dtype=np.int64)) if parent else 0,
         gamma=float(tables.gammas.take(np.array(trie.starts[k - 1] + parent))),
         p=tables.prob(history, token),

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import START, Ints, Mask
+from tinyllm.arrays.symbols import START
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import for_each, spans
 
 Packed = np.ndarray[Any, np.dtype[np.unsignedinteger[Any]]]

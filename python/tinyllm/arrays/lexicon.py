@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.perfect_hash import Hashes
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.common.array_types import Hashes, Ints
 
 MAX_COMPARED = 32  # longer words are rare, and go to the dict
 _LOW_BYTES = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)

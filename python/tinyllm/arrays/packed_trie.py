@@ -21,8 +21,8 @@ import numpy as np
 from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, packed_stream
 from tinyllm.arrays.grams import running_ends
 from tinyllm.arrays.symbols import BREAK
-from tinyllm.arrays.trie import ABSENT, ROOT, reporting_damage
-from tinyllm.lm.kneser_ney import Ints, Mask
+from tinyllm.arrays.trie import ABSENT, ROOT
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import spans
 
 KEY_BITS = 58
@@ -209,7 +209,6 @@ class PackedTrie:
             ends, parents = ends[goes_on] + 1, nodes[goes_on]
         return found
 
-    @reporting_damage()
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
         rows = np.stack(self.match(symbols)[::-1], axis=1)
         return rows, rows != ABSENT

@@ -12,14 +12,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.common.array_types import Hashes, Ints
 from tinyllm.parallel import for_each, pmap, spans
-
-Hashes = np.ndarray[Any, np.dtype[np.uint64]]
 
 SHARD = 256
 FILL_SLOTS = 1024 * SHARD  # a stretch that is filled within the cache

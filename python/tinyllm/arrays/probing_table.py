@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Array
-from tinyllm.arrays.perfect_hash import Hashes, remainder
-from tinyllm.arrays.symbols import BREAK
+from tinyllm.arrays.perfect_hash import remainder
+from tinyllm.arrays.symbols import BREAK, START
 from tinyllm.arrays.trie import ABSENT, MASK, ROOT, first_gram
-from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
+from tinyllm.common.array_types import Array, Floats, Hashes, Ints, Mask
 
 KEY_FACTOR, WORD_FACTOR = 8978948897894561157, 17894857484156487943
 FEW, WINDOW = 400, 1600  # once so few searches are left, together they look at that many buckets

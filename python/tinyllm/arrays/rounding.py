@@ -11,7 +11,7 @@ import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, packed_stream
 from tinyllm.arrays.grams import changes
-from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.parallel import pmap, spans
 
 MIN_BITS, MAX_BITS = 2, 16

@@ -11,8 +11,8 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from tinyllm.arrays.scoring import Scorer
-from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.arrays.tables import Tables
+from tinyllm.common.array_types import Floats, Ints
 
 CACHED_FLOATS = 1 << 22  # 32 MB of distributions, for the histories that come back
 
@@ -66,17 +66,17 @@ class Sampler:
             p = _only(p, likeliest(p, int(mass.searchsorted(self.top_p * mass[-1])) + 1))
         return p
 
-    def tokens(self, scorer: Scorer, history: Sequence[int], seed: int | None) -> Iterator[int]:
+    def tokens(self, tables: Tables, history: Sequence[int], seed: int | None) -> Iterator[int]:
         """An endless continuation of `history`, which begins with START if a sequence does."""
         try:
             rng = np.random.default_rng(seed)
         except TypeError:
             raise ValueError(f"the seed must be an integer or None, not {seed!r:.60}") from None
-        recent = deque(history, maxlen=scorer.order - 1)
+        recent = deque(history, maxlen=tables.order - 1)
 
-        @lru_cache(CACHED_FLOATS // scorer.vocab_size)
+        @lru_cache(CACHED_FLOATS // tables.vocab_size)
         def cdf(ending: tuple[int, ...]) -> Floats:
-            return self.weights(scorer.distribution(ending)).cumsum()
+            return self.weights(tables.distribution(ending)).cumsum()
 
         while True:
             token = draw(cdf(tuple(recent)), rng.random())

@@ -12,12 +12,13 @@ from functools import cache
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import START, Ints, Mask
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import BLOCK, spans
 
 Ids = tuple[int, ...] | Ints
 
 EOS, UNK = 0, 1  # the ids of </s> and <unk>, which come before those of any list of words
+START = -1  # <s>, as a model's file has it
 BREAK = -2  # cuts the history like START, but without saying that a sequence begins
 SHORT = 256  # shorter sequences are gathered in a list, to share the cost of a numpy call
 

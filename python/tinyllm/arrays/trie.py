@@ -17,8 +17,7 @@ For the hand example of `kneser_ney.py`:
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol
@@ -27,9 +26,9 @@ import numpy as np
 
 from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.grams import changes
-from tinyllm.arrays.perfect_hash import Hashes, build_index, look_up, remainder, slots_for
-from tinyllm.arrays.symbols import BREAK
-from tinyllm.lm.kneser_ney import START, Ints, Mask
+from tinyllm.arrays.perfect_hash import build_index, look_up, remainder, slots_for
+from tinyllm.arrays.symbols import BREAK, START
+from tinyllm.common.array_types import Hashes, Ints, Mask
 from tinyllm.parallel import for_each, spans
 
 ABSENT = 0  # node 0 of every order, and row 0, stand for all the grams that the model lacks
@@ -42,16 +41,6 @@ MASK = 2**64 - 1
 # If two grams of a model share a key under one multiplier, the model takes the next.
 MULTIPLIERS = [pow(0x9E3779B97F4A7C15, 1 + 100 * seed, 2**64) for seed in range(8)]
 _INVERSES = [np.uint64(pow(multiplier, -1, 2**64)) for multiplier in MULTIPLIERS]
-DAMAGED = "the tables are damaged, which their checksum would show"
-
-
-@contextmanager
-def reporting_damage() -> Iterator[None]:
-    """Only damage that was not checked for can send an index astray, or make shapes disagree."""
-    try:
-        yield
-    except (IndexError, ValueError) as error:
-        raise ValueError(DAMAGED) from error
 
 
 def first_gram(k: int) -> int:
@@ -225,7 +214,6 @@ class Trie:
         eldest = changes(parents)
         return parents.take(eldest.nonzero()[0]), eldest.astype(np.int64).cumsum() - 1
 
-    @reporting_damage()
     def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
         """The parent's node, and the last token, of each of these nodes of order k."""
         parents = self.parents(k, nodes)

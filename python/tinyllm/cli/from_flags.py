@@ -12,7 +12,7 @@ from tinyllm.files.errors import blame
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records
 from tinyllm.text import Corpus, TextLM
-from tinyllm.text.loading import Preparing
+from tinyllm.text.loading import LoadOptions
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import new_tokenizer
 from tinyllm.text.tokenizer.fixed_vocabulary import Limits
@@ -35,13 +35,13 @@ def tokenizer_of(args: Namespace, corpus: Corpus) -> Tokenizer:
     return new_tokenizer(args.tokenizer, options, corpus, args.vocab_size, args.eos)
 
 
-def preparing(args: Namespace) -> Preparing:
-    return Preparing(args.tokenizer, args.lowercase, args.strip_punctuation)
+def load_options_of(args: Namespace) -> LoadOptions:
+    return LoadOptions(args.verify, args.tokenizer, args.lowercase, args.strip_punctuation)
 
 
 def loaded(args: Namespace, progress: Progress, then: str) -> TextLM:
     progress.stage("loading the model")
-    model = TextLM.load(args.model, verify=args.verify, **preparing(args)._asdict())
+    model = TextLM.load(args.model, **load_options_of(args)._asdict())
     progress.stage(then)
     return model
 

@@ -13,25 +13,27 @@ from tinyllm.cli.from_flags import (
     Result,
     corpus_of,
     limits_of,
+    load_options_of,
     loaded,
-    preparing,
-    settings_of,
     tokenizer_of,
 )
 from tinyllm.cli.output import Progress
+from tinyllm.common.arguments import checked_int
 from tinyllm.common.memory import BYTES_PER_GRAM, needed
 from tinyllm.common.printing import aligned, visible
 from tinyllm.files.outputs import refuse_overwriting
 from tinyllm.formats.directory import Written, model_files
-from tinyllm.lm.ngram import checked_int
 from tinyllm.parallel import BLOCK
 from tinyllm.text import converting
 from tinyllm.text.compare import compare, estimators
+from tinyllm.text.corpus import paths_of
 from tinyllm.text.gram_counts import commonest, spelled
 from tinyllm.text.loading import open_model
 from tinyllm.text.merging import merge
+from tinyllm.text.mixing import mixed
+from tinyllm.text.refining import refuse_reuse
 from tinyllm.text.training import count_texts, train_to_directory
-from tinyllm.text.tuning_text import refuse_reuse
+from tinyllm.text.writing import arpa_output, compiled_output, stands_for_arpa
 
 
 def train(args: Namespace, progress: Progress) -> Result:
@@ -71,20 +73,20 @@ def export(args: Namespace, progress: Progress) -> Result:
 
 def mix(args: Namespace, progress: Progress) -> Result:
     dev = corpus_of(args.tune, args, progress) if args.tune else None
-    model = converting.mix_models(
-        args.models,
-        args.out,
-        tune=dev,
-        weights=args.weights,
-        method=args.method,
-        ids=args.ids,
-        verify=args.verify,
-        preparing=preparing(args),
-        on_stage=progress.stage,
-    )
-    assert model.mixture
-    written = {"out": args.out, "grams": model.lm.tables.sizes, **settings_of(model)}
-    return {"models": args.models, **model.mixture._asdict(), **written}
+    loading = load_options_of(args)
+    sources = [*loading.files_of(*args.models), *paths_of(dev)]
+    if args.ids or stands_for_arpa(args.out):
+        output = arpa_output(args.out, sources, args.ids)
+    else:
+        output = compiled_output(args.out, sources)
+    with output as writer:
+        progress.stage("mixing")
+        tables, tokenizer, origin = mixed(args.models, loading, dev, args.weights, args.method)
+        progress.stage("writing")
+        writer.write(tables, tokenizer)
+    assert origin.mixture
+    written = converting.Converted(tables.sizes, tables.order, tables.vocab_size, tokenizer.name)
+    return {"models": args.models, **origin.mixture._asdict(), "out": args.out, **written._asdict()}
 
 
 @contextmanager
@@ -95,8 +97,8 @@ def _resources(args: Namespace) -> Iterator[dict[str, Any]]:
 
 def _refining(args: Namespace, progress: Progress) -> dict[str, Any]:
     dev = corpus_of(args.tune, args, progress) if args.tune else None
-    how = {"prune": args.prune, "max_grams": args.max_grams, "tune": dev, "verify": args.verify}
-    return {**how, **preparing(args)._asdict()}
+    how = {"prune": args.prune, "max_grams": args.max_grams, "tune": dev}
+    return {**how, **load_options_of(args)._asdict()}
 
 
 def _written(args: Namespace, written: Written) -> Result:
@@ -141,7 +143,7 @@ def info(args: Namespace, progress: Progress) -> Result:
 def counts(args: Namespace, progress: Progress) -> Result:
     refuse_overwriting(["-"], model_files(args.model))  # as with >> FILE
     progress.stage("reading the counts")
-    with open_model(args.model, args.verify, preparing(args)) as opened:
+    with open_model(args.model, load_options_of(args)) as opened:
         file, tokenizer = opened.counts_file(), opened.tokenizer()
     k = checked_int("`n=`", args.n, 1, file.settings.n)
     grams = commonest(file.blocks(k, 16 * BLOCK), k, args.top)

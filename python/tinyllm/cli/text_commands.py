@@ -19,12 +19,13 @@ from tinyllm.cli.from_flags import (
     Result,
     check_ids,
     corpus_of,
+    load_options_of,
     loaded,
     places_of,
-    preparing,
     settings_of,
 )
 from tinyllm.cli.output import Progress, json_line
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.common.printing import aligned, json_numbers
 from tinyllm.common.sums import exact_sum
 from tinyllm.files.compression import compressor
@@ -33,12 +34,10 @@ from tinyllm.files.outputs import refuse_overwriting, writing
 from tinyllm.files.records import Records
 from tinyllm.formats.directory import model_files
 from tinyllm.formats.guards import check_outputs
-from tinyllm.lm.kneser_ney import Floats
 from tinyllm.parallel import pmap
 from tinyllm.text import Corpus, TextLM, scoring
 from tinyllm.text.corpus import documents
 from tinyllm.text.filter import Rules, filter_corpus
-from tinyllm.text.tokenizer.base import Batch
 
 
 def evaluate(args: Namespace, progress: Progress) -> Result:
@@ -72,12 +71,8 @@ def generate(args: Namespace, progress: Progress) -> Result:
     if args.out:
         check_outputs([args.out], model.origin.paths)  # before the work
     sampler = Sampler(0.0 if args.greedy else args.temperature, args.top_k, args.top_p)
-    ids = model.generate_ids(args.prompt, args.max_tokens, sampler, args.seed)
-    result = {
-        "ids": ids,
-        "text": model.tokenizer.continuation(args.prompt, ids),
-        **settings_of(model),
-    }
+    ids, text = model.generate_ids(args.prompt, args.max_tokens, sampler, args.seed)
+    result = {"ids": ids, "text": text, **settings_of(model)}
     if args.out:
         with writing(args.out) as file:
             file.write(compressor(args.out)(json_line(result).encode()))
@@ -90,7 +85,7 @@ def filter_documents(args: Namespace, progress: Progress) -> Result:
     corpus = corpus_of(args.data, args, progress)
     progress.stage("filtering")
     with dask_executor(args.scheduler) as executor:
-        how = {"rejected": args.rejected, "verify": args.verify, **preparing(args)._asdict()}
+        how = {"rejected": args.rejected, **load_options_of(args)._asdict()}
         counts = filter_corpus(args.model, corpus, args.out, rules, executor=executor, **how)
     return {"out": args.out, **counts}
 
@@ -102,7 +97,6 @@ class ScoreReport:
     def __init__(self, model: TextLM, per_token: bool, id_field: str | None) -> None:
         self._id_field = id_field
         self._model = model
-        self._scorer = model.scorer
         self._tokenizer = model.tokenizer
         self._with_tokens = per_token
         self._ppl: list[Floats] = []
@@ -134,8 +128,8 @@ class ScoreReport:
     def _score(
         self, corpus: Corpus, file: File, records: Records
     ) -> tuple[str, scoring.Scores, Floats]:
-        batch, nll = self._model.symbol_nll(records.texts)
-        scores = scoring.score_documents(self._scorer, self._tokenizer, batch, nll)
+        scored = self._model.scored(records.texts)
+        scores = scored.scores()
         ppl = scores.ppl
         rows = zip(
             places_of(corpus, file, records, self._id_field),
@@ -144,7 +138,7 @@ class ScoreReport:
             scores.tokens.tolist(),
             scores.oov.tolist(),
             json_numbers(ppl),
-            self._per_token(batch, nll) if self._with_tokens else [""] * len(ppl),
+            self._per_token(scored, scores.tokens) if self._with_tokens else [""] * len(ppl),
         )
         text = "".join(
             f'{{{place}, "nll": {nats}, "log10_prob": {log10}, "tokens": {tokens}, '
@@ -153,16 +147,14 @@ class ScoreReport:
         )
         return text, scores, ppl
 
-    def _per_token(self, batch: Batch, nll: Floats) -> list[str]:
-        places = batch.predicted.nonzero()[0]
-        orders = scoring.matched_orders(self._scorer, batch)
-        ids = np.unique(batch.symbols[places]).tolist()
-        names = dict(zip(ids, map(json.dumps, self._tokenizer.names(ids))))
+    def _per_token(self, scored: scoring.Scored, lengths: Ints) -> list[str]:
+        """The field `per_token` of each document. `lengths` says how many tokens each has."""
+        ids, nll, orders = scored.tokens()
+        distinct = list(set(ids))
+        names = dict(zip(distinct, map(json.dumps, self._tokenizer.names(distinct))))
         tokens = [
             f'{{"token": {names[token]}, "nll": {nats}, "order": {order}}}'
-            for token, nats, order in zip(
-                batch.symbols[places].tolist(), json_numbers(nll[places]), orders
-            )
+            for token, nats, order in zip(ids, json_numbers(nll), orders)
         ]
-        cuts = [*places.searchsorted(batch.firsts).tolist(), len(places)]
+        cuts = [0, *lengths.cumsum().tolist()]
         return [f', "per_token": [{", ".join(tokens[a:b])}]' for a, b in pairwise(cuts)]

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tinyllm.common import machine
@@ -39,23 +37,18 @@ def needed(job: str, sizes: Sequence[int]) -> int:
     return INTERPRETER + sizes[0] * BYTES_PER_WORD + sum(sizes) * BYTES_PER_GRAM[job]
 
 
-_plan: ContextVar[tuple[Sequence[str], int | None]] = ContextVar("plan", default=((), None))
+def costliest(jobs: Iterable[str]) -> str | None:
+    """Of these jobs, the one that takes the most memory."""
+    return max(jobs, key=BYTES_PER_GRAM.__getitem__, default=None)
 
 
-@contextmanager
-def planning(jobs: Sequence[str], budget: int | None) -> Iterator[None]:
-    """Inside the block, any job is refused if one of these would not fit, or not in `budget`."""
-    token = _plan.set((jobs, budget))
-    try:
-        yield
-    finally:
-        _plan.reset(token)
+def require_memory(
+    job: str, sizes: Sequence[int], whose: str = "its", held_out: int = 0, budget: int | None = None
+) -> None:
+    """Refuse a job that would not fit in the machine, or in a `budget` of so many bytes.
 
-
-def require_memory(job: str, sizes: Sequence[int], whose: str = "its", held_out: int = 0) -> None:
-    """Refuse a job that would not fit. `held_out` is what a text to tune on adds, in bytes."""
-    later, budget = _plan.get()
-    job = max([job, *later], key=BYTES_PER_GRAM.__getitem__)
+    `sizes` has the grams of each order. `held_out` is what a text to tune on adds, in bytes.
+    """
     total, available = needed(job, sizes) + held_out, machine.memory()
     if budget and total > budget:
         limit, way_out = f"`memory=` is {size_text(budget)}", "raise that"

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
-import numpy as np
-
+from tinyllm.common.array_types import Floats
 from tinyllm.parallel import spans
-
-Floats = np.ndarray[Any, np.dtype[np.float64]]
 
 FSUM_LIMIT = 512  # up to this many values, plain fsum is the faster way
 

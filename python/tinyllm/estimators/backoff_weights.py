@@ -14,7 +14,7 @@ import numpy as np
 
 from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.trie import Trie
-from tinyllm.lm.kneser_ney import Floats, Ints
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.parallel import for_each
 
 NOTHING = 1e-12  # a smaller remainder may be all rounding error

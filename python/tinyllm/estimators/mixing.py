@@ -17,10 +17,9 @@ import numpy as np
 from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import START_NODE
+from tinyllm.common.array_types import Floats
 from tinyllm.estimators.backoff_weights import backoff_weights
 from tinyllm.estimators.union import Part, Union
-from tinyllm.lm.kneser_ney import Floats
-from tinyllm.lm.ngram import NGramLM
 
 Method = Literal["linear", "bayes"]
 
@@ -40,7 +39,7 @@ def likeliest_weights(p: Floats) -> Floats:
     return weights.ravel()
 
 
-def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method) -> NGramLM:
+def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method) -> Tables:
     """The `weights` sum to 1. Parts are added one by one, so their number costs no memory."""
     union = Union(parts, vocab_size)
     trie = union.trie
@@ -51,7 +50,7 @@ def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method)
                 probs[k][:] += weight * p
     else:
         _add_by_trust(union, weights, probs)
-    return NGramLM.from_tables(Tables(trie, probs, backoff_weights(trie, union.suffix, probs)))
+    return Tables(trie, probs, backoff_weights(trie, union.suffix, probs))
 
 
 def _add_by_trust(union: Union, weights: Floats, probs: Levels) -> None:

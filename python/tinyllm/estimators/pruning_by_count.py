@@ -7,13 +7,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tinyllm.arrays.estimation import blank_values, discounting, interpolate_order
+from tinyllm.arrays.estimation import discounting, interpolated
 from tinyllm.arrays.grams import Grams
+from tinyllm.arrays.symbols import START
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT, Trie, first_gram
+from tinyllm.arrays.trie import Trie, first_gram
+from tinyllm.common.arguments import checked_int
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.common.memory import require_memory
-from tinyllm.lm.kneser_ney import START, Ints, Mask
-from tinyllm.lm.ngram import NGramLM, checked_int
 from tinyllm.parallel import pmap, spans
 
 
@@ -39,34 +40,30 @@ def kept_unigrams(
 
 
 def prune(
-    lm: NGramLM, thresholds: Sequence[int], *, reserved: int | None = None
-) -> tuple[NGramLM, Ints]:
+    tables: Tables, thresholds: Sequence[int], *, reserved: int | None = None
+) -> tuple[Tables, Ints]:
     """Without the k-grams whose raw count is at most the k-th threshold.
 
     V stays, unless ids below `reserved` are said to be the only ones that must: then pruned
     unigrams leave the vocabulary. Also returns the old id of each token that remains.
     """
-    counts = lm.tables.known_counts()
+    counts, n = tables.known_counts(), tables.order
     trie = counts.trie
-    limits = checked_thresholds(thresholds, lm.n)
-    require_memory("prune", lm.tables.sizes, "the model's")
+    limits = checked_thresholds(thresholds, n)
+    require_memory("prune", tables.sizes, "the model's")
     kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
     nodes = slice(first_gram(1), None)
     unigrams = Grams(trie.columns(1, nodes), counts.raw[1][nodes])
-    kept[1][nodes], tokens = kept_unigrams(unigrams, limits[0], lm.vocab_size, reserved)
+    kept[1][nodes], tokens = kept_unigrams(unigrams, limits[0], tables.vocab_size, reserved)
 
     # Adjusted counts, discounts and totals all come from the data before pruning.
-    probs, gammas = blank_values(trie)
-    probs[0][ROOT] = 1 / len(tokens)
-    for k in range(1, lm.n + 1):
-        take = discounting(lm.discounts(k))
-        interpolate_order(counts, k, counts.adjusted(k), take, probs, gammas, kept[k])
+    orders = ((counts.adjusted(k), discounting(tables.discounts(k))) for k in range(1, n + 1))
+    probs, gammas = interpolated(counts, orders, kept, len(tokens))
     for k, keep in enumerate(kept):
         keep[: first_gram(k)] = True  # ABSENT, ROOT and <s>
     probs = probs.only(kept)
     gammas = gammas.only(kept[:-1])
-    tables = Tables(smaller_trie(trie, kept, tokens), probs, gammas, lm.tables.estimated)
-    return NGramLM.from_tables(tables), tokens
+    return Tables(smaller_trie(trie, kept, tokens), probs, gammas, tables.estimated), tokens
 
 
 def smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:

@@ -19,13 +19,12 @@ import numpy as np
 from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, START_NODE, Trie, first_gram
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.common.memory import require_memory
 from tinyllm.estimators.backoff_weights import NOTHING, backoff_weights, remainders
 from tinyllm.estimators.pruning_by_count import smaller_trie
 from tinyllm.estimators.union import Part, Union
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.lm.kneser_ney import Floats, Ints
-from tinyllm.lm.ngram import NGramLM
 from tinyllm.parallel import for_each, pmap
 
 ROUNDS = 3  # more gained nothing on five kinds of text
@@ -79,12 +78,11 @@ class FromTables:
         return self._p[k][grams], self._visits[k - 1].take(parents)
 
 
-def shrink(lm: NGramLM, room: int, eos: int | None = None) -> NGramLM:
+def shrink(tables: Tables, room: int, eos: int | None = None) -> Tables:
     """With every unigram and `room` longer grams, if it has more. Counts are used if it has any."""
-    tables = lm.tables
     tables.listed_trie()
     if sum(tables.sizes[1:]) <= room:
-        return lm
+        return tables
     require_memory("shrink", tables.sizes, "the model's")
     source = FromCounts(tables) if tables.counts else FromTables(tables, eos)
     trie, suffix = source.trie, source.suffix
@@ -103,7 +101,7 @@ def shrink(lm: NGramLM, room: int, eos: int | None = None) -> NGramLM:
         for k in range(1, len(masks))
     ]
     gammas = backoff_weights(smaller, suffix, probs)
-    return NGramLM.from_tables(Tables(smaller, probs, gammas, tables.estimated))
+    return Tables(smaller, probs, gammas, tables.estimated)
 
 
 def loss_per_visit(p: Floats, p_without: Floats, n_without: Floats) -> Floats:

@@ -6,13 +6,18 @@ import numpy as np
 
 from tinyllm.arrays.packed_trie import PackedLevel, PackedTrie
 from tinyllm.arrays.rounding import Rounded, rounded
-from tinyllm.arrays.tables import Tables, Values
-from tinyllm.arrays.trie import ABSENT, ROOT, reporting_damage
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.arrays.tables import Tables, Values, reporting_damage
+from tinyllm.arrays.trie import ABSENT, ROOT
+from tinyllm.common.array_types import Ints
 
 
-@reporting_damage()
 def quantized(tables: Tables, bits: int) -> Tables:
+    """The same grams in a packed trie, with each value above order 1 rounded to so many bits."""
+    with reporting_damage(tables):
+        return _quantized(tables, bits)
+
+
+def _quantized(tables: Tables, bits: int) -> Tables:
     trie = tables.listed_trie()
     starts, levels = trie.starts, []
     old_nodes = [np.array([ABSENT, ROOT], np.int32)]  # for each order, of each new node

@@ -19,13 +19,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import discounting, interpolated
-from tinyllm.arrays.scoring import state_after
-from tinyllm.arrays.symbols import no_history, overlapping, predicted
+from tinyllm.arrays.symbols import START, no_history, overlapping, predicted
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.common.memory import require_memory
-from tinyllm.lm.kneser_ney import START, Floats, Ints, counts_of_counts
-from tinyllm.lm.ngram import NGramLM
+from tinyllm.lm import kneser_ney as kn
 from tinyllm.parallel import BLOCK, pmap
 
 LEAST = 0.01  # of a parameter. At 0, whatever the held-out text lacks would become impossible.
@@ -58,28 +57,22 @@ class HeldOut(NamedTuple):
     orders: list[Evidence]
 
 
-class TunedTables(Tables):
-    def required_counts(self) -> Counts:
-        raise ValueError(
-            "a file of counts cannot hold tuned discounts: write this model with compile or "
-            "export, and take counts from the model as trained"
-        )
-
-
-def tune(lm: NGramLM, symbols: Iterable[Ints], unk: int | None = None) -> NGramLM:
+def tune(
+    tables: Tables, symbols: Iterable[Ints], unk: int | None = None, budget: int | None = None
+) -> Tables:
     """The same counts, with the discounts under which the stream `symbols` is likeliest."""
-    counts, orders = lm.tables.known_counts(), range(1, lm.n + 1)
+    counts, orders = tables.known_counts(), range(1, tables.order + 1)
     symbols = list(symbols)
-    held_out_bytes = sum(map(len, symbols)) * lm.n * BYTES_PER_EVIDENCE
-    require_memory("tune", lm.tables.sizes, "the model's", held_out_bytes)
-    refuse_training_text(lm.tables, symbols, "the model")
+    held_out_bytes = sum(map(len, symbols)) * tables.order * BYTES_PER_EVIDENCE
+    require_memory("tune", tables.sizes, "the model's", held_out_bytes, budget)
+    refuse_training_text(tables, symbols, "the model")
     adjusted = list(pmap(counts.adjusted, orders))
     held_out = gathered(counts, adjusted, discount_classes, symbols, unk)
-    start = np.array([lm.discounts(k) for k in orders])
+    start = np.array([tables.discounts(k) for k in orders])
     best = likeliest_parameters(held_out, start, most=np.array([1.0, 2.0, 3.0]))
     discounts = [(d1, d2, d3) for d1, d2, d3 in best.tolist()]
-    probs, gammas = interpolated(counts, adjusted, map(discounting, discounts))
-    return NGramLM.from_tables(TunedTables(counts.trie, probs, gammas, discounts, counts))
+    probs, gammas = interpolated(counts, zip(adjusted, map(discounting, discounts)))
+    return Tables(counts.trie, probs, gammas, discounts, counts, is_tuned=True)
 
 
 def discount_classes(adjusted: Ints) -> list[Ints]:
@@ -126,7 +119,7 @@ def refuse_training_text(tables: Tables, symbols: Iterable[Ints], name: str) -> 
     grams = np.unique(windows[(windows[:, 1:] >= 0).all(1) & (windows[:, 0] >= START)], axis=0)
     times = _times_seen(tables, grams[grams[:, -1] >= 0])
     never, once = np.count_nonzero(times == 0), np.count_nonzero(times == 1)
-    n_j = counts_of_counts(tables.counts.raw[n]) if tables.counts else {1: 1, 2: 0}
+    n_j = kn.counts_of_counts(tables.counts.raw[n]) if tables.counts else {1: 1, 2: 0}
     if once > 3 * max(1, 2 * n_j[2] / max(n_j[1], 1)) * never + LUCK:
         raise ValueError(
             f"{name} seems to have been trained on the text to tune on: of {len(grams):,} of its "
@@ -141,7 +134,7 @@ def _times_seen(tables: Tables, grams: Ints) -> Ints:
         return tables.counts.raw[-1][tables.counts.trie.find(grams.T)]
     times = np.zeros(len(grams), np.int64)
     for i, (*history, token) in enumerate(grams.tolist()):
-        state = state_after(tables, history)
+        state = tables.state_after(history)
         if tables.matched_order(state, token) == tables.order:
             # Only single grams leave a history with about half of its probability to hand down.
             times[i] = 1 if tables.gammas.scalars()[state[-1]] > 0.45 else 2

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.grams import changes, parents_of, place_of, sorted_values, tally, tokens_of
-from tinyllm.arrays.symbols import UNK
-from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.symbols import START, UNK
+from tinyllm.arrays.tables import Tables, reporting_damage
 from tinyllm.arrays.trie import (
     ABSENT,
     ROOT,
@@ -17,9 +17,8 @@ from tinyllm.arrays.trie import (
     Trie,
     extended,
     first_gram,
-    reporting_damage,
 )
-from tinyllm.lm.kneser_ney import START, Floats, Ints
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.parallel import for_each, spans
 
 
@@ -46,11 +45,11 @@ class Union:
     def __init__(self, parts: Sequence[Part], vocab_size: int) -> None:
         self.parts, self.vocab_size = parts, vocab_size
         unigrams = np.arange(START, vocab_size)[None]
-        self._join({1: unigrams})
-        if missing := self._missing_suffixes():
-            self._join({1: unigrams, **missing})
+        with reporting_damage(*(part.tables for part in parts)):
+            self._join({1: unigrams})
+            if missing := self._missing_suffixes():
+                self._join({1: unigrams, **missing})
 
-    @reporting_damage()
     def _join(self, extra: dict[int, Ints]) -> None:
         """The parts' grams, and for some orders these too, one in each column."""
         room = [0] * max(part.tables.order for part in self.parts)

@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import getitem
 from typing import Any
 
-MAX_DOTS = 8  # each doubles the ways to read a name
 
-
-@lru_cache
 def routes(field: str) -> list[list[str]]:
-    """The ways to read a name as keys, one inside another. Longer keys come first."""
-    if field.count(".") > MAX_DOTS:
-        return [[field], field.split(".")]
-    return list(_routes(field))
-
-
-def _routes(field: str) -> Iterator[list[str]]:
-    yield [field]
-    for dot in reversed(range(len(field))):
-        if field[dot] == ".":
-            yield from ([field[:dot], *rest] for rest in _routes(field[dot + 1 :]))
+    """The two ways to read a name: as one key, or as keys one inside another."""
+    return [[field], field.split(".")]
 
 
 def reach(record: Any, field: str) -> Any:

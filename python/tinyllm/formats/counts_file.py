@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from itertools import chain
 from pathlib import Path
@@ -12,11 +12,19 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tinyllm.arrays.grams import Grams, joined, no_grams
+from tinyllm.arrays.tables import Discount, Tables
+from tinyllm.common.array_types import Ints
 from tinyllm.files.errors import blame
-from tinyllm.files.safetensors import DTYPES, Layout, map_tensors, read_entries, save_rows
+from tinyllm.files.safetensors import (
+    DTYPES,
+    Layout,
+    map_tensors,
+    read_entries,
+    save_rows,
+    save_streams,
+)
 from tinyllm.lm import ngram
-from tinyllm.lm.kneser_ney import Ints
-from tinyllm.lm.ngram import Discount, NGramLM
+from tinyllm.lm.ngram import NGramLM
 from tinyllm.parallel import spans
 
 MAX_COUNT = 2**31 - 1
@@ -33,9 +41,21 @@ def write_model(path: Path, settings: Settings, blocks: Iterable[Grams]) -> int:
 
     def tensors() -> Iterator[tuple[str, Ints]]:
         for grams in chain(map(no_grams, range(1, settings.n + 1)), blocks):
-            yield from ngram.as_tensors(grams.rows(), grams.counts).items()
+            yield from tensors_of(grams).items()
 
     return save_rows(path, tensors(), ngram.as_metadata(*settings))
+
+
+def write_tensors(
+    path: Path, settings: Settings, sizes: list[int], streams: Mapping[str, Iterable[bytes]]
+) -> int:
+    """Write a file from the bytes of each tensor of its `layout`, and return the CRC-32."""
+    return save_streams(path, layout(sizes), streams, ngram.as_metadata(*settings))
+
+
+def tensors_of(grams: Grams) -> dict[str, Ints]:
+    """A block of grams as rows of the file's two tensors of that order, by name."""
+    return ngram.as_tensors(grams.rows(), grams.counts)
 
 
 def layout(sizes: list[int]) -> Layout:
@@ -78,11 +98,11 @@ class ModelFile:
     def blamed(self) -> AbstractContextManager[None]:
         return blame(self._name)
 
-    def load(self) -> NGramLM:
-        """While the file is still open."""
+    def load(self) -> Tables:
+        """Estimate the model, as `NGramLM.load` would. The file must still be open."""
         with self.blamed():
-            # Only the arrays are kept, since a small model's dicts take several times their room.
-            return NGramLM.from_tables(NGramLM.from_tensors(*map_tensors(self._file)).tables)
+            tensors, _ = map_tensors(self._file)
+            return NGramLM.from_tensors(tensors, *self.settings).tables
 
     def read(self, k: int, span: slice) -> Grams:
         """Some grams of order k. It opens the file anew, so a merge of many has few open."""

@@ -9,18 +9,20 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.tables import NO_COUNTS, Tables
+from tinyllm.common.arguments import MAX_VOCAB_SIZE, checked_int
 from tinyllm.files.checksums import CONFIG_FILE, checksum, checksum_of_map
 from tinyllm.files.errors import FileError, StrPath, blame, json_object
 from tinyllm.files.folder_swap import settled
 from tinyllm.files.outputs import links, writing
 from tinyllm.formats.counts_file import ModelFile, Settings, write_model
 from tinyllm.formats.tables_file import open_tables, write_tables
-from tinyllm.lm.ngram import MAX_VOCAB_SIZE, NGramLM, checked_int
 from tinyllm.parallel import started
+
+T = TypeVar("T")
 
 FORMAT = 1
 MODEL, INDEX = "ngram", "phrases"  # what a directory holds, as its `tl_arch` says
@@ -164,6 +166,7 @@ class Place(NamedTuple):
     """Enough to open a directory again, and to know that it still holds the same model."""
 
     folder: str
+    arch: str
     config_checksum: int  # the config holds the checksums of the other files
     verify: bool
 
@@ -186,7 +189,7 @@ class Directory:
                 for name in names
                 if (folder / name).is_file()
             }
-        self.place = Place(os.path.abspath(folder), zlib.crc32(text), verify)
+        self.place = Place(os.path.abspath(folder), arch, zlib.crc32(text), verify)
         self.vocab_size: int = self.config["vocab_size"]
         self.verified = verify  # until a file is used that has no checksum
         self._unchecked = {name: self._begin_check(name) for name in self._checksums if verify}
@@ -220,12 +223,13 @@ class Directory:
         self._check_described(COUNTS_FILE, file.settings.n, file.settings.vocab_size)
         return file
 
-    def load(self) -> NGramLM:
+    def load(self) -> Tables:
         if not self.is_compiled:
             return self.counts_file().load()
         tables = MappedTables(self.place, open_tables(self.file(TABLES_FILE)))
         self._check_described(TABLES_FILE, tables.order, tables.vocab_size)
-        return NGramLM.from_tables(tables)
+        tables.is_unverified = not self.verified
+        return tables
 
     @property
     def n_bytes(self) -> int:
@@ -267,12 +271,12 @@ def open_directory(folder: StrPath, verify: bool, arch: str = MODEL) -> Iterator
         directory.finish_checks()
 
 
-@contextmanager
-def reopen(place: Place, arch: str = MODEL) -> Iterator[Directory]:
-    with open_directory(place.folder, place.verify, arch) as directory:
+def reopened(place: Place, read: Callable[[Directory], T]) -> T:
+    """Unpickle what was pickled as its place. `read` makes it from the open directory."""
+    with open_directory(place.folder, place.verify, place.arch) as directory:
         if directory.place != place:
             raise ValueError(f"{place.folder} has another checksum than what was pickled")
-        yield directory
+        return read(directory)
 
 
 class MappedTables(Tables):
@@ -283,12 +287,7 @@ class MappedTables(Tables):
         self.place = place
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened_tables, (self.place,)
-
-
-def _reopened_tables(place: Place) -> Tables:
-    with reopen(place) as directory:
-        return directory.load().tables
+        return reopened, (self.place, Directory.load)
 
 
 def _checked_config(text: bytes, arch: str) -> dict[str, Any]:

@@ -10,11 +10,10 @@ import numpy as np
 
 from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.grams import parents_of, place_of, sorted_values, tally, tokens_of
-from tinyllm.arrays.scoring import nll_of_stream
-from tinyllm.arrays.symbols import EOS, UNK
+from tinyllm.arrays.symbols import EOS, START, UNK
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT, Trie
-from tinyllm.lm.kneser_ney import START, Floats, Ints, Mask
+from tinyllm.common.array_types import Floats, Ints, Mask
 from tinyllm.parallel import for_each, spans
 
 # The id of a word that no text reaches: </s> or <unk> in a model that has no such token, or a copy
@@ -25,6 +24,7 @@ UNUSED = -4
 class ForeignFile:
     """It is read once, by one of the two public methods."""
 
+    sizes: list[int]  # how many grams of each order its header promises
     note: dict[str, Any] | None = None  # how text was prepared, if the file says so
 
     def _words(self) -> Collection[bytes]:
@@ -189,7 +189,7 @@ class Assembly:
         """The trie needs every gram's prefix. Each gets the probability that backing off gives."""
         trie, k = self.trie, self.trie.order
         missing = tally(orphans[:-1]).columns
-        probs = np.exp(-nll_of_stream(self.tables(), [missing.T.ravel()])[k - 1 :: k])
+        probs = np.exp(-self.tables().nll_of_stream([missing.T.ravel()])[k - 1 :: k])
         known = Entries.added(trie.columns(k, slice(1, None)), self._probs.pop()[1:])
         known = known._replace(gammas=self._gammas.pop()[1:])
         trie.drop_level()

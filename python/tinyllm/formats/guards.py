@@ -36,7 +36,12 @@ def replacing_model(
 
     `shared` says that workers write in it.
     """
-    check_model_output(out, with_counts=with_counts, sources=sources, arch=arch)  # before the work
+    if descriptor(out) is not None:
+        raise ValueError(
+            f"{KINDS[arch]} is a directory, so it cannot be written to {os.fspath(out)}"
+        )
+    with settled(Path(out), OWN_FILES):
+        _check_folder(Path(out), with_counts, sources, arch)
     folder = Path(os.path.abspath(out))
     with created_folder(folder), scratch_folder(folder, folder, shared=shared) as staging:
         yield staging
@@ -44,17 +49,6 @@ def replacing_model(
             # Again, since another process may have saved meanwhile.
             _check_folder(folder, with_counts, sources, arch)
             swap(staging, folder, OWN_FILES)
-
-
-def check_model_output(
-    out: StrPath, *, with_counts: bool, sources: Sequence[StrPath], arch: str = MODEL
-) -> None:
-    if descriptor(out) is not None:
-        raise ValueError(
-            f"{KINDS[arch]} is a directory, so it cannot be written to {os.fspath(out)}"
-        )
-    with settled(Path(out), OWN_FILES):
-        _check_folder(Path(out), with_counts, sources, arch)
 
 
 def _check_folder(folder: Path, with_counts: bool, sources: Sequence[StrPath], arch: str) -> None:

@@ -19,19 +19,19 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, bytes_for
-from tinyllm.arrays.by_order import Array, Levels
+from tinyllm.arrays.by_order import Levels
 from tinyllm.arrays.packed_trie import Layout, PackedLevel, PackedTrie, n_bands
 from tinyllm.arrays.perfect_hash import slots_for
 from tinyllm.arrays.rounding import EXACT_ORDERS, MAX_BITS, MIN_BITS, Rounded
-from tinyllm.arrays.symbols import BREAK
-from tinyllm.arrays.tables import Tables, Values
+from tinyllm.arrays.symbols import BREAK, START
+from tinyllm.arrays.tables import Discounts, Tables, Values
 from tinyllm.arrays.trie import MAX_ROWS, MULTIPLIERS, Trie, first_gram
+from tinyllm.common.arguments import MAX_ORDER, MAX_VOCAB_SIZE, checked_int
+from tinyllm.common.array_types import Array
 from tinyllm.common.memory import require_memory
 from tinyllm.files.checksums import write_checksummed
 from tinyllm.files.errors import StrPath, blame, json_object
 from tinyllm.files.mapped_arrays import MappedArrays, aligned_bytes
-from tinyllm.lm.kneser_ney import START, Discounts
-from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE, checked_int
 
 MAGIC = b"tinyllm tables\0\0"
 VERSION = 2
@@ -78,7 +78,9 @@ def open_tables(file: BinaryIO) -> Tables:
             raise ValueError(UNDESCRIBED)
         trie, probs, gammas = read(version, size, header, arrays.next)
         arrays.check_size(arrays.end)
-    return Tables(trie, probs, gammas, [d and tuple(d) for d in discounts])
+    tables = Tables(trie, probs, gammas, [d and tuple(d) for d in discounts])
+    tables.is_unverified = True  # until its directory has compared the checksum
+    return tables
 
 
 def _checked_header(head: bytes) -> tuple[int, bytes]:

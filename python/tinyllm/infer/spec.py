@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tinyllm.arrays.sampling import draw
-from tinyllm.lm.kneser_ney import Floats
+from tinyllm.common.array_types import Floats
 from tinyllm.lm.ngram import NGramLM
 
 

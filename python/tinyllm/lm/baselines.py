@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.scoring import EMPTY, State
-from tinyllm.arrays.symbols import BREAK
-from tinyllm.arrays.tables import Tables
-from tinyllm.lm.kneser_ney import START, Floats, Ints
+from tinyllm.arrays.symbols import BREAK, START
+from tinyllm.arrays.tables import EMPTY, State, Tables
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.lm.ngram import NGramLM
 
 

@@ -6,21 +6,23 @@
 h is a history, and h' the same without its first symbol. a is the adjusted count, T(h) its total
 after h, and Nj(h) the number of tokens that follow h with a = j. The recursion ends at p_0 = 1 / V.
 
-An array has one row for each gram of one order, and the grams ascend. For the chapter's example,
+An array has one entry for each gram of one order, and the grams ascend. For the chapter's example,
 `<s> a b c`, `<s> a b a b` and `<s> c a b c`, with n = 2 and every discount 1/2:
 
     gram       a     b     c   |  <s> a  <s> c   a b    b a    b c    c a
     raw        4     4     3   |    2      1      4      1      2      1
-    history    0     0     0   |    0      0      1      2      2      3     which history it has
-    suffix     0     0     0   |    0      2      1      0      2      0     a row one order lower
-    adjusted   3     1     2   |    2      1      4      1      2      1
-    taken     1/2   1/2   1/2  |   1/2    1/2    1/2    1/2    1/2    1/2
+    adjusted   3     1     2   |    2      1      4      1      2      1     a(hw)
+    taken     1/2   1/2   1/2  |   1/2    1/2    1/2    1/2    1/2    1/2    D(a(hw))
+    history    0     0     0   |    0      0      1      2      2      3     the number of its h
+    p_lower   1/3   1/3   1/3  |   1/2    1/3    1/6    1/2    1/3    1/2    p(w | h')
     p         1/2   1/6   1/3  |   2/3    5/18  43/48   1/3   11/18   3/4
 
     history     0: empty       |     0: <s>     1: a       2: b       3: c
     total            6         |        3         4          3         1
     removed         3/2        |        1        1/2         1        1/2
     gamma           1/4        |       1/3       1/8        1/3       1/2
+
+So p(c | b) = (2 - 1/2) / 3 + 1/3 * 1/3 = 11/18.
 """
 
 from __future__ import annotations
@@ -35,24 +37,18 @@ Floats = np.ndarray[Any, np.dtype[np.float64]]
 Mask = np.ndarray[Any, np.dtype[np.bool_]]
 Discounts = tuple[float, float, float]
 
-START = -1  # <s>
 FALLBACK_DISCOUNTS: Discounts = (0.5, 1.0, 1.5)
 
 
-def adjusted_counts(raw: Ints, n_initial: int, suffixes_above: Ints | None) -> Ints:
-    """a(g): how many distinct symbols come before each gram g.
+def adjusted_counts(raw: Ints, continuation: Ints | None, begins_with_start: Mask) -> Ints:
+    """a(g) of each gram g: its continuation count, which is how many distinct symbols precede it.
 
-    That is how many grams of the order above have g as their suffix. Raw counts stay at the top
-    order, which has none above it, and in the first `n_initial` rows: those grams begin with <s>,
-    which nothing precedes.
+    Two kinds of gram keep their raw count instead. Those of the top order have no continuation
+    counts, and those that begin with <s> can have nothing before them.
     """
-    if suffixes_above is None:
+    if continuation is None:
         return raw
-    adjusted = np.bincount(suffixes_above, minlength=len(raw))
-    if not adjusted[n_initial:].all():
-        raise ValueError("a gram neither begins with <s> nor ends a longer gram")
-    adjusted[:n_initial] = raw[:n_initial]
-    return adjusted
+    return np.where(begins_with_start, raw, continuation)
 
 
 def counts_of_counts(adjusted: Ints) -> dict[int, int]:
@@ -93,9 +89,9 @@ def interpolate(
     """
     total = np.bincount(history, weights=adjusted)  # T(h)
     sizes = np.bincount(history)
-    first_rows = sizes.cumsum() - sizes  # of each history: 0, 2, 3 and 5 in the example
+    first_grams = sizes.cumsum() - sizes  # of each history: 0, 2, 3 and 5 in the example
     # D1 N1 + D2 N2 + D3 N3+. Unlike bincount, reduceat adds in pairs, so long sums do not drift.
-    removed = np.add.reduceat(taken, first_rows)
+    removed = np.add.reduceat(taken, first_grams)
     gamma = removed / total
     # (a - D) / T + gamma p_lower over one denominator, so that a certain token gets exactly 1.
     p = (adjusted - taken + removed.take(history) * p_lower) / total.take(history)
@@ -113,7 +109,7 @@ class Successors(NamedTuple):
 def distribution(endings: Iterable[Successors], p_below: Floats) -> Floats:
     """p(w | h) for every w, from the endings h, h', h'', ... that were ever seen, longest first.
 
-    As in `NGramLM.prob`, a token gets its p after the longest ending that it was seen to follow,
+    As in `Estimate.prob`, a token gets its p after the longest ending that it was seen to follow,
     times the gammas of the longer ones. A token that followed none gets `p_below`, times them all.
     """
     weight, seen = 1.0, []

@@ -1,127 +1,183 @@
 """Module L2.1: an n-gram language model over token ids, with interpolated Kneser-Ney smoothing.
 
-    sequences --count_grams--> raw counts --link--> orders --estimate--> p and gamma --> queries
+    sequences --count_grams--> raw counts --estimate--> p and gamma --> prob
 
 This file and `kneser_ney.py`, which has the formulas and a worked example, are the whole model.
-Numbers in brackets are the chapter's sections. On a first reading, skip whatever mentions the
-`accelerator` or its `tables`: where it is installed, it keeps a large model in arrays instead of
-dicts, and gives the same numbers.
+Read from the top to the line that says "The lesson ends here". Numbers in brackets are sections of
+the course's chapter.
 """
 
 from __future__ import annotations
 
+import os
 import reprlib
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from tinyllm.info.ppl import NLLAccumulator
 from tinyllm.io.safetensors import load_safetensors, save_safetensors
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, START, Discounts, Floats, Ints
+from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Discounts, Floats, Ints
 from tinyllm.prob.mle import ney_discount
 
-try:
-    from tinyllm.arrays import accelerator
-except ModuleNotFoundError:
-    accelerator = None  # type: ignore[assignment]
+START = -1  # <s>, which comes before every sequence and is never predicted
 
-Gram = tuple[int, ...]
+Gram = tuple[int, ...]  # a run of symbols. A symbol is a token's id, or START.
+RawCounts = Mapping[int, Mapping[Gram, int]]  # counts[k][gram], for each order k from 1 to n
 Discount = float | Literal["modified"]
 
-MAX_ORDER = 64
-MAX_VOCAB_SIZE = 2**26
-MAX_DICT_SYMBOLS = 50_000  # if the grams could hold more symbols, the accelerator takes them
-MAX_LOOPED_TOKENS = 50  # it also scores any sequence longer than this
 
-
-class Order(NamedTuple):
-    """The grams of one order. The arrays are indexed by row."""
-
-    rows: dict[Gram, int]  # each gram's row, in ascending order
-    histories: dict[Gram, int]  # each history's number
-    raw: Ints
-    token: Ints  # the gram's last symbol
-    history: Ints  # the number of the gram without its last symbol
-    suffix: Ints  # the row, one order lower, of the gram without its first symbol
-
-
-class Estimate(NamedTuple):
-    """What Kneser-Ney makes of one order."""
-
-    discounts: Discounts
-    p: Floats  # by row
-    gamma: Floats  # by the number of the history
-
-
-def count_grams(sequences: Iterable[Gram], n: int) -> dict[int, Counter[Gram]]:
+def count_grams(sequences: Iterable[Gram], n: int) -> RawCounts:
     """For each order k, how often each run of k symbols that ends at a token occurs (2.2)."""
     counts = {k: Counter[Gram]() for k in range(1, n + 1)}
     for tokens in sequences:
         padded = (START, *tokens)
         for k in counts:  # zipping k copies, each shifted by one more, gives the runs of k
             counts[k].update(zip(*[padded[shift:] for shift in range(k)]))
-    del counts[1][(START,)]  # <s> is never predicted
+    del counts[1][(START,)]
     return counts
 
 
-def link(counts: Mapping[int, Mapping[Gram, int]]) -> dict[int, Order]:
-    """Give each gram a row, and find its history and its suffix."""
-    orders = {}
-    below: dict[Gram, int] = {(): 0}  # order 0 has one gram, the empty one
-    for k, count_of in counts.items():
-        grams = sorted(count_of)
-        rows = {gram: row for row, gram in enumerate(grams)}
-        histories = {h: number for number, h in enumerate(dict.fromkeys(g[:-1] for g in grams))}
-        history = [histories[gram[:-1]] for gram in grams]
-        suffix = [below[gram[1:]] for gram in grams]
-        raw = [count_of[gram] for gram in grams]
-        token = [gram[-1] for gram in grams]
-        orders[k] = Order(rows, histories, *np.array([raw, token, history, suffix], np.int64))
-        below = rows
-    return orders
+def continuation_counts(grams: list[Gram], longer_grams: Iterable[Gram]) -> Ints:
+    """For each gram, how many distinct symbols were seen right before it (2.4)."""
+    before = Counter([longer[1:] for longer in longer_grams])
+    return np.array([before.get(gram, 0) for gram in grams], np.int64)
+
+
+def followers_of(grams: list[Gram]) -> dict[Gram, list[int]]:
+    """For each history h among these grams hw, the tokens w that were seen after it."""
+    followers = defaultdict(list)
+    for gram in grams:
+        followers[gram[:-1]].append(gram[-1])
+    return followers
 
 
 def choose_discounts(adjusted: Ints, discount: Discount) -> Discounts:
-    """One order's D1, D2 and D3 (2.5)."""
+    """One order's D1, D2 and D3, from the adjusted counts of its grams (2.5)."""
     if discount != "modified":
         return discount, discount, discount
     n = kn.counts_of_counts(adjusted)
     if not kn.formulas_hold(n):
         return FALLBACK_DISCOUNTS
-    count_of_row = dict(enumerate(adjusted.tolist()))
-    return kn.modified_discounts(n, y=ney_discount(count_of_row))
+    y = ney_discount(dict(enumerate(adjusted.tolist())))  # it takes any mapping to counts
+    return kn.modified_discounts(n, y)
 
 
-def estimate(orders: dict[int, Order], discount: Discount, vocab_size: int) -> dict[int, Estimate]:
+def estimate(counts: RawCounts, discount: Discount, vocab_size: int) -> Estimate:
     """From the uniform distribution up, interpolate each order with the one below it (2.4)."""
-    estimates = {}
-    p = np.array([1 / vocab_size])
-    for k, order in orders.items():
-        n_initial = [gram[0] for gram in order.rows].count(START)  # they sort first
-        suffixes_above = orders[k + 1].suffix if k + 1 in orders else None
-        adjusted = kn.adjusted_counts(order.raw, n_initial, suffixes_above)
-        discounts = choose_discounts(adjusted, discount)
-        taken = kn.discount_taken(adjusted, discounts)
-        p, gamma = kn.interpolate(adjusted, taken, order.history, p_lower=p[order.suffix])
-        estimates[k] = Estimate(discounts, p, gamma)
-    return estimates
+    n = len(counts)
+    model = Estimate(n, vocab_size, counts, p={(): 1 / vocab_size}, gamma={}, followers={}, d={})
+    for k in range(1, n + 1):
+        # The formulas take arrays, with an entry for each gram in this ascending order.
+        grams = sorted(counts[k])
+        raw = np.array([counts[k][gram] for gram in grams], np.int64)
+        continuation = continuation_counts(grams, counts[k + 1]) if k < n else None
+        begins_with_start = np.array([gram[0] == START for gram in grams], bool)
+        adjusted = kn.adjusted_counts(raw, continuation, begins_with_start)
+
+        model.d[k] = choose_discounts(adjusted, discount)
+        taken = kn.discount_taken(adjusted, model.d[k])
+
+        followers = followers_of(grams)  # the grams of its first history get 0, the next 1, ...
+        history = np.arange(len(followers)).repeat([len(seen) for seen in followers.values()])
+        p_lower = np.array([model.p[gram[1:]] for gram in grams])
+        p, gamma = kn.interpolate(adjusted, taken, history, p_lower)
+
+        model.p.update(zip(grams, p.tolist()))
+        model.gamma.update(zip(followers, gamma.tolist()))
+        model.followers.update(followers)
+    return model
+
+
+def history_of(context: Gram, n: int) -> Gram:
+    """The last n - 1 symbols. A shorter context is the start of a sequence (2.2)."""
+    extra = len(context) - (n - 1)
+    return context[extra:] if extra >= 0 else (START, *context)
 
 
 def endings(history: Gram) -> list[Gram]:
-    """h, h', h'' and so on, down to the empty history."""
+    """h, then h' (which is h without its first symbol), and so on, down to the empty history."""
     return [history[start:] for start in range(len(history) + 1)]
 
 
-class NGramLM:
-    """Predicts each token from the n - 1 before it. Numbers are float64 and logs are natural.
+@dataclass
+class Estimate:
+    """What Kneser-Ney makes of the counts. The comments quote the chapter's hand example (3)."""
 
-    `discount` is "modified" (three discounts per order, estimated from the data) or one number in
-    (0, 1]. Without a `vocab_size`, `fit` takes one more than the largest id.
+    n: int
+    vocab_size: int
+    counts: RawCounts
+    p: dict[Gram, float]  # p(w | h) of each seen gram hw: p[b, c] is 11/18, and p[()] is 1 / V
+    gamma: dict[Gram, float]  # of each seen history: gamma[b,] is 1/3
+    followers: dict[Gram, list[int]]  # the tokens seen after each history: followers[b,] is [a, c]
+    d: dict[int, Discounts]  # D1, D2 and D3 of each order
+
+    def prob(self, history: Gram, token: int) -> float:
+        """p(w | h), by the chapter's recursion (2.4).
+
+        If hw was seen, its stored p already includes every lower order. If not, a(hw) is 0, so all
+        that is left of the formula is gamma(h) p(w | h'). If h itself was never seen, it is just
+        p(w | h'). So p(c | b) is stored, and p(b | b) is gamma(b) p(b) = 1/3 * 1/6.
+        """
+        weight = 1.0
+        for h in endings(history):
+            if (*h, token) in self.p:
+                return weight * self.p[(*h, token)]
+            weight *= self.gamma.get(h, 1.0)
+        return weight * self.p[()]
+
+    def logprobs(self, history: Gram) -> Floats:
+        """ln p(w | h) of every token w at once."""
+        seen = []
+        for h in endings(history):
+            if h in self.gamma:
+                p = np.array([self.p[(*h, token)] for token in self.followers[h]])
+                seen.append(kn.Successors(np.array(self.followers[h]), p, self.gamma[h]))
+        return np.log(kn.distribution(seen, p_below=np.full(self.vocab_size, self.p[()])))
+
+    def nll(self, ids: Gram | Ints) -> Floats:
+        """-ln p of each token of one sequence, the first from <s> (2.6)."""
+        tokens, p = as_tuple(ids), []
+        for t in range(len(tokens)):
+            context = tokens[max(t - self.n, 0) : t]  # what came earlier cannot matter
+            p.append(self.prob(history_of(context, self.n), tokens[t]))
+        return 0.0 - np.log(p)  # plain negation would turn a 0 into -0
+
+    def discounts(self, order: int) -> Discounts:
+        return self.d[order]
+
+    def raw_counts(self, k: int) -> tuple[Ints, Ints]:
+        """The grams of order k, ascending with one in each row, and how often each occurred."""
+        grams = sorted(self.counts[k])
+        raw = np.array([self.counts[k][gram] for gram in grams], np.int64)
+        return np.array(grams, np.int32).reshape(len(grams), k), raw
+
+
+def fit_in_dicts(sequences: list[Gram], n: int, discount: Discount, vocab_size: int) -> Estimate:
+    """Count and estimate. A `vocab_size` of 0 stands for one more than the largest id."""
+    if not sequences:
+        raise ValueError(f"there is no token to train the {n}-gram model on")
+    vocab_size = vocab_size or max(map(max, sequences)) + 1
+    return estimate(count_grams(sequences, n), discount, vocab_size)
+
+
+class NGramLM:
+    """A model that predicts each token from the n - 1 before it. Tokens are ids from 0 to V - 1.
+
+    `n` is the order: 2 makes a bigram model. `discount` is "modified", for three discounts per
+    order that are estimated from the data, or one number in (0, 1]. `vocab_size` is V. Without it,
+    `fit` takes one more than the largest id. Numbers are float64, and logs are natural.
+
+    >>> lm = NGramLM(2, discount=0.5)
+    >>> lm.fit([[0, 1, 2], [0, 1, 0, 1], [2, 0, 1, 2]])
+    >>> round(lm.prob([1], 2) * 18, 9)
+    11.0
     """
 
     def __init__(
@@ -130,200 +186,186 @@ class NGramLM:
         discount: float | Literal["modified"] = "modified",
         vocab_size: int | None = None,
     ) -> None:
-        self.n, self.discount, self.vocab_size = checked_settings(n, discount, vocab_size)
-        self._given_vocab_size = self.vocab_size
-        self._orders: dict[int, Order] = {}  # stays empty if the accelerator holds the model
-        self._estimates: dict[int, Estimate] = {}
+        self._n, self._discount, self._given_vocab_size = checked_settings(n, discount, vocab_size)
+        self._model: Model | None = None
+
+    @property
+    def n(self) -> int:
+        """The order: a prediction depends on the n - 1 tokens before it."""
+        return self._n
+
+    @property
+    def discount(self) -> Discount:
+        """The word "modified", or the one discount of every count and order."""
+        return self._discount
+
+    @property
+    def vocab_size(self) -> int:
+        """V, the number of ids. It is 0 before `fit`, unless it was given."""
+        return self._model.vocab_size if self._model else self._given_vocab_size
 
     def fit(self, sequences: Iterable[Sequence[int]]) -> None:
-        """Learn from sequences of ids, in place of anything learned before."""
-        if isinstance(sequences, str) or not isinstance(sequences, Iterable):
-            raise not_ids(sequences)
-        given = self._given_vocab_size
-        checked: Iterable[Gram | Ints] = (
-            checked_ids(s, given or MAX_VOCAB_SIZE) for s in sequences
-        )
-        if accelerator:
-            checked, is_large = accelerator.sized_up(checked, self.n, MAX_DICT_SYMBOLS)
-            if is_large:
-                counts = accelerator.count(checked, self.n, given)
-                return self._adopt(accelerator.estimate(counts, self.discount))
-        nonempty = [tuple(map(int, ids)) for ids in checked if len(ids)]
-        if not nonempty:
-            raise ValueError(f"there is no token to train the {self.n}-gram model on")
-        self._learn(count_grams(nonempty, self.n), given or max(map(max, nonempty)) + 1)
-
-    def _learn(self, counts: Mapping[int, Mapping[Gram, int]], vocab_size: int) -> None:
-        orders = link(counts)
-        estimates = estimate(orders, self.discount, vocab_size)
-        # Through `vars`, because `__setattr__` below keeps callers from changing `vocab_size`.
-        vars(self).update(vocab_size=vocab_size, _orders=orders, _estimates=estimates)
-        vars(self).pop("tables", None)
+        """Learn from sequences of ids, as in fit([[1, 2, 3], [4]]). Earlier counts are dropped."""
+        checked = checked_sequences(sequences, self._given_vocab_size)
+        self._keep(fit_anywhere(checked, self._n, self._discount, self._given_vocab_size))
 
     def discounts(self, order: int) -> tuple[float, float, float]:
         """What is taken from adjusted counts of 1, 2, and 3 or more at this order."""
-        order = checked_int("order", order, 1, self.n)
-        return self._estimates[order].discounts if self._orders else self.tables.discounts(order)
-
-    def history(self, context: Sequence[int]) -> Gram:
-        """The last n - 1 symbols. A shorter context is the start of a sequence (2.2)."""
-        ids = checked_ids(context, self.vocab_size)
-        if not isinstance(ids, tuple):
-            ids = tuple(ids[-self.n :].tolist())
-        extra = len(ids) - (self.n - 1)
-        return ids[extra:] if extra >= 0 else (START, *ids)
+        return self._fitted().discounts(checked_int("order", order, 1, self._n))
 
     def prob(self, context: Sequence[int], token: int) -> float:
-        """p(token | context), where `context` is what came before it in the same sequence.
-
-        Backing off like this equals the chapter's recursion (2.4). If hw was seen, its stored p
-        already includes every lower order. If not, a(hw) is 0, so all that is left of the formula
-        is gamma(h) p_{k-1}(w | h'). And if h itself was never seen, p_k is p_{k-1}. In the
-        hand example, p(c | b) is stored, and p(b | b) is gamma(b) p_1(b) = 1/3 * 1/6.
-        """
-        history = self.history(context)
-        if type(token) is not int or not 0 <= token < self.vocab_size:
-            token = int(checked_ids([token], self.vocab_size)[0])
-        if not self._orders:
-            return self.tables.prob(history, token)
-        weight = 1.0
-        for h in endings(history):
-            order, found = self._orders[len(h) + 1], self._estimates[len(h) + 1]
-            if (*h, token) in order.rows:
-                return weight * float(found.p[order.rows[(*h, token)]])
-            if h in order.histories:
-                weight *= float(found.gamma[order.histories[h]])
-        return weight * (1 / self.vocab_size)
+        """p(token | context), where `context` is what came before it in the same sequence."""
+        model = self._fitted()
+        history = history_of(checked_context(context, model.vocab_size, self._n), self._n)
+        return model.prob(history, checked_token(token, model.vocab_size))
 
     def logprobs(self, context: Sequence[int]) -> Floats:
-        """ln p(token | context) for every token."""
-        history = self.history(context)
-        if not self._orders:
-            return self.tables.logprobs(history)
-        seen = []
-        for h in endings(history):
-            order, found = self._orders[len(h) + 1], self._estimates[len(h) + 1]
-            if h in order.histories:
-                rows = order.history == order.histories[h]
-                gamma = found.gamma[order.histories[h]]
-                seen.append(kn.Successors(order.token[rows], found.p[rows], gamma))
-        return np.log(kn.distribution(seen, p_below=np.full(self.vocab_size, 1 / self.vocab_size)))
+        """ln p(token | context) of every token, as an array of V numbers."""
+        model = self._fitted()
+        history = history_of(checked_context(context, model.vocab_size, self._n), self._n)
+        return model.logprobs(history)
 
     def nll(self, ids: Sequence[int]) -> Floats:
-        """-ln p of each token of one sequence, the first from <s> (2.6)."""
-        checked = checked_ids(ids, self.vocab_size)
-        if not self._orders or (accelerator and len(checked) > MAX_LOOPED_TOKENS):
-            return self.tables.nll_of_sequences([checked])[0]
-        tokens = list(map(int, checked))
-        p = [self.prob(tokens[max(t - self.n, 0) : t], tokens[t]) for t in range(len(tokens))]
-        return 0.0 - np.log(p)  # plain negation would turn a 0 into -0
+        """The negative log-likelihood, -ln p, of each token of one sequence."""
+        checked = checked_ids(ids, self._fitted().vocab_size, SEQUENCE)
+        return self._fastest_for(checked).nll(checked)
 
     def perplexity(self, ids: Sequence[int]) -> float:
-        """exp of the mean NLL of one sequence (2.6)."""
+        """exp of the mean NLL of one sequence (2.6). Lower is better, and V is a blind guess."""
         total = NLLAccumulator()
         total.add(self.nll(ids))
         return total.result()["ppl"]
 
     def save(self, path: str) -> None:
-        """Write the raw counts as safetensors (2.6). `load` derives everything else again."""
+        """Write the raw counts as one safetensors file (2.6). `load` derives the rest again."""
         tensors = {}
-        for k in range(1, self.n + 1):
-            tensors.update(as_tensors(*self._counted(k)))
-        save_safetensors(path, tensors, as_metadata(self.n, self.discount, self.vocab_size))
-
-    def _counted(self, k: int) -> tuple[Ints, Ints]:
-        """The grams of order k, one in each row, and their raw counts."""
-        if not self._orders:
-            return self.counts.of_order(k)
-        return np.array(list(self._orders[k].rows), np.int32).reshape(-1, k), self._orders[k].raw
+        for k in range(1, self._n + 1):
+            tensors.update(as_tensors(*self._fitted().raw_counts(k)))
+        save_safetensors(path, tensors, as_metadata(self._n, self._discount, self.vocab_size))
 
     @classmethod
     def load(cls, path: str) -> NGramLM:
-        tensors, meta = load_safetensors(path)
+        """The model in a file that `save` wrote, with its own n, discount and V."""
+        tensors, meta = load_safetensors(checked_file(path))
         try:
-            return cls.from_tensors(tensors, meta)
+            return cls.from_tensors(tensors, *stored_settings(tensors, meta))
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
 
-    @classmethod
-    def from_tensors(cls, tensors: dict[str, Any], meta: dict[str, str]) -> NGramLM:
-        """The model that a file holds. Each order leaves `tensors` when it is used, to be freed."""
-        lm = cls(*stored_settings(tensors, meta))
-        sizes = {k: len(tensors[f"order{k}.counts"]) for k in range(1, lm.n + 1)}
-        orders = (
-            checked_grams(
-                tensors.pop(f"order{k}.grams"), tensors.pop(f"order{k}.counts"), lm.vocab_size
-            )
-            for k in sizes
-        )
-        if accelerator and sum(k * size for k, size in sizes.items()) > MAX_DICT_SYMBOLS:
-            linked = accelerator.link(orders, list(sizes.values()), lm.vocab_size)
-            lm._adopt(accelerator.estimate(linked, lm.discount))
-        else:
-            lm._learn(as_dicts(orders), lm.vocab_size)
-        return lm
+    def _fitted(self) -> Model:
+        if self._model is None:
+            raise ValueError("the model has learned nothing yet: call fit first")
+        return self._model
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in ("n", "discount", "vocab_size") and hasattr(self, name):
-            raise AttributeError(f"{name} cannot be changed: make a new NGramLM, and fit that")
-        super().__setattr__(name, value)
+    # The lesson ends here. What follows hands large work to the accelerator, and checks input.
+    #
+    # The accelerator is `tinyllm.arrays`, if that is installed. It keeps a model in arrays, called
+    # tables, which answer the same questions as an `Estimate` with the same numbers.
 
-    def __repr__(self) -> str:
-        sizes = [len(order.rows) for order in self._orders.values()]
-        discount = f"discount={self.discount!r}"
-        if "tables" in vars(self):
-            sizes = self.tables.sizes
-            discount = discount if self.tables.counts else "no counts"
-        grams = f"grams={sizes}" if sizes else "not fitted"
-        return f"NGramLM(n={self.n}, {discount}, vocab_size={self.vocab_size}, {grams})"
+    def _keep(self, model: Model) -> None:
+        self._model = model
+        self.__dict__.pop("tables", None)  # those of the model that it replaces
 
-    # The rest of the class is the way to the accelerator.
+    def _fastest_for(self, ids: Gram | Ints) -> Model:
+        is_long = accelerator is not None and len(ids) > accelerator.MAX_LOOPED_TOKENS
+        return self.tables if is_long else self._fitted()
 
     @cached_property
     def tables(self) -> accelerator.Tables:
-        """The model in arrays. A model in dicts makes them when they are first needed."""
-        if not self._orders:
-            raise ValueError(NOT_FITTED)
+        """The model in arrays. A model in dicts hands its numbers over when they are needed."""
+        model = self._fitted()
+        if not isinstance(model, Estimate):
+            return model
         if not accelerator:
             raise ImportError("this needs the whole tinyllm-ngram package, not only ngram.py")
-        sizes = [len(order.rows) for order in self._orders.values()]
-        linked = accelerator.link(map(self._counted, self._orders), sizes, self.vocab_size)
-        return accelerator.estimate(linked, self.discount)
+        orders = [model.raw_counts(k) for k in model.counts]
+        return accelerator.tables_of(orders, model.p, model.gamma, model.d, model.vocab_size)
+
+    @classmethod
+    def from_tensors(
+        cls, tensors: dict[str, Any], n: int, discount: Discount, vocab_size: int
+    ) -> NGramLM:
+        """The model of a file's tensors, which are taken out of `tensors` as they are used."""
+        lm = cls(n, discount, vocab_size)
+        lm._keep(load_anywhere(tensors, n, discount, vocab_size))
+        return lm
 
     @classmethod
     def from_tables(cls, tables: accelerator.Tables) -> NGramLM:
         """A model that was estimated elsewhere."""
         lm = cls(tables.order, tables.discount, tables.vocab_size)
-        lm._adopt(tables)
+        lm._keep(tables)
         return lm
-
-    def _adopt(self, tables: accelerator.Tables) -> None:
-        vars(self).update(vocab_size=tables.vocab_size, _orders={}, _estimates={}, tables=tables)
 
     @property
     def counts(self) -> accelerator.Counts:
-        return self.tables.required_counts()
+        """The raw counts in arrays, from which the baselines and other smoothers are made."""
+        return self.tables.known_counts()
 
     def nll_batch(self, sequences: Iterable[Sequence[int]]) -> list[Floats]:
         """`nll` of each sequence, in one pass."""
-        return self.tables.nll_of_sequences(checked_ids(ids, self.vocab_size) for ids in sequences)
+        return self.tables.nll_of_each(checked_sequences(sequences, self.vocab_size))
 
     def explain(
         self, context: Sequence[int], token: int, names: Sequence[str] | None = None
     ) -> accelerator.Explanation:
-        """The worked table behind `prob`. `names` spell the ids."""
-        tables, token = self.tables, int(checked_ids([token], self.vocab_size)[0])
-        return accelerator.Explanation(tables, self.history(context), token, names)
+        """The worked table behind `prob`, with a row for each order. `names` spell the ids."""
+        tables = self.tables
+        history = history_of(checked_context(context, tables.vocab_size, self._n), self._n)
+        token = checked_token(token, tables.vocab_size)
+        return accelerator.Explanation(tables, history, token, names)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without tables that can be made again, so that no query changes a pickle's bytes."""
-        return {name: x for name, x in vars(self).items() if name != "tables" or not self._orders}
+        """A pickle leaves out the cached tables, so that no query changes its bytes."""
+        return {name: value for name, value in self.__dict__.items() if name != "tables"}
+
+    def __repr__(self) -> str:
+        model, discount, grams = self._model, f"discount={self._discount!r}", "not fitted"
+        if isinstance(model, Estimate):
+            grams = f"grams={[len(counts) for counts in model.counts.values()]}"
+        elif model is not None:
+            discount, grams = discount if model.counts else "no counts", f"grams={model.sizes}"
+        return f"NGramLM(n={self._n}, {discount}, vocab_size={self.vocab_size}, {grams})"
 
 
-# The model file.
+# Handing a model over.
+
+try:
+    from tinyllm.arrays import accelerator
+
+    Model = Estimate | accelerator.Tables
+except ModuleNotFoundError:
+    accelerator = None  # type: ignore[assignment]
+
+
+def fit_anywhere(
+    sequences: Iterable[Gram | Ints], n: int, discount: Discount, vocab_size: int
+) -> Model:
+    """`fit_in_dicts`, unless the accelerator finds the sequences too large for dicts."""
+    if accelerator:
+        tables, sequences = accelerator.fit_if_large(sequences, n, discount, vocab_size)
+        if tables:
+            return tables
+    return fit_in_dicts([as_tuple(ids) for ids in sequences if len(ids)], n, discount, vocab_size)
+
+
+def load_anywhere(tensors: dict[str, Any], n: int, discount: Discount, vocab_size: int) -> Model:
+    """Estimate from a file's tensors: in dicts, unless the accelerator finds them too large."""
+    sizes = [len(tensors[f"order{k}.counts"]) for k in range(1, n + 1)]
+    orders = (  # each leaves `tensors` as it is used, so that its memory can be freed
+        checked_grams(tensors.pop(f"order{k}.grams"), tensors.pop(f"order{k}.counts"), vocab_size)
+        for k in range(1, n + 1)
+    )
+    if accelerator and accelerator.is_large(sizes):
+        return accelerator.load(orders, sizes, discount, vocab_size)
+    return estimate(as_dicts(orders), discount, vocab_size)
+
+
+# The model's file, and its checks.
 
 
 def as_tensors(grams: Ints, counts: Ints) -> dict[str, Ints]:
+    """The two tensors of one order, by their names in the file."""
     if counts.max(initial=0) >= 2**31:
         raise ValueError(f"a gram occurs {counts.max()} times, but a file holds counts below 2^31")
     name = f"order{grams.shape[1]}"
@@ -332,6 +374,13 @@ def as_tensors(grams: Ints, counts: Ints) -> dict[str, Ints]:
 
 def as_metadata(n: int, discount: Discount, size: int) -> dict[str, str]:
     return {"tl_arch": "ngram", "n": str(n), "discount": str(discount), "vocab_size": str(size)}
+
+
+def checked_file(path: str) -> str:
+    if os.path.isdir(path):
+        inside = os.path.join(path, "model.safetensors")
+        raise ValueError(f"{path} is a directory, but this loads one file, such as {inside}")
+    return path
 
 
 def stored_settings(tensors: dict[str, Any], meta: dict[str, str]) -> tuple[int, Discount, int]:
@@ -354,6 +403,7 @@ def stored_settings(tensors: dict[str, Any], meta: dict[str, str]) -> tuple[int,
 
 
 def checked_grams(grams: Ints, counts: Ints, vocab_size: int) -> tuple[Ints, Ints]:
+    """One order of a file, once each of its rows is known to be a possible gram."""
     for symbol in grams.min(initial=0), grams.max(initial=0):
         if not START <= symbol < vocab_size:
             raise ValueError(f"a gram holds the id {symbol}, which is outside 0..{vocab_size - 1}")
@@ -362,7 +412,8 @@ def checked_grams(grams: Ints, counts: Ints, vocab_size: int) -> tuple[Ints, Int
     return grams, counts
 
 
-def as_dicts(orders: Iterable[tuple[Ints, Ints]]) -> dict[int, dict[Gram, int]]:
+def as_dicts(orders: Iterable[tuple[Ints, Ints]]) -> RawCounts:
+    """A file's counts, once the grams of each order are known to fit those of the order below."""
     counts: dict[int, dict[Gram, int]] = {}
     for k, (array, raw) in enumerate(orders, 1):
         grams, below = list(map(tuple, array.tolist())), counts.get(k - 1, {(): 1})
@@ -371,17 +422,26 @@ def as_dicts(orders: Iterable[tuple[Ints, Ints]]) -> dict[int, dict[Gram, int]]:
                 raise ValueError(f"the gram {list(gram)} is repeated or out of order")
             if gram[1:] not in below or (gram[:-1] not in below and gram[:-1] != (START,)):
                 raise ValueError(f"the gram {list(gram)} lacks its prefix or its suffix")
+        if k > 1 and any(gram[0] != START for gram in below.keys() - {g[1:] for g in grams}):
+            raise ValueError("a gram neither begins with <s> nor ends a longer gram")
         counts[k] = dict(zip(grams, raw.tolist()))
     return counts
 
 
-# Callers' arguments.
+# Checks of callers' arguments.
 
-NOT_FITTED = "the model has learned nothing yet: call fit first"
+MAX_ORDER = 64
+MAX_VOCAB_SIZE = 2**26
+
+# What each call takes, for its errors.
+SEQUENCES = 'many sequences of integer ids, as in fit([[1, 2, 3], [4]]) or fit([b"hello"])'
+SEQUENCE = 'one sequence of integer ids, as in nll([1, 2, 3]) or nll(b"hello")'
+CONTEXT = "a context that is a list of integer ids, as in logprobs([1, 2]) or prob([1, 2], 3)"
+TOKEN = "a token that is one integer id, as in prob([1, 2], 3)"
 
 
 def checked_settings(n: Any, discount: Any, vocab_size: Any) -> tuple[int, Discount, int]:
-    """A `vocab_size` of None becomes 0."""
+    """The three settings as plain Python values. A `vocab_size` of None becomes 0."""
     n = checked_int("the order n", n, 1, MAX_ORDER)
     if isinstance(discount, Real) and not isinstance(discount, bool) and 0 < float(discount) <= 1:
         discount = float(discount)
@@ -397,7 +457,26 @@ def checked_int(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
-def checked_ids(sequence: Any, vocab_size: int) -> Gram | Ints:
+def checked_sequences(sequences: Any, vocab_size: int) -> Iterator[Gram | Ints]:
+    """Each sequence, checked as it is read. A `vocab_size` of 0 allows any id."""
+    if isinstance(sequences, str | bytes) or not isinstance(sequences, Iterable):
+        raise not_ids(sequences, SEQUENCES)
+    return (checked_ids(ids, vocab_size or MAX_VOCAB_SIZE, SEQUENCES) for ids in sequences)
+
+
+def checked_context(context: Any, vocab_size: int, n: int) -> Gram:
+    """The context as a tuple. Of an array, which may be huge, that has only the last n ids."""
+    ids = checked_ids(context, vocab_size, CONTEXT)
+    return ids if isinstance(ids, tuple) else as_tuple(ids[-n:])
+
+
+def checked_token(token: Any, vocab_size: int) -> int:
+    if type(token) is int and 0 <= token < vocab_size:  # the usual case, checked without numpy
+        return token
+    return int(checked_ids([token], vocab_size, TOKEN)[0])
+
+
+def checked_ids(sequence: Any, vocab_size: int, expected: str) -> Gram | Ints:
     """A tuple of ids below `vocab_size`; or, for an array or bytes, a view that copies nothing."""
     if type(sequence) is list or type(sequence) is tuple:  # the usual case, checked without numpy
         for token in sequence:
@@ -405,31 +484,33 @@ def checked_ids(sequence: Any, vocab_size: int) -> Gram | Ints:
                 break
         else:
             return tuple(sequence)
-    if not vocab_size:
-        raise ValueError(NOT_FITTED)
     if isinstance(sequence, str | Set | Mapping) or not isinstance(sequence, Iterable):
-        raise not_ids(sequence)
+        raise not_ids(sequence, expected)
     if isinstance(sequence, bytes | bytearray):
         sequence = np.frombuffer(sequence, np.uint8)
     ids = np.asarray(sequence) if hasattr(sequence, "__array__") else np.fromiter(sequence, object)
     if ids.ndim != 1:
-        raise not_ids(sequence)
+        raise not_ids(sequence, expected)
     if ids.dtype.kind not in "iu":
         for example in {type(token): token for token in ids}.values():
             if not is_integer(example):
-                raise not_ids(example)
+                raise not_ids(example, expected)
     for token in ids.min(initial=0), ids.max(initial=0):
         if not 0 <= int(token) < vocab_size:
-            raise ValueError(f"token id {token} is outside 0..{vocab_size - 1}, the vocabulary")
+            advice = ". For bytes, make the model with vocab_size=256" if 0 < token < 256 else ""
+            raise ValueError(
+                f"token id {token} is outside 0..{vocab_size - 1}, the vocabulary{advice}"
+            )
     return ids if ids.dtype.kind in "iu" else tuple(map(int, ids))
+
+
+def as_tuple(ids: Gram | Ints) -> Gram:
+    return ids if isinstance(ids, tuple) else tuple(ids.tolist())
 
 
 def is_integer(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def not_ids(found: object) -> ValueError:
-    return ValueError(
-        f"found {reprlib.repr(found)} in place of integer token ids: call fit([[1, 2, 3], [4]]) "
-        f"with many sequences and nll([1, 2, 3]) with one; for text, pass text.encode()"
-    )
+def not_ids(found: object, expected: str) -> ValueError:
+    return ValueError(f"found {reprlib.repr(found)}, but this call takes {expected}")

@@ -14,19 +14,21 @@ import numpy as np
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import discounting, interpolated
 from tinyllm.arrays.tables import Tables
+from tinyllm.common.arguments import checked_discount
+from tinyllm.common.array_types import Ints
 from tinyllm.estimators.tuning import gathered, likeliest_parameters
+from tinyllm.lm import kneser_ney as kn
 from tinyllm.lm.baselines import check_counts
-from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, Ints, counts_of_counts
-from tinyllm.lm.ngram import NGramLM, checked_settings
+from tinyllm.lm.ngram import NGramLM
 
 
 def absolute_discounting(counts: Counts, discount: float = 0.75) -> NGramLM:
     """The same discount from every raw count."""
     check_counts(counts)
-    n, d, _ = checked_settings(counts.trie.order, discount, None)
+    n, d = counts.trie.order, checked_discount(discount)
     if d == "modified":
         raise ValueError("absolute discounting takes one discount, in (0, 1]")
-    probs, gammas = interpolated(counts, counts.raw[1:], [discounting((d, d, d))] * n)
+    probs, gammas = interpolated(counts, zip(counts.raw[1:], [discounting((d, d, d))] * n))
     return NGramLM.from_tables(Tables(counts.trie, probs, gammas, [(d, d, d)] * n))
 
 
@@ -35,11 +37,11 @@ def original_kneser_ney(counts: Counts) -> NGramLM:
     check_counts(counts)
     adjusted = [counts.adjusted(k) for k in range(1, counts.trie.order + 1)]
     ys = [
-        n[1] / (n[1] + 2 * n[2]) if n[1] else FALLBACK_DISCOUNTS[0]
-        for n in map(counts_of_counts, adjusted)
+        n[1] / (n[1] + 2 * n[2]) if n[1] else kn.FALLBACK_DISCOUNTS[0]
+        for n in map(kn.counts_of_counts, adjusted)
     ]
     discounts = [(y, y, y) for y in ys]
-    probs, gammas = interpolated(counts, adjusted, map(discounting, discounts))
+    probs, gammas = interpolated(counts, zip(adjusted, map(discounting, discounts)))
     return NGramLM.from_tables(Tables(counts.trie, probs, gammas, discounts))
 
 
@@ -49,7 +51,8 @@ def linear_interpolation(counts: Counts, weights: Sequence[float]) -> NGramLM:
     if len(weights) != counts.trie.order or not all(0 <= w <= 1 for w in weights):
         raise ValueError(f"expected {counts.trie.order} weights from 0 to 1, not {weights!r:.60}")
     takes = [partial(np.multiply, 1.0 - w) for w in weights]
-    return NGramLM.from_tables(Tables(counts.trie, *interpolated(counts, counts.raw[1:], takes)))
+    probs, gammas = interpolated(counts, zip(counts.raw[1:], takes))
+    return NGramLM.from_tables(Tables(counts.trie, probs, gammas))
 
 
 def learned_weights(counts: Counts, symbols: Iterable[Ints], unk: int | None = None) -> list[float]:

@@ -17,10 +17,11 @@ import numpy as np
 
 from tinyllm.arrays.counting import Records, as_records, grams_of_windows, merge_runs, record_type
 from tinyllm.arrays.grams import Grams
+from tinyllm.arrays.symbols import START
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files.outputs import writing
-from tinyllm.files.safetensors import save_streams
-from tinyllm.formats.counts_file import Settings, layout
+from tinyllm.formats.counts_file import Settings, layout, tensors_of, write_tensors
 from tinyllm.formats.directory import (
     COUNTS_FILE,
     LeftOut,
@@ -28,8 +29,6 @@ from tinyllm.formats.directory import (
     Written,
     describe_counts,
 )
-from tinyllm.lm.kneser_ney import START, Ints
-from tinyllm.lm.ngram import as_metadata, as_tensors
 from tinyllm.ondisk.job import Files, Job, cuts_of
 
 STRETCH_TOKENS, MAX_STRETCHES = 1 << 21, 1024
@@ -78,7 +77,7 @@ def write_sum(
         own[0].files.remove()
     tensors = _tensors(job.folder, settings.n)
     streams = {name: files.drained(stretches) for name, files in tensors.items()}
-    crc = save_streams(staging / COUNTS_FILE, layout(sizes), streams, as_metadata(*settings))
+    crc = write_tensors(staging / COUNTS_FILE, settings, sizes, streams)
     describe_counts(staging, tokenizer, settings, crc, left_out)
     return Written(
         int(running[-1]), sizes, settings, tokenizer.description["name"], left_out.unk_share
@@ -108,7 +107,7 @@ def _add_up(
             blocks = chain.from_iterable(merge_runs(own, k, budget) for k, own in stretches)
         for grams in blocks:
             sizes[grams.order - 1] += grams.size
-            for name, tensor in as_tensors(grams.rows(), grams.counts).items():
+            for name, tensor in tensors_of(grams).items():
                 files[name].write(np.ascontiguousarray(tensor, "<i4").data)
     return sizes
 

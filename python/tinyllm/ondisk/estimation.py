@@ -10,8 +10,11 @@ import numpy as np
 
 from tinyllm.arrays.estimation import Take, discounting, estimated_discounts, interpolate_pruned
 from tinyllm.arrays.grams import changes, links_of, parents_of, place_of
+from tinyllm.arrays.symbols import START
+from tinyllm.arrays.tables import Discounts
+from tinyllm.common.array_types import Floats, Ints, Mask
 from tinyllm.formats.counts_file import ModelFile
-from tinyllm.lm.kneser_ney import FALLBACK_DISCOUNTS, START, Discounts, Floats, Ints, Mask
+from tinyllm.lm import kneser_ney as kn
 from tinyllm.ondisk.job import Files, Job, Pieces, cuts_of, unsorted
 from tinyllm.ondisk.linking import Order, linked
 from tinyllm.parallel import spans
@@ -72,7 +75,7 @@ class _Discounting(NamedTuple):
 def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
     orders, adjusted = linked(file, job)
     found = [estimated_discounts(own.counts_of_counts, file.settings.discount) for own in adjusted]
-    takes = [discounting(discounts or FALLBACK_DISCOUNTS) for discounts in found]
+    takes = [discounting(discounts or kn.FALLBACK_DISCOUNTS) for discounts in found]
     vocab_size = len(pruning.tokens) if pruning else file.settings.vocab_size
     probs = [job.pieces(f"p{k}", float, x.grams.places.cuts) for k, x in enumerate(orders, 1)]
 

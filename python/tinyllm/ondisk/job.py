@@ -18,11 +18,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Array
+from tinyllm.common.array_types import Array, Ints
 from tinyllm.common.memory import PIECE_ROWS
 from tinyllm.files.outputs import writing
 from tinyllm.files.safetensors import contents
-from tinyllm.lm.kneser_ney import Ints
 from tinyllm.parallel import max_threads, pmap, spans
 
 if TYPE_CHECKING:

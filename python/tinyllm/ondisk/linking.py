@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.counts import refuse
+from tinyllm.arrays.counts import checked_adjusted_counts, refuse
 from tinyllm.arrays.grams import MAX_PARENTS, Grams, changes, place_of
+from tinyllm.arrays.symbols import START
+from tinyllm.common.array_types import Ints
 from tinyllm.formats.counts_file import ModelFile
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
 
 
@@ -210,9 +211,8 @@ def _answer(
 
     with file.blamed():
         order.suffixes.put(i, map(positions, order.asked.received(inbox)))
-        # A piece may be asked more than fits in memory, so the formula gets each suffix only once.
         n_initial = max(below.n_initial - int(below.grams.places.cuts[i]), 0)
-        counts = np.maximum(kn.adjusted_counts(raw, n_initial, before.nonzero()[0]), before)
+        counts = checked_adjusted_counts(raw, before, n_initial)
     adjusted.put(i, counts)
     return kn.counts_of_counts(counts)
 

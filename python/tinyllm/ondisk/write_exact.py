@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays import perfect_hash
-from tinyllm.arrays.by_order import Array
 from tinyllm.arrays.grams import links_of, parents_of, running_ends
 from tinyllm.arrays.trie import MULTIPLIERS, ROOT_KEY, Trie, extended
+from tinyllm.common.array_types import Array, Ints
 from tinyllm.formats.tables_file import exact_layout, write_arrays
-from tinyllm.lm.kneser_ney import Ints
 from tinyllm.ondisk.estimation import StoredModel
 from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of
 

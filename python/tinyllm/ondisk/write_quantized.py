@@ -17,11 +17,10 @@ import numpy as np
 from tinyllm.arrays import packed_trie
 from tinyllm.arrays import rounding as rounded
 from tinyllm.arrays.bits import PADDING, packed_stream
-from tinyllm.arrays.by_order import Array
 from tinyllm.arrays.grams import links_of
 from tinyllm.arrays.rounding import EXACT_ORDERS, Rounding
+from tinyllm.common.array_types import Array, Floats, Ints
 from tinyllm.formats.tables_file import RoundedArrays, quantized_layout, write_arrays
-from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.ondisk.estimation import Level, StoredModel
 from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
 from tinyllm.parallel import pmap

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.counting import NO_TOKEN, window_tallies
-from tinyllm.arrays.symbols import UNK, narrowed, no_history, tallied
+from tinyllm.arrays.symbols import START, UNK, narrowed, no_history, tallied
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files.inputs import File
 from tinyllm.formats.counts_file import Settings, check_counts_fit
 from tinyllm.formats.directory import NOTHING_LEFT_OUT, Written
-from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.ondisk.counting import Runs, write_runs, write_sum
 from tinyllm.ondisk.job import Files, Job, load, save
 from tinyllm.text.corpus import Corpus, learned_symbols

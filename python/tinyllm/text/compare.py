@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import estimate
+from tinyllm.arrays.tables import Discount
+from tinyllm.common.arguments import checked_discount, checked_int
+from tinyllm.common.array_types import Ints
 from tinyllm.estimators import tuning
 from tinyllm.lm import smoothers
 from tinyllm.lm.baselines import add_delta, check_counts, maximum_likelihood
-from tinyllm.lm.kneser_ney import Ints
-from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
+from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import scoring
 from tinyllm.text.corpus import Texts, paths_of, stream
+from tinyllm.text.refining import held_out_symbols, refuse_reuse
 from tinyllm.text.tokenizer.base import Tokenizer
-from tinyllm.text.tuning_text import held_out_symbols, refuse_reuse
 
 
 class Estimator(NamedTuple):
@@ -35,7 +37,7 @@ def estimators(
         return smoothers.linear_interpolation(counts, smoothers.learned_weights(counts, dev, unk))
 
     def tuned(counts: Counts) -> NGramLM:
-        return tuning.tune(_kneser_ney(counts), dev, unk)
+        return NGramLM.from_tables(tuning.tune(estimate(counts), dev, unk))
 
     absolute = partial(smoothers.absolute_discounting, discount=discount)
     return [
@@ -66,7 +68,8 @@ def compare(
     to the model's is compared. Estimators learn only from `tune`, never from `held_out`.
     """
     check_counts(counts)
-    top, _, _ = checked_settings(counts.trie.order, discount, None)
+    checked_discount(discount)
+    top = counts.trie.order
     orders = range(1, top + 1) if orders is None else orders
     orders = sorted({checked_int("an order to compare", n, 1, top) for n in orders})
     dev = []

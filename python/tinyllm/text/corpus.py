@@ -6,19 +6,20 @@ import codecs
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.symbols import narrowed
+from tinyllm.arrays.symbols import START, narrowed
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files import inputs
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records, Text
-from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.parallel import thread_count
 from tinyllm.text.tokenizer.base import Encoded, Tokenizer
 
@@ -81,14 +82,14 @@ def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) ->
     for source in _sources(texts):
         if not isinstance(source, File) or source.field is not None:
             batches = (records.texts for records in documents(source, tokenizer))
-            yield from tokenizer.stream_documents(batches, learn)
+            yield from _cleaned(tokenizer.stream_documents, tokenizer.documents, batches, learn)
         elif source.header:
             yield Encoded(np.array([START], np.int8), 0)
             for ids in source.ids(tokenizer.vocab_size):
                 yield Encoded(narrowed(ids), tokenizer.bytes_in(len(ids)))
         else:
             with blame(source.path):
-                yield from tokenizer.stream_text(source.chunks(tokenizer.reading), learn)
+                yield from _plain_stream(source.chunks(tokenizer.reading), tokenizer, learn)
 
 
 def learned_symbols(
@@ -197,3 +198,62 @@ def _not_texts(found: object) -> ValueError:
         f"expected a list of strings, but found {found!r:.60}: pass [text] for one string, "
         f"or Corpus(path) for a file, and join a list of words with spaces"
     )
+
+
+# Streams under a caller's `clean=` function.
+
+
+def _plain_stream(chunks: Iterable[Text], tokenizer: Tokenizer, learn: bool) -> Iterator[Encoded]:
+    """The symbols of a plain file. A `clean=` function is given each line without its end."""
+    if tokenizer.user_clean is None:
+        return tokenizer.stream_text(chunks, learn)
+    clean_lines = partial(_cleaned_lines, tokenizer)
+    return _cleaned(tokenizer.stream_text, clean_lines, _whole_lines(chunks), learn)
+
+
+def _cleaned_lines(tokenizer: Tokenizer, text: Text) -> Text:
+    """Clean each line. It keeps the end that it has, since that may be tokens."""
+    marks: Sequence[Text] = ("", "\r", "\n") if isinstance(text, str) else (b"", b"\r", b"\n")
+    empty, cr, lf = marks
+    *lines, last = text.split(lf)
+    cleaned: list[Text] = []
+    for line in lines:
+        cleaned += tokenizer.document(line.removesuffix(cr)), cr + lf if line.endswith(cr) else lf
+    if last:
+        # Where lines are sequences, the last is one even if the function leaves nothing of it.
+        cleaned.append(tokenizer.document(last) or (empty if tokenizer.reading.untouched else lf))
+    return empty.join(cleaned)
+
+
+def _cleaned(
+    stream: Callable[[Iterable[Any], bool], Iterator[Encoded]],
+    prepare: Callable[[Any], Any],
+    blocks: Iterable[Any],
+    learn: bool,
+) -> Iterator[Encoded]:
+    """Stream the prepared blocks. If any has changed, the size of the text is unknown."""
+    has_changed = False
+
+    def prepared() -> Iterator[Any]:
+        nonlocal has_changed
+        for block in blocks:
+            cleaned = prepare(block)
+            has_changed = has_changed or (cleaned is not block and cleaned != block)
+            yield cleaned
+
+    yield from stream(prepared(), learn)
+    if has_changed:  # the tokens no longer spell the caller's bytes
+        yield Encoded(np.empty(0, np.int8), None)
+
+
+def _whole_lines(chunks: Iterable[Text]) -> Iterator[Text]:
+    """The same text, cut only after newlines."""
+    held: list[Text] = []
+    for chunk in chunks:
+        empty, newline = ("", "\n") if isinstance(chunk, str) else (b"", b"\n")
+        if cut := chunk.rfind(newline) + 1:
+            yield empty.join([*held, chunk[:cut]])
+            held = []
+        held.append(chunk[cut:])
+    if any(held):
+        yield empty.join(held)

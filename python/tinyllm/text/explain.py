@@ -6,12 +6,10 @@ import math
 from html import escape
 from typing import NamedTuple
 
-from tinyllm.arrays.scoring import Scorer
 from tinyllm.common.printing import aligned, visible
 from tinyllm.files.records import Text
-from tinyllm.lm.kneser_ney import Floats
 from tinyllm.text import scoring
-from tinyllm.text.tokenizer.base import Batch, Tokenizer
+from tinyllm.text.scoring import Scored
 
 DARKEST_BITS = 16
 
@@ -32,12 +30,9 @@ class Token(NamedTuple):
 
 
 class Surprises:
-    def __init__(
-        self, scorer: Scorer, tokenizer: Tokenizer, text: Text, batch: Batch, symbol_nll: Floats
-    ) -> None:
-        ids = batch.symbols[batch.predicted].tolist()
-        nll = symbol_nll[batch.predicted].tolist()
-        orders = scoring.matched_orders(scorer, batch)
+    def __init__(self, text: Text, scored: Scored) -> None:
+        tokenizer, (ids, token_nll, orders) = scored.tokenizer, scored.tokens()
+        nll = token_nll.tolist()
         known = [token != tokenizer.unk for token in ids]
         self.tokens = list(map(Token, tokenizer.spellings(text, ids), nll, orders, known))
         self.perplexity = scoring.perplexity(sum(nll), len(nll))

@@ -10,11 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from tinyllm.arrays.tables import Tables
-from tinyllm.files.errors import StrPath
+from tinyllm.common.arguments import MAX_VOCAB_SIZE, checked_int
 from tinyllm.formats.arpa.names import ANY_BYTES, escaped, marker_names, numbered_names, unescaped
-from tinyllm.formats.arpa.writer import InMemory, write_arpa
 from tinyllm.formats.foreign import ForeignFile
-from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
 from tinyllm.text import vocabulary
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import described_kind, restored_tokenizer
@@ -22,11 +20,6 @@ from tinyllm.text.tokenizer.subwords import Pieces, Subwords
 from tinyllm.text.vocabulary import Verbatim, VocabularyTokenizer
 
 AS_WORDS = 'To score text that is already split into its tokens, pass `tokenizer="verbatim"`'
-
-
-def export_arpa(path: StrPath, tables: Tables, tokenizer: Tokenizer, ids: bool) -> None:
-    names, note = arpa_naming(tokenizer, ids)
-    write_arpa(path, InMemory(tables), names, note)
 
 
 def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict[str, Any] | None]:

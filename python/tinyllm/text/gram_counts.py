@@ -9,11 +9,11 @@ import numpy as np
 
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.grams import Grams, joined, no_grams
+from tinyllm.arrays.symbols import START
+from tinyllm.common.arguments import checked_int
 from tinyllm.files.records import Text
-from tinyllm.lm.kneser_ney import START
-from tinyllm.lm.ngram import checked_int
 from tinyllm.parallel import spans
-from tinyllm.text.tokenizer.base import Tokenizer, one_text
+from tinyllm.text.tokenizer.base import Tokenizer
 
 
 def count(counts: Counts, tokenizer: Tokenizer, gram: Text | Sequence[str]) -> int:
@@ -35,7 +35,7 @@ def count(counts: Counts, tokenizer: Tokenizer, gram: Text | Sequence[str]) -> i
 def _symbols(tokenizer: Tokenizer, gram: Text | Sequence[str]) -> list[int]:
     if isinstance(gram, list | tuple):
         return [START if word == "<s>" else tokenizer.token(word) for word in gram]
-    text, newline = one_text(gram), "\n" if isinstance(gram, str) else b"\n"
+    text, newline = tokenizer.document(gram), "\n" if isinstance(gram, str) else b"\n"
     opens, closes = tokenizer.typed_markers(text)
     if tokenizer.newline_ends_sequence:
         text, ends_line, rest = text.partition(newline)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from tinyllm.arrays.tables import NO_COUNTS
+from tinyllm.arrays.tables import NO_COUNTS, Tables
 from tinyllm.files import file_kinds
 from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.compression import HEAD_BYTES, open_bytes
@@ -23,8 +22,8 @@ from tinyllm.formats.directory import (
     LeftOut,
     Place,
 )
+from tinyllm.formats.foreign import ForeignFile
 from tinyllm.formats.kenlm.binary import ONLY_SCORES, KenlmFile
-from tinyllm.lm.ngram import NGramLM
 from tinyllm.text.foreign_models import imported
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import default_tokenizer, new_tokenizer, restored_tokenizer
@@ -66,76 +65,160 @@ class Origin(NamedTuple):
         return Origin(self.files, self.texts + texts)
 
 
-Loaded = tuple[NGramLM, Tokenizer, Origin]
+class Loaded(NamedTuple):
+    """A model of text, as the toolkit passes it around."""
+
+    tables: Tables
+    tokenizer: Tokenizer
+    origin: Origin
 
 
-class Opened(NamedTuple):
-    """A model whose kind is known, but of which nothing large is read until one asks."""
+class LoadOptions(NamedTuple):
+    """How to open a model. The last three are for a file that does not store its tokenizer."""
 
-    load: Callable[[], Loaded]
-    counts_file: Callable[[], ModelFile]
-    tokenizer: Callable[[], Tokenizer]  # that goes with the counts
-    has_counts: bool
-    left_out: LeftOut = NOTHING_LEFT_OUT
-
-
-class Preparing(NamedTuple):
-    """How to prepare text for a file that does not say so itself."""
-
+    verify: bool = True
     tokenizer: Any = None  # as for training, or a model's directory
     lowercase: bool = False
     strip_punctuation: bool = False
 
+    def load(self, path: StrPath) -> Loaded:
+        with open_model(path, self) as opened:
+            return opened.load()
 
-AS_STORED = Preparing()
+    def files_of(self, *models: StrPath) -> list[str]:
+        """Every file that opening these models reads, and that no output may replace."""
+        files = [path for model in models for path in directory.model_files(model)]
+        return [*files, *tokenizer_paths(self.tokenizer)]
+
+    def for_each(self, models: Sequence[object]) -> list[LoadOptions]:
+        """How to open each of several models. The tokenizer is for those that are files.
+
+        If none is a file, every model gets it, and so will refuse it.
+        """
+        are_files = [
+            isinstance(x, str | os.PathLike) and not directory.model_directory(x) for x in models
+        ]
+        as_stored = LoadOptions(self.verify)
+        return [self if is_file or not any(are_files) else as_stored for is_file in are_files]
+
+
+class Opened:
+    """A model whose kind is known, but of which nothing large is read until a method asks."""
+
+    has_counts = True
+    loading_job: str | None = "load"  # its name in `BYTES_PER_GRAM`, or None if it is only mapped
+    left_out = NOTHING_LEFT_OUT
+
+    def sizes(self) -> list[int]:
+        """The number of grams of each order."""
+        return self.counts_file().sizes
+
+    def load(self) -> Loaded:
+        raise NotImplementedError
+
+    def counts_file(self) -> ModelFile:
+        """Its file of counts. A model that has none is refused."""
+        raise NotImplementedError
+
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer that goes with its counts."""
+        raise NotImplementedError
 
 
 @contextmanager
-def open_model(path: StrPath, verify: bool = True, how: Preparing = AS_STORED) -> Iterator[Opened]:
+def open_model(path: StrPath, how: LoadOptions) -> Iterator[Opened]:
+    """Find out what kind of model the path holds, and keep its files open for the block."""
     if folder := directory.model_directory(path):
-        if how != AS_STORED:
+        if how != LoadOptions(how.verify):
             raise ValueError(
                 f"{folder} has its own tokenizer, so it takes no `tokenizer=`, `lowercase=True` or "
                 f"`strip_punctuation=True`"
             )
-        with directory.open_directory(folder, verify) as stored:
-            load = partial(load_directory, stored)
-            tokenizer = partial(stored_tokenizer, stored)
-            yield Opened(
-                load, stored.counts_file, tokenizer, not stored.is_compiled, stored.left_out
-            )
+        with directory.open_directory(folder, how.verify) as stored:
+            yield _OpenedDirectory(stored)
         return
     options = Options(bool(how.lowercase), bool(how.strip_punctuation))
     path = os.fspath(path)
-    given = _given_tokenizer(how.tokenizer, options, verify)
+    given = _given_tokenizer(how.tokenizer, options, how.verify)
     n_bytes = os.path.getsize(path) if os.path.isfile(path) else None
     origin = Origin((os.path.abspath(path), *tokenizer_paths(how.tokenizer)), n_bytes=n_bytes)
     with file_kinds.reading(path), open_bytes(path) as stream:
         kind = _kind(path, stream.peek())
+        if kind in (file_kinds.TABLES, file_kinds.INDEX):
+            raise ValueError(f"this is {kind}; give the model's directory instead")
         if kind == file_kinds.SAFETENSORS:
             if given is None and options != Options():
                 raise ValueError("a file of counts needs a `tokenizer=` to go with those options")
             with open(path, "rb") as file:
-                counts = ModelFile(file)
-                chosen = _fitting(given, counts.settings.vocab_size)
-                yield Opened(
-                    lambda: (counts.load(), chosen, origin), lambda: counts, lambda: chosen, True
-                )
-            return
-        if kind in (file_kinds.TABLES, file_kinds.INDEX):
-            raise ValueError(f"this is {kind}; give the model's directory instead")
-        file_kinds.refuse_packed(path, stream.peek())
+                yield _OpenedCounts(ModelFile(file), given, origin)
+        else:
+            file_kinds.refuse_packed(path, stream.peek())
+            foreign = KenlmFile(path) if kind == file_kinds.KENLM else ArpaFile(stream)
+            yield _OpenedForeign(foreign, given, options, origin)
 
-        def load_foreign() -> Loaded:
-            file = KenlmFile(path) if kind == file_kinds.KENLM else ArpaFile(stream)
-            tables, chosen = imported(file, given, options)
-            return NGramLM.from_tables(tables), chosen, origin
 
-        def no_counts() -> NoReturn:
-            is_probing = kind == file_kinds.KENLM and KenlmFile(path).is_probing
-            raise ValueError(ONLY_SCORES if is_probing else NO_COUNTS)
+class _OpenedDirectory(Opened):
+    def __init__(self, stored: Directory) -> None:
+        self._stored = stored
+        self.has_counts = not stored.is_compiled
+        self.loading_job = "load" if self.has_counts else None
+        self.left_out = stored.left_out
 
-        yield Opened(load_foreign, no_counts, no_counts, False)
+    def sizes(self) -> list[int]:
+        return self.counts_file().sizes if self.has_counts else self._stored.load().sizes
+
+    def load(self) -> Loaded:
+        return load_directory(self._stored)
+
+    def counts_file(self) -> ModelFile:
+        return self._stored.counts_file()
+
+    def tokenizer(self) -> Tokenizer:
+        return stored_tokenizer(self._stored)
+
+
+class _OpenedCounts(Opened):
+    """A bare safetensors file."""
+
+    def __init__(self, file: ModelFile, given: Tokenizer | None, origin: Origin) -> None:
+        size = file.settings.vocab_size
+        if given is not None and given.vocab_size != size:
+            raise ValueError(
+                f"it has {size} ids, but {given} has {given.vocab_size}: give `tokenizer=` the "
+                f"path of the one that made it, or of its model's directory, such as ./words"
+            )
+        self._file, self._tokenizer, self._origin = file, given or default_tokenizer(size), origin
+
+    def load(self) -> Loaded:
+        return Loaded(self._file.load(), self._tokenizer, self._origin)
+
+    def counts_file(self) -> ModelFile:
+        return self._file
+
+    def tokenizer(self) -> Tokenizer:
+        return self._tokenizer
+
+
+class _OpenedForeign(Opened):
+    """An ARPA file or a KenLM binary."""
+
+    has_counts = False
+
+    def __init__(
+        self, file: ForeignFile, given: Tokenizer | None, options: Options, origin: Origin
+    ) -> None:
+        self._file, self._given, self._options, self._origin = file, given, options, origin
+        self._is_probing = isinstance(file, KenlmFile) and file.is_probing
+        self.loading_job = None if self._is_probing else "import"
+
+    def sizes(self) -> list[int]:
+        return self._file.sizes
+
+    def load(self) -> Loaded:
+        return Loaded(*imported(self._file, self._given, self._options), self._origin)
+
+    def counts_file(self) -> NoReturn:
+        raise ValueError(ONLY_SCORES if self._is_probing else NO_COUNTS)
 
 
 def is_foreign(path: str) -> bool:
@@ -154,14 +237,11 @@ def _kind(path: str, head: bytes) -> str:
 
 
 def load_directory(stored: Directory) -> Loaded:
-    tokenizer, lm = stored_tokenizer(stored), stored.load()
+    tokenizer, tables = stored_tokenizer(stored), stored.load()
     files = tuple(directory.model_files(stored.folder))
     place = stored.place if stored.is_compiled else None
-    return (
-        lm,
-        tokenizer,
-        Origin(files, (), stored.verified, place, stored.n_bytes, left_out=stored.left_out),
-    )
+    origin = Origin(files, (), stored.verified, place, stored.n_bytes, left_out=stored.left_out)
+    return Loaded(tables, tokenizer, origin)
 
 
 def tokenizer_paths(tokenizer: Any) -> list[str]:
@@ -169,16 +249,6 @@ def tokenizer_paths(tokenizer: Any) -> list[str]:
     names = "bytes", "ids", *BY_NAME
     is_path = isinstance(tokenizer, str | os.PathLike) and tokenizer not in names
     return directory.model_files(tokenizer) if is_path else []
-
-
-def _fitting(given: Tokenizer | None, vocab_size: int) -> Tokenizer:
-    """The tokenizer for a bare file of counts."""
-    if given is not None and given.vocab_size != vocab_size:
-        raise ValueError(
-            f"it has {vocab_size} ids, but {given} has {given.vocab_size}: give `tokenizer=` the "
-            f"path of the one that made it, or of its model's directory, such as ./words"
-        )
-    return given or default_tokenizer(vocab_size)
 
 
 def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenizer | None:
@@ -227,11 +297,3 @@ class _CourseCharacters(Tokenizer):
             f"the model's tokenizer is {COURSE_CHARACTERS_FILE}, which only the course's own tools "
             f"read: encode the text with those, and give the token file"
         )
-
-
-def preparations(models: Sequence[object], how: Preparing) -> list[Preparing]:
-    """For several models, `how` is for those that are files. If none is, loading will refuse it."""
-    are_files = [
-        isinstance(x, str | os.PathLike) and not directory.model_directory(x) for x in models
-    ]
-    return [how if is_file or not any(are_files) else AS_STORED for is_file in are_files]

@@ -13,17 +13,18 @@ import numpy as np
 
 from tinyllm.arrays.counting import merge_runs, run_rows
 from tinyllm.arrays.grams import Grams, tally
+from tinyllm.arrays.symbols import START
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
 from tinyllm.formats.counts_file import ModelFile, Settings, check_counts_fit
 from tinyllm.formats.directory import LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.ondisk.counting import Runs, write_runs, write_sum
 from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, pmap, spans
-from tinyllm.text.loading import open_model
+from tinyllm.text.loading import LoadOptions, open_model
 from tinyllm.text.tokenizer.base import Tokenizer, refuse_differences
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def _joined(
 
 
 def _open_counts(model: StrPath, verify: bool) -> tuple[ModelFile, Tokenizer, LeftOut]:
-    with open_model(model, verify) as opened:
+    with open_model(model, LoadOptions(verify)) as opened:
         return opened.counts_file(), opened.tokenizer(), opened.left_out
 
 

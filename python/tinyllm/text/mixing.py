@@ -11,29 +11,28 @@ from typing import get_args
 
 import numpy as np
 
-from tinyllm.arrays.scoring import nll_of_stream
-from tinyllm.arrays.symbols import BREAK, UNK, predicted
+from tinyllm.arrays.symbols import BREAK, START, UNK, predicted
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.common.memory import require_memory
 from tinyllm.common.sums import exact_sum
 from tinyllm.estimators.mixing import Method, likeliest_weights, mix
 from tinyllm.estimators.tuning import NO_HELD_OUT, refuse_training_text
 from tinyllm.estimators.union import Part
-from tinyllm.files.errors import blame
-from tinyllm.lm.kneser_ney import START, Floats, Ints
+from tinyllm.files.errors import StrPath, blame
 from tinyllm.text.corpus import Texts, paths_of
-from tinyllm.text.loading import Loaded, Mixture, Origin
+from tinyllm.text.loading import Loaded, LoadOptions, Mixture, Origin
+from tinyllm.text.refining import held_out_symbols, refuse_reuse
 from tinyllm.text.scoring import perplexity
 from tinyllm.text.tokenizer.base import Tokenizer, refuse_differences
-from tinyllm.text.tuning_text import held_out_symbols, refuse_reuse
 
 BYTES_PER_SCORE = 40  # of one held-out token by one part, while the weights are learned
 WAY_OUT = ". For an ARPA or KenLM file, `tokenizer=` and its options say how to prepare text"
 
 
-def checked_choices(
+def _checked_choices(
     n_models: int, tune: Texts | None, weights: Iterable[float] | None, method: Method
 ) -> Floats | None:
-    """The given weights, scaled to sum to 1. This is quick, so it can come before any loading."""
+    """The given weights, scaled to sum to 1, or None if they are to be learned."""
     if n_models < 2:
         raise ValueError(f"mixing takes two or more models, not {n_models}")
     if method not in get_args(Method):
@@ -51,19 +50,23 @@ def checked_choices(
 
 
 def mixed(
-    models: Sequence[Loaded],
-    names: Sequence[str],
+    given: Sequence[Loaded | StrPath],
+    loading: LoadOptions,
     tune: Texts | None,
-    weights: Floats | None,
+    given_weights: Iterable[float] | None,
     method: Method,
 ) -> Loaded:
-    """Without `weights`, they are learned from `tune`."""
+    """The mixture of these models or paths. Without weights, it learns them from `tune`."""
+    weights = _checked_choices(len(given), tune, given_weights, method)
+    ways = loading.for_each(given)
+    models = [x if isinstance(x, Loaded) else way.load(x) for x, way in zip(given, ways)]
+    names = [f"model {i}" if isinstance(x, Loaded) else str(x) for i, x in enumerate(given, 1)]
     parts, joint = _joined(models, names)
     sizes = list(map(sum, zip_longest(*(part.tables.sizes for part in parts), fillvalue=0)))
     texts = [path for _, _, origin in models for path in origin.texts]
     if weights is not None:
         require_memory("mix", sizes, "the models'")
-        lm = mix(parts, weights, joint.vocab_size, method)
+        tables = mix(parts, weights, joint.vocab_size, method)
         report = Mixture(method, weights.tolist())
     else:
         assert tune is not None
@@ -81,26 +84,26 @@ def mixed(
             raise ValueError(NO_HELD_OUT)
         tokens, nll = tokens[possible], nll[:, possible]
         weights = likeliest_weights(np.exp(-nll))
-        lm = mix(parts, weights, joint.vocab_size, method)
+        tables = mix(parts, weights, joint.vocab_size, method)
         *of_parts, of_mixture = (
             perplexity(exact_sum(values), len(tokens))
-            for values in (*nll, nll_of_stream(lm.tables, [symbols])[tokens])
+            for values in (*nll, tables.nll_of_stream([symbols])[tokens])
         )
         report = Mixture(method, weights.tolist(), of_parts, of_mixture, len(tokens))
     files = [path for _, _, origin in models for path in origin.files]
-    return lm, joint, Origin(tuple(files), tuple(texts), mixture=report)
+    return Loaded(tables, joint, Origin(tuple(files), tuple(texts), mixture=report))
 
 
 def _joined(models: Sequence[Loaded], names: Sequence[str]) -> tuple[list[Part], Tokenizer]:
     joint, parts = deepcopy(models[0][1]), []
-    for (lm, tokenizer, _), name in zip(models, names):
+    for (tables, tokenizer, _), name in zip(models, names):
         with blame(name):
-            lm.tables.listed_trie()
+            tables.listed_trie()
         refuse_differences(
-            "mix", (names[0], joint.identity()), (name, tokenizer.identity()), WAY_OUT
+            "mix", (names[0], _identity(joint)), (name, _identity(tokenizer)), WAY_OUT
         )
         new_ids = joint.absorb(tokenizer)
-        parts.append(Part(lm.tables, np.arange(lm.vocab_size) if new_ids is None else new_ids))
+        parts.append(Part(tables, np.arange(tables.vocab_size) if new_ids is None else new_ids))
     return parts, joint
 
 
@@ -111,6 +114,11 @@ def _nll(part: Part, name: str, joint: Tokenizer, symbols: Ints) -> Floats:
     own_id[[BREAK, START]] = BREAK, START
     own_symbols = own_id[symbols]
     refuse_training_text(part.tables, [own_symbols], name)
-    nll = nll_of_stream(part.tables, [own_symbols])
+    nll = part.tables.nll_of_stream([own_symbols])
     nll[own_symbols == UNK] += math.log(joint.vocab_size - len(part.ids) + 1)
     return nll
+
+
+def _identity(tokenizer: Tokenizer) -> dict[str, object]:
+    """What models must share to be mixed."""
+    return {"clean function": tokenizer.user_clean, **tokenizer.identity()}

@@ -1,56 +1,92 @@
-"""TextLM: a tokenizer and an NGramLM, as one model of text. `queries.py` has its other half."""
+"""`TextLM`: an n-gram model and its tokenizer, as one model of text."""
 
 from __future__ import annotations
 
+import math
 import os
+import sys
+import zlib
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, islice, takewhile
 from typing import Any
 
+import numpy as np
+
 from tinyllm.arrays.estimation import estimate
-from tinyllm.arrays.rounding import MAX_BITS, MIN_BITS, Rounded
-from tinyllm.common.memory import Budget, require_memory
+from tinyllm.arrays.rounding import Rounded
+from tinyllm.arrays.sampling import Sampler, likeliest
+from tinyllm.arrays.symbols import START
+from tinyllm.arrays.tables import Discount, RecentStates, State, Tables
+from tinyllm.common.arguments import checked_discount, checked_int, checked_order, is_integer
+from tinyllm.common.array_types import Floats
+from tinyllm.common.memory import Budget
 from tinyllm.estimators.mixing import Method
-from tinyllm.estimators.pruning_by_count import prune
-from tinyllm.estimators.pruning_by_entropy import shrink
-from tinyllm.estimators.quantizing import quantized
-from tinyllm.estimators.tuning import tune
 from tinyllm.files.errors import StrPath
+from tinyllm.files.records import Records, Text
 from tinyllm.formats import directory
 from tinyllm.formats.counts_file import Settings
-from tinyllm.formats.guards import check_outputs, replacing_model
-from tinyllm.lm.ngram import Discount, NGramLM, checked_int, checked_settings
-from tinyllm.text.corpus import Corpus, Texts, checked_iterable, paths_of
-from tinyllm.text.foreign_models import export_arpa, room_for_grams
+from tinyllm.formats.guards import replacing_model
+from tinyllm.lm.ngram import NGramLM
+from tinyllm.parallel import BLOCK, pmap
+from tinyllm.text import gram_counts, mixing, refining, scoring
+from tinyllm.text.corpus import Corpus, Texts, checked_iterable, documents, paths_of
+from tinyllm.text.explain import Surprises
 from tinyllm.text.loading import (
+    Loaded,
+    LoadOptions,
     Mixture,
     Origin,
-    Preparing,
     load_directory,
-    open_model,
     tokenizer_paths,
 )
-from tinyllm.text.mixing import checked_choices, mixed
-from tinyllm.text.queries import Queries
-from tinyllm.text.tokenizer.base import Options, Tokenizer
+from tinyllm.text.prediction import Completions, last_symbols
+from tinyllm.text.scoring import Scored, Scores
+from tinyllm.text.tokenizer.base import NEWLINES, Clean, Options, Tokenizer, one_text, utf8
 from tinyllm.text.tokenizer.by_name import new_tokenizer
 from tinyllm.text.tokenizer.fixed_vocabulary import Limits, Listing
-from tinyllm.text.tokenizer.user_clean import Clean, Cleaned
 from tinyllm.text.training import count_texts
-from tinyllm.text.tuning_text import held_out_symbols, refuse_reuse
+from tinyllm.text.unknown_words import UnknownWords
+from tinyllm.text.writing import arpa_output, compiled_output
+
+_TEXT, _LISTED = (str, bytes), (list, tuple)  # as unions, they would be built on every call
+
+StampedState = tuple[int, State]  # with the stamp of the model that it belongs to
 
 
-class TextLM(Queries):
-    """`texts` is an iterable of documents, each a string of one or more lines, or a `Corpus`.
+class TextLM:
+    """An n-gram model of text, which prepares whatever it scores as it did its training text.
 
-    >>> lm = TextLM.train(["the cat sat", "the cat ran", "the dog sat"], 2)
-    >>> lm.perplexity("the cat sat") < lm.perplexity("sat cat the")
+    Make one with `train`, `load` or `mix`. A document is a string of one or more lines. An argument
+    `texts` is an iterable of documents, or a `Corpus` of files. Logs are natural.
+
+    >>> model = TextLM.train(["the cat sat", "the cat ran", "the dog sat"], 2)
+    >>> model.perplexity("the cat sat") < model.perplexity("sat cat the")
     True
     """
 
     def __init__(self, lm: NGramLM, tokenizer: Tokenizer, origin: Origin | None = None) -> None:
-        super().__init__(lm, tokenizer)
+        """Join a model of ids to the tokenizer that makes those ids."""
+        if lm.vocab_size != tokenizer.vocab_size:
+            raise ValueError(f"{lm} does not have the {tokenizer.vocab_size} ids of {tokenizer}")
+        self._lm, self._tokenizer = lm, tokenizer
         self.origin = origin or Origin()
+        self._derived = _Derived(lm.tables, tokenizer)
+
+    @classmethod
+    def _of(cls, model: Loaded) -> TextLM:
+        return cls(NGramLM.from_tables(model.tables), model.tokenizer, model.origin)
+
+    def _loaded(self) -> Loaded:
+        return Loaded(self.tables, self._tokenizer, self.origin)
+
+    def _current(self) -> _Derived:
+        if self._derived.tables is not self._lm.tables:  # `lm` has been fitted again
+            self._derived = _Derived(self._lm.tables, self._tokenizer)
+        return self._derived
+
+    # Making a model.
 
     @classmethod
     def train(
@@ -72,18 +108,25 @@ class TextLM(Queries):
         memory: int | str | None = None,
         temp_dir: StrPath | None = None,
     ) -> TextLM:
-        """`tokenizer` is words, verbatim, chars, bytes, or subwords: a file, or one loaded.
+        """Learn a model of order n, which predicts each token from the n - 1 before it.
 
-        Words that are not in `vocab` (words, or a file whose lines each begin with one), not among
-        the `max_vocab` most frequent, or seen less than `min_count` times, count as <unk>.
+        `tokenizer` is "words", "verbatim", "chars" or "bytes". For subwords it is the path of a
+        tokenizer.json or of a SentencePiece model, or one of those loaded. `lines` makes each line
+        a sequence of bytes or subwords, and `whole_files` each file. `eos` names the end token of
+        subwords, and `vocab_size` pads their vocabulary.
+
+        A word counts as <unk> if it is not in `vocab` (a list, or a file with a word on each line),
+        is not among the `max_vocab` most frequent, or occurs less than `min_count` times.
+
         With `memory` or `temp_dir`, counting keeps to that budget and spills to that folder.
         """
-        n, discount, _ = checked_settings(n, discount, None)
+        n, discount = checked_order(n), checked_discount(discount)
         corpus = texts if isinstance(texts, Corpus) else None
         if tokenizer == "bytes" and not lines and not isinstance(texts, Corpus):
             rest = iter(checked_iterable(texts))
             first = list(islice(rest, 2))
-            texts, whole_files = chain(first, rest), whole_files or len(first) == 1  # as one file
+            texts = chain(first, rest)
+            whole_files = whole_files or len(first) == 1  # a single string stands for a file
         options = Options(bool(lowercase), bool(strip_punctuation), bool(lines), bool(whole_files))
         chosen = new_tokenizer(tokenizer, options, corpus, vocab_size, eos)
         budget = None
@@ -91,10 +134,9 @@ class TextLM(Queries):
             budget = Budget.of(memory, temp_dir)
         limits = Limits(vocab, max_vocab, min_count)
         counts, learned, left_out = count_texts(texts, n, chosen, budget, limits)
-        origin = Origin(
-            tuple(tokenizer_paths(tokenizer)), (*paths_of(texts), *limits.paths), left_out=left_out
-        )
-        return cls(NGramLM.from_tables(estimate(counts, discount)), learned, origin)
+        sources = *paths_of(texts), *limits.paths
+        origin = Origin(tuple(tokenizer_paths(tokenizer)), sources, left_out=left_out)
+        return cls._of(Loaded(estimate(counts, discount), learned, origin))
 
     @classmethod
     def load(
@@ -109,15 +151,17 @@ class TextLM(Queries):
     ) -> TextLM:
         """Open a trained or compiled directory, a `.safetensors` file, ARPA, or a KenLM binary.
 
-        `verify` checks every file that has a checksum. The next three say how to prepare text for
-        a file that does not; `tokenizer` is as in `train`, or a model's directory. `clean` is given
-        each document before all that. No file can hold it, so such a model cannot be written.
+        `verify` checks every file that has a checksum. If the file stores no tokenizer, pass
+        `tokenizer`, `lowercase` and `strip_punctuation` as to `train`, or a model's directory as
+        `tokenizer`. The function `clean` is given each document before the tokenizer is. No file
+        can hold a function, so a model that has one cannot be written.
         """
-        with open_model(path, verify, Preparing(tokenizer, lowercase, strip_punctuation)) as opened:
-            lm, chosen, origin = opened.load()
-        if clean is None:
-            return cls(lm, chosen, origin)
-        return cls(lm, Cleaned(chosen, clean), origin._replace(compiled=None))
+        tables, chosen, origin = LoadOptions(verify, tokenizer, lowercase, strip_punctuation).load(
+            path
+        )
+        if clean is not None:
+            chosen, origin = chosen.with_user_clean(clean), origin._replace(compiled=None)
+        return cls._of(Loaded(tables, chosen, origin))
 
     @classmethod
     def mix(
@@ -128,95 +172,116 @@ class TextLM(Queries):
         weights: Iterable[float] | None = None,
         method: Method = "linear",
     ) -> TextLM:
-        """One model from several, or from their paths. Its `mixture` says how it went.
+        """Make one model from several, or from their paths. Its `mixture` says how that went.
 
-        Give `weights`, or a text to learn them from. `method` is linear or bayes.
+        Give `weights`, or a held-out text to `tune` them on. `method` is "linear" or "bayes".
         """
         listed = list(models) if isinstance(models, Iterable) and type(models) is not str else []
         if not listed or not all(isinstance(x, TextLM | str | os.PathLike) for x in listed):
             raise ValueError(f"expected a list of TextLMs or paths, but found {models!r:.60}")
-        given = checked_choices(len(listed), tune, weights, method)
-        opened = [x if isinstance(x, TextLM) else cls.load(x) for x in listed]
-        names = [f"model {i}" if isinstance(x, TextLM) else str(x) for i, x in enumerate(listed, 1)]
-        parts = [(model.lm, model.tokenizer, model.origin) for model in opened]
-        return cls(*mixed(parts, names, tune, given, method))
-
-    @property
-    def mixture(self) -> Mixture | None:
-        return self.origin.mixture
+        parts = [x._loaded() if isinstance(x, TextLM) else x for x in listed]
+        return cls._of(mixing.mixed(parts, LoadOptions(), tune, weights, method))
 
     def tuned(self, texts: Texts) -> TextLM:
-        """With the discounts that suit these texts best. They must not have been trained on."""
-        self.lm.tables.known_counts()  # refused before a pipe is read
-        refuse_reuse(texts, self.origin.texts, "made from")
-        lm = tune(self.lm, held_out_symbols(texts, self.tokenizer), self.tokenizer.unk)
-        return TextLM(lm, self.tokenizer, self.origin.derived(*paths_of(texts)))
+        """The model with the discounts that suit these texts best, which must be held out."""
+        return self._of(refining.tuned(self._loaded(), texts))
 
     def pruned(
-        self,
-        thresholds: Sequence[int] | None = None,
-        *,
-        max_grams: int | None = None,
+        self, thresholds: Sequence[int] | None = None, *, max_grams: int | None = None
     ) -> TextLM:
-        """Without the k-grams seen at most `thresholds[k - 1]` times. The last one repeats.
+        """A smaller model, by one of two rules.
 
-        Or the best model whose ARPA header would count at most `max_grams`.
+        With `thresholds`, a k-gram goes if it was seen at most `thresholds[k - 1]` times, and the
+        last threshold repeats. With `max_grams`, the grams that predict the most stay, up to that
+        number as an ARPA header counts them.
         """
-        if (thresholds is None) == (max_grams is None):
-            raise ValueError("pruning takes either thresholds, such as [0, 1, 1], or `max_grams=`")
-        if thresholds is not None:
-            lm, tokens = prune(self.lm, thresholds, reserved=self.tokenizer.reserved)
-            return TextLM(lm, self.tokenizer.only(tokens), self.origin.derived())
-        lm = shrink(self.lm, room_for_grams(max_grams, self.tokenizer), self.tokenizer.eos)
-        return TextLM(lm, self.tokenizer, self.origin.derived())
+        return self._of(refining.pruned(self._loaded(), thresholds, max_grams))
+
+    # Writing it.
 
     def save(self, folder: StrPath) -> None:
-        """Write a model directory. Only the model's own files are replaced, and all at once."""
-        lm, blocks = self.lm, self.lm.counts.blocks()
-        settings = Settings(lm.n, lm.discount, lm.vocab_size)
+        """Write the counts as a model directory. Only a model's own files there are replaced."""
+        tables = self.tables
+        blocks = tables.counts_to_save().blocks()
+        settings = Settings(tables.order, self._lm.discount, tables.vocab_size)
         with replacing_model(folder, with_counts=True, sources=self.origin.texts) as staging:
-            directory.write_counts(
-                staging, self.tokenizer.stored(), settings, blocks, self.origin.left_out
-            )
+            stored = self._tokenizer.stored()
+            directory.write_counts(staging, stored, settings, blocks, self.origin.left_out)
 
     def compile(self, folder: StrPath, *, quantize: int | None = None) -> None:
         """Write a directory that opens by memory map, with the same scores but no counts.
 
         `quantize` rounds each value to that many bits, and packs the grams: a far smaller model.
         """
-        stored = self.tokenizer.stored()
-        self.lm.tables.listed_trie()  # these two may refuse, and so come before the work
-        if quantize is not None:
-            quantize = checked_bits(quantize)
-            require_memory("quantize", self.lm.tables.sizes, "the model's")
-        with replacing_model(folder, with_counts=False, sources=self.origin.paths) as staging:
-            tables = quantized(self.lm.tables, quantize) if quantize else self.lm.tables
-            directory.write_compiled(staging, stored, tables)
+        with compiled_output(folder, self.origin.paths, quantize) as writer:
+            writer.write(self.tables, self._tokenizer)
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:
         """Write an ARPA file. With `ids`, tokens are named by their numbers."""
-        check_outputs([path], self.origin.paths)
-        export_arpa(path, self.lm.tables, self.tokenizer, ids)
+        with arpa_output(path, self.origin.paths, ids) as writer:
+            writer.write(self.tables, self._tokenizer)
+
+    # What it is.
+
+    @property
+    def lm(self) -> NGramLM:
+        """The model of ids behind this model of text."""
+        return self._lm
+
+    @property
+    def tables(self) -> Tables:
+        """The model's numbers, in arrays."""
+        return self._lm.tables
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """What turns text into this model's ids."""
+        return self._tokenizer
+
+    @property
+    def unknown_words(self) -> UnknownWords:
+        """What a word outside the vocabulary costs."""
+        return self._current().unknown_words
+
+    @property
+    def mixture(self) -> Mixture | None:
+        """How `mix` made this model, or None if it did not."""
+        return self.origin.mixture
+
+    @cached_property
+    def words(self) -> tuple[str, ...]:
+        """The name of each id. A subword's or a byte's name is not its text: advance by the id."""
+        return tuple(self._tokenizer.names())
+
+    def __contains__(self, word: Text | int) -> bool:
+        """Whether the id, or the word once it is prepared, is one token that the model knows."""
+        if is_integer(word):
+            return bool(0 <= word < self._tokenizer.vocab_size and word != self._tokenizer.unk)
+        try:
+            return self._tokenizer.token(word) != self._tokenizer.unk
+        except ValueError:
+            return False
+
+    def ids(self, text: Text) -> list[int]:
+        """The ids of a text, without the </s> that would end it."""
+        batch = self._tokenizer.encode([self._tokenizer.document(text)])
+        ids: list[int] = batch.symbols[batch.predicted].tolist()
+        return ids[:-1] if self._tokenizer.eos is not None else ids
 
     def info(self) -> dict[str, Any]:
-        """The settings, and for each order its grams and discounts."""
-        tables, n_bytes, orders = self.lm.tables, self.origin.n_bytes, []
+        """The settings, and for each order its number of grams and its discounts."""
+        tables, n_bytes, orders = self.tables, self.origin.n_bytes, []
         for k, grams in enumerate(tables.sizes, 1):
-            order: dict[str, Any] = {
-                "order": k,
-                "grams": grams,
-                "discounts": None,
-                "fallback": None,
-            }
-            if tables.estimated:
-                order["discounts"] = list(tables.discounts(k))
-                order["fallback"] = tables.estimated[k - 1] is None
-            orders.append(order)
+            discounts = list(tables.discounts(k)) if tables.estimated else None
+            fallback = tables.estimated[k - 1] is None if tables.estimated else None
+            orders.append(
+                {"order": k, "grams": grams, "discounts": discounts, "fallback": fallback}
+            )
         return {
             "n": tables.order,
             "vocab_size": tables.vocab_size,
-            "tokenizer": self.tokenizer.name,
-            **vars(self.tokenizer.options),
+            "tokenizer": self._tokenizer.name,
+            **vars(self._tokenizer.options),
             "orders": orders,
             "bytes_per_gram": n_bytes and n_bytes / max(sum(tables.sizes), 1),
             "bits": tables.probs.bits if isinstance(tables.probs, Rounded) else None,
@@ -224,20 +289,225 @@ class TextLM(Queries):
             "verified": self.origin.verified,
         }
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A compiled model pickles as its path and checksum."""
-        if self.origin.compiled and isinstance(self.lm.tables, directory.MappedTables):
-            return _reopened, (type(self), self.origin.compiled)
-        return type(self), (self.lm, self.tokenizer, self.origin)
+    def count(self, gram: Text | Sequence[str]) -> int:
+        """How often the training text held these tokens in a row.
+
+        <s> and </s> may be typed among words, or be in a list of any tokens.
+        """
+        return gram_counts.count(self.tables.known_counts(), self._tokenizer, gram)
+
+    def most_common(self, order: int = 1, top: int | None = 10) -> list[tuple[str, int]]:
+        """The most frequent grams of one order, with their counts. A `top` of None gives all."""
+        order = checked_int("order", order, 1, self._lm.n)
+        grams = gram_counts.commonest(self.tables.known_counts().blocks(order), order, top)
+        return list(
+            chain.from_iterable(gram_counts.spelled(grams, self.words, self._tokenizer.gap))
+        )
 
     def __repr__(self) -> str:
-        return f"TextLM({self.tokenizer}, {self.lm})"
+        return f"TextLM({self._tokenizer}, {self._lm})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A compiled model pickles as its path and checksum, so that processes share its file."""
+        if self.origin.compiled and isinstance(self.tables, directory.MappedTables):
+            return directory.reopened, (self.origin.compiled, self._of_directory)
+        return type(self), (self._lm, self._tokenizer, self.origin)
+
+    @classmethod
+    def _of_directory(cls, stored: directory.Directory) -> TextLM:
+        return cls._of(load_directory(stored))
+
+    # Scoring documents.
+
+    def perplexity(self, text: Text) -> float:
+        """The perplexity of one document, pooled over its lines. Without tokens, it is inf."""
+        derived, text = self._current(), self._tokenizer.document(text)
+        tables, unknown = derived.tables, derived.unknown_words
+        symbols = self._tokenizer.sequence(text, tables.order)
+        if symbols is None or len(symbols) >= BLOCK:
+            _, _, batch, nll = self._scored([text])
+            total = np.add.reduceat(nll, batch.firsts).item()
+            return scoring.perplexity(total, int(np.count_nonzero(batch.predicted)))
+        total = tables.total_nll(symbols)
+        if unknown.class_size > 1:
+            total += unknown.costs([text], symbols[tables.order - 1 :]).sum()
+        return scoring.perplexity(total, len(symbols) - tables.order)
+
+    def perplexities(self, texts: Texts) -> Floats:
+        """`perplexity` of each document. In a corpus, each line or record is one."""
+        return self.scores(texts).ppl
+
+    def scores(self, texts: Texts, *, per_token: bool = False) -> Scores:
+        """Arrays with each document's NLL, log probability, tokens and unknown words.
+
+        With `per_token`, `token_nll` has an array for each document, with the NLL of each token.
+        """
+
+        def score(records: Records) -> Scores:
+            return self.scored(records.texts).scores(per_token)
+
+        return scoring.joined_scores(
+            list(pmap(score, documents(texts, self._tokenizer))), per_token
+        )
+
+    def scored(self, texts: list[Text]) -> Scored:
+        """One batch of documents, with the NLL of every token. The batch scores all start here."""
+        return self._scored(self._tokenizer.documents(texts))
+
+    def _scored(self, texts: list[Text]) -> Scored:
+        derived, batch = self._current(), self._tokenizer.encode(texts)
+        nll = derived.tables.nll_of_stream([batch.symbols])
+        nll[~batch.predicted] = 0
+        if derived.unknown_words.class_size > 1:
+            nll += derived.unknown_words.costs(texts, batch.symbols)
+        return Scored(derived.tables, self._tokenizer, batch, nll)
+
+    def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
+        """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""
+        text, end = self._tokenizer.document(text), self._tokenizer.eos
+        symbols, _, predicted = self._tokenizer.encode([text])
+        typed_start, typed_end = self._tokenizer.typed_markers(text)
+        unknown_cost = self.unknown_words.costs([text], symbols).sum()
+        if not predicted.any():  # blank lines are skipped, but not for free
+            if end is None:
+                return 0.0
+            symbols, predicted = np.array([START, end]), np.array([False, True])
+        scored = predicted.nonzero()[0]
+        start = 0 if bos or typed_start else scored[0]
+        stop = scored[-1] + 1 if eos or typed_end or end is None else scored[-1]
+        nll = self.tables.nll_of_stream([symbols[start:stop]])
+        nll[~predicted[start:stop]] = 0
+        return 0.0 - float(nll.sum() + unknown_cost)
+
+    def evaluate(self, texts: Texts, *, whole_files: bool = False) -> dict[str, Any]:
+        """The perplexity of a whole corpus, in which an unknown word costs what <unk> does.
+
+        With `whole_files`, a model of subwords scores each plain file as one sequence.
+        """
+        tokenizer = self._tokenizer.for_whole_files() if whole_files else self._tokenizer
+        found = scoring.evaluate(self.tables, tokenizer, texts)
+        if worst := self.tables.worst_rounding:
+            found["worst_rounding"] = worst
+        return found
+
+    def explain(self, text: Text) -> Surprises:
+        """Each token's surprise, as a table in a terminal and as shaded text in a notebook."""
+        text = self._tokenizer.document(text)
+        return Surprises(text, self._scored([text]))
+
+    # One word at a time.
+
+    def prob(self, context: Text | Sequence[str], word: Text, bos: bool = True) -> float:
+        """p(word | context), where `context` is the sentence so far. `word` may be "</s>".
+
+        Without `bos`, the context is all that is known, so a short one asks a lower order.
+        """
+        derived, token = self._current(), self._tokenizer.token(word)
+        if bos and isinstance(context, _LISTED) and word not in NEWLINES:  # those start a line
+            p = derived.recent.prob(context, word, token)
+        else:
+            p = derived.tables.prob(derived.history(context, bos), token)
+        return p / derived.unknown_words.divisor(word) if token == self._tokenizer.unk else p
+
+    def start(self, bos: bool = True) -> StampedState:
+        """The state at the start of a sentence, or without `bos`, with no history at all."""
+        derived = self._current()
+        return derived.stamp, derived.tables.state_after(self._tokenizer.opening if bos else ())
+
+    def advance(self, state: StampedState, word: Text | int) -> tuple[float, StampedState]:
+        """ln p of the next word, which may be an id or "</s>", and the state after it.
+
+        A state keeps only the history that can still matter, so equal states have equal futures.
+        Another model refuses it. After "</s>", the next sentence needs `start` again.
+        """
+        derived, tokenizer = self._current(), self._tokenizer
+        if isinstance(word, _TEXT):
+            token = tokenizer.token(word)
+        elif type(word) is int and 0 <= word < tokenizer.vocab_size:
+            token = word
+        else:
+            token = checked_int("a word's id", word, 0, tokenizer.vocab_size - 1)
+        try:
+            stamp, rows = state
+        except (TypeError, ValueError):
+            raise _foreign(state) from None
+        if stamp != derived.stamp:
+            raise _foreign(state)
+        p, rows = derived.tables.advance(rows, token)
+        if token == tokenizer.unk:
+            p /= derived.unknown_words.divisor(word)
+        return math.log(p) if p else -math.inf, (stamp, rows)
+
+    # What comes next.
+
+    def predict(
+        self, prompt: Text = "", top: int = 10, *, starts_with: str = ""
+    ) -> list[tuple[str, float]]:
+        """The likeliest next tokens other than <unk>, with their probabilities.
+
+        `starts_with` completes a word: it is what has been typed of it, after the prompt.
+        """
+        top, derived = checked_int("top", top, 1, sys.maxsize), self._current()
+        p = derived.tables.distribution(derived.history(one_text(prompt)))
+        if starts_with == "":
+            ranked = likeliest(p, top + 1)
+        else:
+            fitting = derived.completions.of(starts_with)
+            ranked = fitting[likeliest(p[fitting], top)] if len(fitting) else fitting
+        possible = ranked[p[ranked] > 0].tolist()
+        ids = [token for token in possible if token != self._tokenizer.unk][:top]
+        return list(zip(self._tokenizer.labels(ids), p[ids].tolist()))
+
+    def generate(
+        self,
+        prompt: Text = "",
+        max_tokens: int = 16,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = 0,
+    ) -> str:
+        """Text that follows the prompt, up to </s> or `max_tokens`.
+
+        A `temperature` of 0 always takes the likeliest token. `top_k` draws from only that many,
+        and `top_p` from the fewest that sum to it. A `seed` of None differs each time.
+        """
+        return self.generate_ids(prompt, max_tokens, Sampler(temperature, top_k, top_p), seed)[1]
+
+    def generate_ids(
+        self, prompt: Text, max_tokens: int, sampler: Sampler, seed: int | None
+    ) -> tuple[list[int], str]:
+        """The ids that `generate` draws, and their text."""
+        tokenizer = self._tokenizer
+        prompt = tokenizer.document(prompt)
+        history = [START, *tokenizer.context_end(prompt, self._lm.n - 1)]
+        tokens = replace(sampler, never=tokenizer.unk).tokens(self.tables, history, seed)
+        sentence = takewhile(lambda token: token != tokenizer.eos, tokens)
+        ids = list(islice(sentence, checked_int("max_tokens", max_tokens, 0, sys.maxsize)))
+        return ids, tokenizer.continuation(prompt, ids)
 
 
-def checked_bits(quantize: object) -> int:
-    return checked_int("`quantize=`", quantize, MIN_BITS, MAX_BITS)
+class _Derived:
+    """What a `TextLM` works out once from its tables and its tokenizer, and then keeps."""
+
+    def __init__(self, tables: Tables, tokenizer: Tokenizer) -> None:
+        self.tables, self._tokenizer = tables, tokenizer
+        self.unknown_words = UnknownWords(tables, tokenizer)
+        self.history = partial(last_symbols, tokenizer, tables.order - 1)
+        self.recent = RecentStates(tables, self.history)
+
+    @cached_property
+    def stamp(self) -> int:
+        """The number by which the model knows its own states: a checksum of tables and words."""
+        size = self._tokenizer.vocab_size
+        names = self._tokenizer.names(range(0, size, size // 64 + 1))
+        return zlib.crc32(utf8(" ".join(names)), self.tables.fingerprint())
+
+    @cached_property
+    def completions(self) -> Completions:
+        return Completions(self._tokenizer)
 
 
-def _reopened(kind: type[TextLM], place: directory.Place) -> TextLM:
-    with directory.reopen(place) as stored:
-        return kind(*load_directory(stored))
+def _foreign(state: object) -> ValueError:
+    return ValueError(f"{state!r:.60} is no state of this model: its own `start()` gives one")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tinyllm.common.array_types import Ints
 from tinyllm.files.records import Text
-from tinyllm.lm.kneser_ney import Ints
-from tinyllm.text.tokenizer.base import NEWLINES, Tokenizer, one_text
+from tinyllm.text.tokenizer.base import NEWLINES, Tokenizer
 
 
 def last_symbols(
@@ -27,7 +27,8 @@ def last_symbols(
             else:
                 ids.append(tokenizer.token(word))
     else:
-        ids = tokenizer.context_end(one_text(context), length)
+        context = tokenizer.document(context)
+        ids = tokenizer.context_end(context, length)
         bos = bos or tokenizer.typed_markers(context)[0]
     symbols = (*tokenizer.opening, *ids) if bos else tuple(ids)
     return symbols[max(len(symbols) - length, 0) :]
@@ -48,7 +49,7 @@ class Completions:
         """Their ids, ascending. The beginning is prepared as any text is."""
         if not isinstance(beginning, str):
             raise ValueError(f"`starts_with=` takes a str, but found {beginning!r:.60}")
-        typed = self._tokenizer.clean(beginning)
+        typed = self._tokenizer.clean(self._tokenizer.document(beginning))
 
         def opening(token: int) -> str:
             return self._labels[token][: len(typed)]

@@ -8,45 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.scoring import Scorer, nll_of, nll_of_stream, with_no_history
-from tinyllm.arrays.symbols import BREAK, overlapping, predicted
+from tinyllm.arrays.symbols import BREAK, START, no_history, overlapping, predicted
+from tinyllm.arrays.tables import Tables
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.common.sums import exact_sum
-from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import BLOCK, pmap
 from tinyllm.text.corpus import Texts, stream
 from tinyllm.text.tokenizer.base import Batch, Tokenizer
 
 MAX_EXPONENT = 709.0  # exp overflows just above this
-
-
-class Scores(NamedTuple):
-    """One entry for each document."""
-
-    nll: Floats
-    tokens: Ints
-    words: Ints  # the tokens other than </s>
-    oov: Ints
-    logprob: Floats  # -nll, except that a document without tokens pays for ending at once
-    token_nll: list[Floats] | None = None  # of each token of each document, if asked for
-
-    @property
-    def ppl(self) -> Floats:
-        mean = np.where(self.tokens, self.nll / np.maximum(self.tokens, 1), np.inf)
-        return np.where(mean < MAX_EXPONENT, np.exp(np.minimum(mean, MAX_EXPONENT)), np.inf)
-
-
 _NO_INTS = np.empty(0, np.int64)
 
 
-def joined(parts: list[Scores], per_token: bool) -> Scores:
-    parts = [Scores(np.empty(0), _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0)), *parts]
-    nll, tokens, words, oov, logprob = map(np.concatenate, zip(*(part[:-1] for part in parts)))
-    token_nll = [values for part in parts for values in part.token_nll or ()]
-    return Scores(nll, tokens, words, oov, logprob, token_nll if per_token else None)
-
-
 def perplexity(nll: float, tokens: int) -> float:
-    """Infinite without tokens. The NLL may be negative: ARPA files need not be normalised."""
+    """exp of the mean NLL, or inf without tokens. An ARPA file can give a negative NLL."""
     return math.exp(nll / tokens) if tokens and nll < MAX_EXPONENT * tokens else math.inf
 
 
@@ -58,31 +33,70 @@ def quantiles(values: Floats, parts: int) -> list[float]:
     return [*np.partition(values, ranks)[ranks].tolist()]
 
 
-def symbol_nll(scorer: Scorer, batch: Batch) -> Floats:
-    """The NLL of each symbol, and 0 for those that are not predicted."""
-    nll = nll_of_stream(scorer, [batch.symbols])
-    nll[~batch.predicted] = 0
-    return nll
+# Documents, each by itself.
 
 
-def score_documents(scorer: Scorer, tokenizer: Tokenizer, batch: Batch, nll: Floats) -> Scores:
-    """`nll` is the batch's `symbol_nll`."""
+class Scores(NamedTuple):
+    """The scores of some documents. Each field has one entry for each document."""
 
-    def count(places: Ints) -> Ints:
-        return np.diff(places.searchsorted(batch.firsts), append=len(places))
+    nll: Floats  # -ln p of all its tokens together
+    tokens: Ints
+    words: Ints  # the tokens other than </s>
+    oov: Ints  # the tokens that are <unk>
+    logprob: Floats  # -nll, except that a document without tokens pays for ending at once
+    token_nll: list[Floats] | None = None  # of each of its tokens, if that was asked for
 
-    lengths = np.diff(batch.firsts, append=len(nll))
-    tokens = lengths - count((~batch.predicted).nonzero()[0])
-    ends, unknown = (count(_places(batch.symbols, x)) for x in (tokenizer.eos, tokenizer.unk))
-    totals = np.add.reduceat(nll, batch.firsts)
-    logprob = 0.0 - totals
-    if tokenizer.eos is not None and not tokens.all():
-        logprob[tokens == 0] = 0.0 - nll_of_stream(scorer, [np.array([START, tokenizer.eos])])[1]
-    return Scores(totals, tokens, tokens - ends, unknown, logprob)
+    @property
+    def ppl(self) -> Floats:
+        """Each document's perplexity, which is inf if it has no token."""
+        mean = np.where(self.tokens, self.nll / np.maximum(self.tokens, 1), np.inf)
+        return np.where(mean < MAX_EXPONENT, np.exp(np.minimum(mean, MAX_EXPONENT)), np.inf)
+
+
+def joined_scores(batches: list[Scores], per_token: bool) -> Scores:
+    batches = [Scores(np.empty(0), _NO_INTS, _NO_INTS, _NO_INTS, np.empty(0)), *batches]
+    nll, tokens, words, oov, logprob = map(np.concatenate, zip(*(x[:-1] for x in batches)))
+    token_nll = [values for scores in batches for values in scores.token_nll or ()]
+    return Scores(nll, tokens, words, oov, logprob, token_nll if per_token else None)
+
+
+class Scored(NamedTuple):
+    """A batch of documents, with the NLL of each symbol. That is 0 unless it is predicted."""
+
+    tables: Tables
+    tokenizer: Tokenizer
+    batch: Batch
+    nll: Floats
+
+    def scores(self, per_token: bool = False) -> Scores:
+        """The totals of each document."""
+        symbols, firsts, is_predicted = self.batch
+        eos = self.tokenizer.eos
+
+        def count(places: Ints) -> Ints:
+            return np.diff(places.searchsorted(firsts), append=len(places))
+
+        tokens = np.diff(firsts, append=len(symbols)) - count((~is_predicted).nonzero()[0])
+        ends, unknown = (count(_places(symbols, token)) for token in (eos, self.tokenizer.unk))
+        totals = np.add.reduceat(self.nll, firsts)
+        logprob = 0.0 - totals
+        if eos is not None and not tokens.all():
+            logprob[tokens == 0] = 0.0 - self.tables.nll((eos,))[0]
+        token_nll = np.split(self.nll[is_predicted], tokens.cumsum()[:-1]) if per_token else None
+        return Scores(totals, tokens, tokens - ends, unknown, logprob, token_nll)
+
+    def tokens(self) -> tuple[list[int], Floats, list[int]]:
+        """Of each predicted token: its id, its NLL, and the order of the gram that matched."""
+        symbols, _, is_predicted = self.batch
+        orders = self.tables.matched_orders(np.append(no_history(self.tables.order), symbols))
+        return symbols[is_predicted].tolist(), self.nll[is_predicted], orders[is_predicted].tolist()
 
 
 def _places(symbols: Ints, token: int | None) -> Ints:
     return _NO_INTS if token is None else (symbols == token).nonzero()[0]
+
+
+# A corpus, as a whole.
 
 
 class Totals(NamedTuple):
@@ -98,12 +112,12 @@ class Totals(NamedTuple):
         return self.known_nll + self.unknown_nll
 
 
-def totals(scorer: Scorer, unk: int | None, symbols: Iterable[Ints]) -> Totals:
+def totals(tables: Tables, unk: int | None, symbols: Iterable[Ints]) -> Totals:
     """Of a whole stream."""
-    lead = scorer.order
+    lead = tables.order
 
     def of_block(block: Ints) -> Totals:
-        own, nll = block[lead:], nll_of(scorer, block)
+        own, nll = block[lead:], tables.nll_of_block(block)
         is_predicted = predicted(block, lead)
         unpredicted = (~is_predicted).nonzero()[0]
         # A skipped blank line has a START but no token. Some byte models open with BREAK instead.
@@ -129,7 +143,7 @@ def totals(scorer: Scorer, unk: int | None, symbols: Iterable[Ints]) -> Totals:
     )
 
 
-def evaluate(scorer: Scorer, tokenizer: Tokenizer, texts: Texts) -> dict[str, Any]:
+def evaluate(tables: Tables, tokenizer: Tokenizer, texts: Texts) -> dict[str, Any]:
     """Corpus perplexity: all the NLLs over all the tokens, never a mean over documents."""
     sizes: list[int | None] = []
 
@@ -138,7 +152,7 @@ def evaluate(scorer: Scorer, tokenizer: Tokenizer, texts: Texts) -> dict[str, An
             sizes.append(part.n_bytes)
             yield part.symbols
 
-    total = totals(scorer, tokenizer.unk, symbols())
+    total = totals(tables, tokenizer.unk, symbols())
     if not total.tokens:
         raise ValueError("there is no token to evaluate on")
     size = None if total.oov or None in sizes else sum(filter(None, sizes))
@@ -152,9 +166,3 @@ def evaluate(scorer: Scorer, tokenizer: Tokenizer, texts: Texts) -> dict[str, An
         "ppl_known": perplexity(total.known_nll, total.tokens - total.oov),
         "sequences": total.sequences,
     }
-
-
-def matched_orders(scorer: Scorer, batch: Batch) -> list[int]:
-    """For each predicted token, the order of the longest gram that matched."""
-    orders = scorer.matched_orders(with_no_history(scorer, batch.symbols))
-    return [*orders[batch.predicted].tolist()]

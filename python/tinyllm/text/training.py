@@ -12,14 +12,15 @@ from tinyllm.arrays.counting import count_in_arrays
 from tinyllm.arrays.counts import Counts, collect
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import EOS, tallied
+from tinyllm.arrays.tables import Discount
+from tinyllm.common.arguments import checked_discount, checked_order
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
 from tinyllm.formats.counts_file import MAX_COUNT, Settings, check_counts_fit
 from tinyllm.formats.directory import NOTHING_LEFT_OUT, LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.lm.kneser_ney import Ints
-from tinyllm.lm.ngram import Discount, checked_settings
 from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, thread_count
 from tinyllm.text.cluster_training import train_shared
@@ -64,7 +65,7 @@ def train_to_directory(
 
     With an `executor`, its workers do the work. They must see the corpus, `out` and `temp_dir`.
     """
-    n, discount, _ = checked_settings(n, discount, None)
+    n, discount = checked_order(n), checked_discount(discount)
     if not isinstance(corpus, Corpus) or not isinstance(tokenizer, Tokenizer):
         raise ValueError(
             "expected a Corpus and a tokenizer, as in "

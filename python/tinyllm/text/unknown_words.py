@@ -17,8 +17,8 @@ from functools import cached_property
 import numpy as np
 
 from tinyllm.arrays.tables import Tables
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.files.records import Text
-from tinyllm.lm.kneser_ney import Floats, Ints
 from tinyllm.text.tokenizer.base import Tokenizer
 
 # Both leave room for rounding. ARPA writes a probability of 0 as 1e-99.

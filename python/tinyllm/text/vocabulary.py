@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from tinyllm.arrays.lexicon import Fields, Lexicon, Split, joined, split_characters
-from tinyllm.arrays.symbols import EOS, UNK
+from tinyllm.arrays.symbols import EOS, START, UNK
+from tinyllm.common.arguments import MAX_VOCAB_SIZE
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.files import inputs
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
 from tinyllm.formats.directory import WORDS_FILE, Preprocessing
-from tinyllm.lm.kneser_ney import START, Ints, Mask
-from tinyllm.lm.ngram import MAX_VOCAB_SIZE
 from tinyllm.parallel import pmap, spans
-from tinyllm.text.tokenizer.base import Batch, Encoded, Options, Tokenizer, utf8, with_lf
+from tinyllm.text.tokenizer.base import MARKERS, Batch, Encoded, Options, Tokenizer, utf8, with_lf
 
 # Tokenizers for which every line is a sequence that ends in </s>.
 #
@@ -197,10 +197,11 @@ class VocabularyTokenizer(LineTokenizer):
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
         words = joined(self.words(), b"\n")
-        return _from_stored, (type(self), self.options, words, list(self.allowed))
+        made_from = type(self), self.options, words, list(self.allowed)
+        return _from_stored, made_from, {"user_clean": self.user_clean}
 
-    def stored(self) -> Preprocessing:
-        return super().stored()._replace(files={WORDS_FILE: joined(self.words(), b"\n")})
+    def _as_data(self) -> Preprocessing:
+        return super()._as_data()._replace(files={WORDS_FILE: joined(self.words(), b"\n")})
 
     @classmethod
     def restored(
@@ -244,7 +245,9 @@ class VocabularyTokenizer(LineTokenizer):
 
     def only(self, ids: Ints) -> VocabularyTokenizer:
         words = self.words()
-        return self.with_words([words[i - UNK - 1] for i in ids[ids > UNK].tolist()])
+        smaller = self.with_words([words[i - UNK - 1] for i in ids[ids > UNK].tolist()])
+        smaller.user_clean = self.user_clean
+        return smaller
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
         self._learning = learn
@@ -306,12 +309,17 @@ class Verbatim(VocabularyTokenizer):
     @cached_property
     def _alters(self) -> bool:
         """Whether `clean` can turn a word of the vocabulary into another."""
-        return self.options != Options() or type(self) not in (Verbatim, Words)
+        is_plain = self.options == Options() and type(self) in (Verbatim, Words)
+        return self.user_clean is not None or not is_plain
+
+    def _altered(self, word: str) -> str:
+        return self.clean(word if word in MARKERS else self.document(word))
 
     def token(self, word: Text) -> int:
         """A word of the vocabulary needs no splitting."""
         try:
-            token = self.id_of.get((self.clean(word) if self._alters else word).encode(), UNK)
+            typed = self._altered(word) if self._alters else word
+            token = self.id_of.get(typed.encode(), UNK)
         except (AttributeError, TypeError, UnicodeError):
             token = UNK
         return token if token > UNK else super().token(word)
@@ -323,7 +331,7 @@ class Verbatim(VocabularyTokenizer):
         return words[0] == b"<s>", words[-1] == b"</s>"
 
     def is_typed_unk(self, word: Text | int) -> bool:
-        return isinstance(word, str) and self.clean(word).strip() == "<unk>"
+        return isinstance(word, str) and self._altered(word).strip() == "<unk>"
 
     def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
         outside = super().unknown(texts, symbols)

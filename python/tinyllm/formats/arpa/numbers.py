@@ -7,8 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tinyllm.arrays.lexicon import Fields, joined
-from tinyllm.arrays.perfect_hash import Hashes
-from tinyllm.lm.kneser_ney import Floats, Mask
+from tinyllm.common.array_types import Floats, Hashes, Mask
 
 LOG_ZERO = -99.0
 FILLER = b"\r"  # pads text to whole cells of eight bytes; as it ends a word, no word contains it

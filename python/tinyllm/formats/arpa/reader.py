@@ -12,13 +12,14 @@ import numpy as np
 
 from tinyllm.arrays.lexicon import Fields, Lexicon
 from tinyllm.arrays.probing_table import MAX_LOG10_BACKOFF
+from tinyllm.arrays.symbols import START
 from tinyllm.arrays.tables import Tables
+from tinyllm.common.arguments import MAX_ORDER, MAX_VOCAB_SIZE
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.common.memory import require_memory
 from tinyllm.formats.arpa.names import NOTE, parsed_note
 from tinyllm.formats.arpa.numbers import parse_floats
 from tinyllm.formats.foreign import Assembly, Block, Entries, ForeignFile, concatenated, shown
-from tinyllm.lm.kneser_ney import START, Ints, Mask
-from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE
 from tinyllm.parallel import pmap
 
 MAX_LOG10_PROB = 1e-3  # IRSTLM rounds some probabilities to just above 1
@@ -34,10 +35,10 @@ class ArpaFile(ForeignFile):
     def __init__(self, stream: IO[bytes]) -> None:
         self._lines = Lines(stream)
         self.note = self._lines.skip_prose()
-        self._sizes, self._heading = _header(self._lines)  # the heading is read, but not yet used
-        require_memory("import", self._sizes, f"line {self._lines.number}: the header's")
+        self.sizes, self._heading = _header(self._lines)  # the heading is read, but not yet used
 
     def _words(self) -> dict[bytes, None]:
+        require_memory("import", self.sizes, f"line {self._lines.number}: the header's")
         self._unigrams = list(self._section(1))
         self._listed = _listed_words(self._unigrams)
         return self._listed
@@ -45,7 +46,7 @@ class ArpaFile(ForeignFile):
     def _section(self, k: int) -> Iterable[tuple[int, bytes]]:
         """The blocks of order k."""
         heading = b"\\%d-grams:" % k
-        if self._heading != heading and not self._sizes[k - 1]:
+        if self._heading != heading and not self.sizes[k - 1]:
             return []  # an empty section may be left out
         _expect(self._lines, self._heading, heading)
         self._heading = b""
@@ -53,9 +54,9 @@ class ArpaFile(ForeignFile):
 
     def _end_section(self, k: int, size: int) -> None:
         self._heading = self._heading or self._lines.next_nonblank()
-        if size != self._sizes[k - 1]:
+        if size != self.sizes[k - 1]:
             raise ValueError(
-                f"line {self._lines.number}: the header promises {self._sizes[k - 1]} {k}-grams, "
+                f"line {self._lines.number}: the header promises {self.sizes[k - 1]} {k}-grams, "
                 f"but the section has {size}"
             )
 
@@ -79,7 +80,7 @@ class ArpaFile(ForeignFile):
 
         unk = id_of[b"<unk>"]
         spells_unk_twice = {b"<unk>", b"<UNK>"} <= self._listed.keys() and id_of[b"<UNK>"] == unk
-        assembly = Assembly(vocab_size, self._sizes, repeated)
+        assembly = Assembly(vocab_size, self.sizes, repeated)
         lexicon = Lexicon(id_of, spare_bits=4)
         entries = concatenated(
             1, pmap(partial(_entries, 1, assembly, id_of, lexicon), self._unigrams)
@@ -91,7 +92,7 @@ class ArpaFile(ForeignFile):
             entries = _without_earlier_unk(entries, unk)
         entries = _completed(_with_one_end(entries, id_of[b"</s>"]), [START, unk])
         assembly.add([assembly.block(entries.reachable())])
-        for k in range(2, len(self._sizes) + 1):
+        for k in range(2, len(self.sizes) + 1):
             size, blocks, with_unk = 0, [], []
             for n_entries, block, waiting in pmap(partial(parsed, k), self._section(k)):
                 size += n_entries

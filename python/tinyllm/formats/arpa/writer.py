@@ -14,16 +14,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tinyllm.arrays.perfect_hash import Hashes
+from tinyllm.arrays.symbols import START
 from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT, reporting_damage
+from tinyllm.arrays.trie import ROOT
+from tinyllm.common.array_types import Floats, Hashes, Ints
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import writing
 from tinyllm.formats.arpa import numbers
 from tinyllm.formats.arpa.names import ANY_BYTES, note_line
 from tinyllm.formats.arpa.numbers import FILLER, log10_cells
-from tinyllm.lm.kneser_ney import START, Floats, Ints
 from tinyllm.parallel import pmap, spans
 
 BLOCK_LINES = 1 << 14
@@ -70,7 +70,7 @@ def write_arpa(
 ) -> None:
     """Without `names`, tokens are named by their numbers. `note` goes into a comment."""
     compress = compressor(os.fspath(path))
-    with writing(path) as file, reporting_damage():
+    with writing(path) as file:
         parts = chain(opening(model, names, note), Longer(model, names).parts())
         file.writelines(pmap(lambda make: compress(make()), parts))
 

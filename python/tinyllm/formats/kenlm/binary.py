@@ -11,14 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tinyllm.arrays.probing_table import Logarithms, ProbingTable
-from tinyllm.arrays.scoring import state_after
 from tinyllm.arrays.tables import Tables
+from tinyllm.common.arguments import MAX_ORDER, MAX_VOCAB_SIZE
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.files.errors import blame
 from tinyllm.formats.foreign import UNUSED, ForeignFile
 from tinyllm.formats.kenlm.sections import DAMAGED, Sections
 from tinyllm.formats.kenlm.trie import ReversedTrie
-from tinyllm.lm.kneser_ney import Floats, Ints, Successors, distribution
-from tinyllm.lm.ngram import MAX_ORDER, MAX_VOCAB_SIZE
+from tinyllm.lm import kneser_ney as kn
 
 MAGIC = b"mmap lm http://kheafield.com/code "
 # After the version come numbers by which KenLM tells that the file suits the machine.
@@ -57,17 +57,17 @@ class KenlmFile(ForeignFile):
             PROBING <= kind <= BOTH and version == (kind != PROBING) and 2 <= order <= MAX_ORDER
         ):
             raise ValueError(f"{DAMAGED}: it claims type {kind}, version {version}, order {order}")
-        self._sizes: list[int] = sections.array("<u8", order).tolist()
+        self.sizes = sections.array("<u8", order).tolist()
         sections.take(-sections.position % 8)
-        if not 2 <= self._sizes[0] <= MAX_VOCAB_SIZE:
-            raise ValueError(f"{DAMAGED}: it claims {self._sizes[0]} words")
+        if not 2 <= self.sizes[0] <= MAX_VOCAB_SIZE:
+            raise ValueError(f"{DAMAGED}: it claims {self.sizes[0]} words")
         self.is_probing = kind == PROBING
         self._grams: ReversedTrie | list[Any]
         if self.is_probing:
-            n_words, self._grams = _hash_tables(sections, self._sizes, multiplier)
+            n_words, self._grams = _hash_tables(sections, self.sizes, multiplier)
         else:
             how = {"quantized": kind in (QUANTIZED, BOTH), "compressed": kind in (COMPRESSED, BOTH)}
-            self._grams = ReversedTrie(sections, self._sizes, **how)
+            self._grams = ReversedTrie(sections, self.sizes, **how)
             n_words = self._grams.n_words
         self._cells = sections.cells()
         self._listed = _listed_words(sections.rest(), n_words)
@@ -95,12 +95,14 @@ class KenlmFile(ForeignFile):
     def mapped(self, ids: Ints, vocab_size: int) -> Tables:
         """A probing file's tables. `ids` has ours for each of its own."""
         assert isinstance(self._grams, list)
-        table = ProbingTable(self._cells, self._grams, self._sizes, ids, vocab_size)
+        table = ProbingTable(self._cells, self._grams, self.sizes, ids, vocab_size)
         return _MappedProbing(table, (self._path, self._identity, ids, vocab_size))
 
 
 class _MappedProbing(Tables):
     """They pickle as their path, so that processes share the file."""
+
+    is_unverified = True  # KenLM's files have no checksum
 
     def __init__(self, table: ProbingTable, place: tuple[Any, ...]) -> None:
         probs, gammas = (Logarithms(table.cells, gammas=which) for which in (False, True))
@@ -108,12 +110,12 @@ class _MappedProbing(Tables):
         self._table, self._place = table, place
 
     def distribution(self, history: Sequence[int]) -> Floats:
-        state = state_after(self, history)
+        state = self.state_after(history)
         endings = [
-            Successors(tokens, self.probs.take(rows), self.gammas.scalars()[row])
+            kn.Successors(tokens, self.probs.take(rows), self.gammas.scalars()[row])
             for row, (rows, tokens) in zip(state, self._table.successors(state))
         ]
-        return distribution(reversed(endings), np.zeros(self.vocab_size))
+        return kn.distribution(reversed(endings), np.zeros(self.vocab_size))
 
     def known_counts(self) -> NoReturn:
         raise ValueError(ONLY_SCORES)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Array
+from tinyllm.common.array_types import Array
 
 KeyAt = Callable[[int], int]
 # From a key's distance above the lower bound, the distance between the bounds, and the number of

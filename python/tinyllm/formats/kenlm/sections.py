@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Array
+from tinyllm.common.array_types import Array
 
 DAMAGED = "this KenLM binary is damaged or cut short"
 

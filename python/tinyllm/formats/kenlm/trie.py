@@ -13,16 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, bytes_for
-from tinyllm.arrays.by_order import Array
 from tinyllm.arrays.grams import parents_of
 from tinyllm.arrays.probing_table import MAX_LOG10_BACKOFF
+from tinyllm.arrays.symbols import START
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT
+from tinyllm.common.array_types import Array, Ints
 from tinyllm.common.memory import require_memory
 from tinyllm.formats.foreign import UNUSED, Assembly, Block, Entries, concatenated
 from tinyllm.formats.kenlm.repeats import found_hash, found_word
 from tinyllm.formats.kenlm.sections import DAMAGED, Sections
-from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.parallel import pmap, spans
 
 _UNIGRAM = np.dtype([("prob", "<f4"), ("backoff", "<f4"), ("children", "<i8")])

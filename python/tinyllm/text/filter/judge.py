@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinyllm.common.array_types import Floats, Mask
 from tinyllm.common.printing import json_numbers
 from tinyllm.files import parquet
 from tinyllm.files.records import Records, Text
-from tinyllm.lm.kneser_ney import Floats, Mask
 from tinyllm.text.model import TextLM
-from tinyllm.text.scoring import Scores, score_documents
+from tinyllm.text.scoring import Scores
 from tinyllm.text.tokenizer.base import Batch, Tokenizer, refuse_differences
 from tinyllm.text.tokenizer.subwords import Pieces, Subwords
 
@@ -94,14 +94,14 @@ class Judge:
     def __call__(
         self, rules: Rules, as_json: bool, with_rejected: bool, records: Records
     ) -> Judged:
-        batch, nll = self.model.symbol_nll(records.texts)
-        scores = score_documents(self.model.scorer, self.model.tokenizer, batch, nll)
+        scored = self.model.scored(records.texts)
+        scores = scored.scores()
         ranks = ppl = scores.ppl
         fields: list[Any] = [ppl, scores.oov]
         if self._general is not None:
             ranks = self._differences(self._general, scores, records)
             fields.append(ranks)
-        unknown = _unknown_shares(self.model.tokenizer, records.texts, batch, scores)
+        unknown = _unknown_shares(self.model.tokenizer, records.texts, scored.batch, scores)
         verdicts = _verdicts(rules, scores, unknown, records.texts)
         ranks = np.where(verdicts == 0, ranks, math.inf)
         if not rules.rejects:
@@ -120,7 +120,7 @@ class Judge:
 
     def _differences(self, general: TextLM, own: Scores, records: Records) -> Floats:
         """In nats for each token (Moore and Lewis, 2010)."""
-        other = general.score_records(records)
+        other = general.scored(records.texts).scores()
         ours = own.nll + self._evening * own.oov
         theirs = other.nll
         found = np.full(len(ours), math.inf)
@@ -132,9 +132,10 @@ class Judge:
 def _cutting(tokenizer: Tokenizer) -> dict[str, object]:
     """What two models must share. Subwords are cut alike, whichever toolkit made the model."""
     if not isinstance(tokenizer, Subwords | Pieces):
-        return tokenizer.identity()
+        return {"clean function": tokenizer.user_clean, **tokenizer.identity()}
     options = replace(tokenizer.options, lines=False, whole_files=False)
     return {
+        "clean function": tokenizer.user_clean,
         "tokenizer": options.described("subwords"),
         "tokenizer's checksum": tokenizer.checksum(),
     }
@@ -145,7 +146,7 @@ def _unknown_word_nll(model: TextLM) -> float:
     unk = model.tokenizer.unk
     if unk is None:
         return 0.0
-    return -math.log(max(model.scorer.prob((), unk) / model.unknown_words.class_size, 1e-100))
+    return -math.log(max(model.tables.prob((), unk) / model.unknown_words.class_size, 1e-100))
 
 
 def _unknown_shares(
@@ -161,7 +162,7 @@ def _unknown_shares(
         for i in scores.oov.nonzero()[0].tolist():
             symbols = batch.symbols[batch.firsts[i] : stops[i]]
             known = tokenizer.decode(symbols[(symbols >= 0) & (symbols != tokenizer.unk)].tolist())
-            length = _printed_length(tokenizer.clean(texts[i]))
+            length = _printed_length(tokenizer.clean(tokenizer.document(texts[i])))
             # Normalising can lengthen the known text, but an unknown subword is still a character.
             shares[i] = max(length - _printed_length(known), scores.oov[i]) / max(length, 1)
     return shares.clip(max=1)

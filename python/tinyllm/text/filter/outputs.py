@@ -14,12 +14,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from tinyllm.common.array_types import Floats, Ints, Mask
 from tinyllm.files import parquet
 from tinyllm.files.compression import compressor, suffixes
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.inputs import RECORD_SUFFIXES, File
 from tinyllm.files.outputs import writing
-from tinyllm.lm.kneser_ney import Floats, Ints, Mask
 from tinyllm.parallel import pmap
 from tinyllm.text.filter.judge import Judged, Rules
 

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinyllm.common.array_types import Floats
 from tinyllm.files import file_kinds, parquet
 from tinyllm.files.errors import StrPath
 from tinyllm.files.inputs import File
@@ -32,7 +33,6 @@ from tinyllm.files.outputs import (
 )
 from tinyllm.formats.directory import model_files
 from tinyllm.formats.guards import check_outputs
-from tinyllm.lm.kneser_ney import Floats
 from tinyllm.parallel import pmap
 from tinyllm.text.corpus import Corpus, documents
 from tinyllm.text.filter.judge import VERDICTS, Judge, Rules
@@ -48,7 +48,7 @@ from tinyllm.text.filter.outputs import (
     names_records,
     refuse_sharing,
 )
-from tinyllm.text.loading import Preparing, preparations, tokenizer_paths
+from tinyllm.text.loading import LoadOptions, tokenizer_paths
 from tinyllm.text.model import TextLM
 from tinyllm.text.scoring import quantiles
 
@@ -89,9 +89,9 @@ def filter_corpus(
     check_outputs(kept_in + rejected_in, sources, documents=True)
     refuse_sharing(kept_in, rejected_in)
     _check_columns(files, [*kept_in, *rejected_in], rules)
-    how = Preparing(tokenizer, lowercase, strip_punctuation)
+    how = LoadOptions(verify, tokenizer, lowercase, strip_punctuation)
     shared = executor is not None
-    opener = opener_of(models, verify, how, shared=shared)
+    opener = opener_of(models, how, shared=shared)
 
     with ExitStack() as stack:
         for folder in filter(is_folder, targets):
@@ -211,32 +211,29 @@ Models = tuple[TextLM | StrPath, ...]  # the one to judge by, and perhaps a gene
 _opening = threading.Lock()
 
 
-def opener_of(models: Models, verify: bool, how: Preparing, *, shared: bool) -> Callable[[], Judge]:
+def opener_of(models: Models, how: LoadOptions, *, shared: bool) -> Callable[[], Judge]:
     """`how` is for the models that are files, if any is."""
     if not shared:
-        ways = preparations(models, how)
-        judge = Judge(*(_loaded(model, verify, way) for model, way in zip(models, ways)))
+        judge = Judge(*map(_loaded, models, how.for_each(models)))
         return lambda: judge
     paths = tuple(os.path.abspath(model) for model in models if not isinstance(model, TextLM))
     if len(paths) < len(models):
         raise ValueError("workers open the model themselves: save it, and pass its path")
     if tokenizer_paths(how.tokenizer):
         how = how._replace(tokenizer=os.path.abspath(how.tokenizer))
-    return partial(_open_once, paths, verify, how, os.urandom(8))
+    return partial(_open_once, paths, how, os.urandom(8))
 
 
-def _loaded(model: TextLM | StrPath, verify: bool, how: Preparing) -> TextLM:
-    return (
-        model if isinstance(model, TextLM) else TextLM.load(model, verify=verify, **how._asdict())
-    )
+def _loaded(model: TextLM | StrPath, how: LoadOptions) -> TextLM:
+    return model if isinstance(model, TextLM) else TextLM.load(model, **how._asdict())
 
 
-def _open_once(paths: tuple[str, ...], verify: bool, how: Preparing, job: bytes) -> Judge:
+def _open_once(paths: tuple[str, ...], how: LoadOptions, job: bytes) -> Judge:
     with _opening:  # however many threads the worker has
-        return _open(paths, verify, how, job)
+        return _open(paths, how, job)
 
 
 @lru_cache(maxsize=1)
-def _open(paths: tuple[str, ...], verify: bool, how: Preparing, job: bytes) -> Judge:
+def _open(paths: tuple[str, ...], how: LoadOptions, job: bytes) -> Judge:
     """`job` is only for the cache: a later job may find another model at the same path."""
-    return opener_of(paths, verify, how, shared=False)()
+    return opener_of(paths, how, shared=False)()

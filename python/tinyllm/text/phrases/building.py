@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import INTERPRETER, PER_THREAD, Budget
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Text
 from tinyllm.formats import directory
-from tinyllm.lm.kneser_ney import Ints
-from tinyllm.lm.ngram import checked_ids
 from tinyllm.parallel import spans
 from tinyllm.text.corpus import Corpus, Texts, checked_iterable, documents
 from tinyllm.text.phrases.documents import (
     UNSTATED,
     Documents,
+    checked_ids,
     codes_of,
     ids_in,
     one_line,
@@ -103,7 +103,7 @@ def _of_source(
         sequences = (
             checked_ids(ids, tokenizer.vocab_size) for ids in checked_iterable(cast(Any, source))
         )
-        return _of_ids((np.asarray(ids[span]) for span in spans(0, len(ids))) for ids in sequences)
+        return _of_ids((ids[span] for span in spans(0, len(ids))) for ids in sequences)
     is_one = whole_files and isinstance(source, File) and source.field is None
     return _of_text(cast(Texts, source), tokenizer, is_one)
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from tinyllm.arrays.symbols import START
+from tinyllm.common.arguments import MAX_VOCAB_SIZE
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.files import inputs
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records, Text
-from tinyllm.lm.kneser_ney import START, Ints, Mask
-from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_ids
 from tinyllm.text.corpus import Texts, checked_iterable, documents
 from tinyllm.text.phrases.suffix_sort import END
 from tinyllm.text.tokenizer.base import Tokenizer
@@ -30,6 +31,18 @@ class Coded(NamedTuple):
     records: Records
     codes: Ints
     starts: Ints
+
+
+def checked_ids(given: Any, vocab_size: int) -> Ints:
+    """A caller's sequence of ids, as an array."""
+    is_listed = isinstance(given, Iterable) and not isinstance(given, str | Set | Mapping)
+    ids = np.asarray(given if hasattr(given, "__array__") or not is_listed else list(given))
+    if not is_listed or ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise ValueError(f"expected integer token ids, such as [1, 2, 3], but found {given!r:.60}")
+    for token in ids.min(initial=0), ids.max(initial=0):
+        if not 0 <= token < vocab_size:
+            raise ValueError(f"token id {token} is outside 0..{vocab_size - 1}, the vocabulary")
+    return ids
 
 
 def codes_of(symbols: Ints) -> Ints:
@@ -68,8 +81,9 @@ class Coder:
         if not isinstance(phrase, (str, bytes)):
             if isinstance(phrase, list | tuple) and phrase and isinstance(phrase[0], str):
                 raise ValueError(f"a phrase is one string, or a list of ids, not {phrase!r:.60}")
-            ids = checked_ids(phrase, MAX_VOCAB_SIZE)
-            return [token + 1 for token in (ids if isinstance(ids, tuple) else ids.tolist())]
+            if type(phrase) is list and all(type(x) is int and 0 <= x < UNSTATED for x in phrase):
+                return [token + 1 for token in phrase]  # the usual case, without numpy
+            return [*codes_of(checked_ids(phrase, UNSTATED)).tolist()]
         text = one_line(phrase, self._tokenizer)
         tokens = self._tokenizer.context(text)
         if self._tokenizer.unk not in tokens:

@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Array
+from tinyllm.common.array_types import Array
 from tinyllm.files.checksums import write_checksummed
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.mapped_arrays import MappedArrays, aligned_bytes

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinyllm.arrays.sampling import likeliest
+from tinyllm.common.arguments import checked_int
 from tinyllm.common.memory import Budget
 from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records
 from tinyllm.formats import directory
-from tinyllm.formats.directory import INDEX, Directory, Place
+from tinyllm.formats.directory import INDEX, Directory
 from tinyllm.formats.guards import replacing_model
-from tinyllm.lm.ngram import checked_int
 from tinyllm.parallel import max_threads
 from tinyllm.text.corpus import Corpus, paths_of
 from tinyllm.text.loading import stored_tokenizer, tokenizer_paths
@@ -163,7 +163,7 @@ class PhraseIndex:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As its path and checksum."""
-        return _reopened, (self._place,)
+        return directory.reopened, (self._place, type(self))
 
     def __repr__(self) -> str:
         return f"PhraseIndex({self.tokenizer}, tokens={self.tokens}, parts={self.n_parts})"
@@ -171,11 +171,6 @@ class PhraseIndex:
 
 def _after_last_end(codes: list[int]) -> list[int]:
     return codes[len(codes) - codes[::-1].index(END) :] if END in codes else codes
-
-
-def _reopened(place: Place) -> PhraseIndex:
-    with directory.reopen(place, INDEX) as stored:
-        return PhraseIndex(stored)
 
 
 def _sources(listed: Any) -> tuple[list[str | None], list[int]]:

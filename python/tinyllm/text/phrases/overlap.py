@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.lm.kneser_ney import Floats, Ints, Mask
+from tinyllm.common.array_types import Floats, Ints, Mask
 from tinyllm.text.phrases.search import Search
 from tinyllm.text.phrases.suffix_sort import END
 

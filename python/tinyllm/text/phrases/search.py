@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Array
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.common.array_types import Array, Ints
 from tinyllm.parallel import pmap, spans
 from tinyllm.text.phrases.suffix_sort import END, sorted_suffixes
 

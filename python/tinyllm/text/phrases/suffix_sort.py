@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyllm.arrays.grams import changes
-from tinyllm.lm.kneser_ney import Ints
+from tinyllm.common.array_types import Ints
 from tinyllm.parallel import for_each, pmap, spans
 
 END = 0

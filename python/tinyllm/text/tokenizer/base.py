@@ -5,16 +5,21 @@ from __future__ import annotations
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import asdict, astuple, dataclass
 from typing import Any, NamedTuple
 
+from tinyllm.arrays.symbols import START
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.files.errors import StrPath
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
 from tinyllm.formats.directory import Preprocessing
-from tinyllm.lm.kneser_ney import START, Ints, Mask
 
 NEWLINES = "\n", b"\n"
+MARKERS = "</s>", "<unk>", *NEWLINES  # words that stand for themselves, whatever the cleaning
+
+Clean = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class Tokenizer:
     cuts_words = False  # whether its tokens are subwords
     has_names = False  # whether its tokens are text, which ARPA can spell
     reserved: int | None = None  # in a learned vocabulary, pruning may drop the ids from here on
+    user_clean: Clean | None = None  # the caller's own function, which `document` applies
 
     def __init__(self, vocab_size: int, options: Options | None = None) -> None:
         self.vocab_size, self._options = vocab_size, options or Options()
@@ -81,6 +87,33 @@ class Tokenizer:
     @property
     def options(self) -> Options:
         return self._options
+
+    # The caller's `clean=` function. Text passes through it once, on its way into the library.
+    # So `token` and `is_typed_unk` apply it, but the other methods take text that has been through.
+
+    def with_user_clean(self, function: Clean) -> Tokenizer:
+        """A copy that gives each document to this function first."""
+        if not callable(function):
+            raise ValueError(f"`clean=` takes a function from str to str, not {function!r:.60}")
+        twin = copy(self)
+        twin.user_clean = function
+        return twin
+
+    def document(self, text: Text) -> Text:
+        """One text as the caller gave it, checked, and after their `clean=` function."""
+        if self.user_clean is None:
+            return one_text(text)
+        if isinstance(text, bytes) and self.name == "bytes":  # which need not be UTF-8
+            decoded = text.decode(errors="surrogateescape")
+            return self.document(decoded).encode(errors="surrogateescape")
+        cleaned = self.user_clean(self._checked_str(one_text(text)))
+        if not isinstance(cleaned, str):
+            raise ValueError(f"`clean=` must return a str, but it gave {cleaned!r:.60}")
+        return cleaned
+
+    def documents(self, texts: list[Text]) -> list[Text]:
+        """`document` of each text."""
+        return texts if self.user_clean is None else list(map(self.document, texts))
 
     # From text to ids.
 
@@ -134,7 +167,8 @@ class Tokenizer:
             return self.eos
         if word == "<unk>" and self.unk is not None:
             return self.unk
-        ids = self.context(one_text(word))
+        word = word if word in MARKERS else self.document(word)
+        ids = self.context(word)
         breaks = "\n" if isinstance(word, str) else b"\n"
         if (self.newline_ends_sequence and breaks in word) or any(self.typed_markers(word)):
             raise ValueError(f"{word!r} is not one token: a sentence begins with `start()`")
@@ -183,6 +217,15 @@ class Tokenizer:
     # Storing, and changing the vocabulary.
 
     def stored(self) -> Preprocessing:
+        """The tokenizer as plain data, for a model's directory."""
+        if self.user_clean is not None:
+            raise ValueError(
+                "no file can hold a `clean=` function, so this model cannot be written: load it "
+                "without one for that, and give the function again when you load the result"
+            )
+        return self._as_data()
+
+    def _as_data(self) -> Preprocessing:
         return Preprocessing({"name": self.name, **asdict(self.options)}, {})
 
     @classmethod
@@ -199,7 +242,7 @@ class Tokenizer:
 
     def identity(self) -> dict[str, object]:
         """What two tokenizers must share for one to `absorb` the other."""
-        description, files = self.stored()
+        description, files = self._as_data()
         return {
             "tokenizer": self.options.described(self.name),
             "vocabulary size": self.vocab_size,

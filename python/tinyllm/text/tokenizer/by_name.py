@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tinyllm.common.arguments import MAX_VOCAB_SIZE, checked_int
 from tinyllm.files.errors import blame
-from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
 from tinyllm.text import vocabulary
 from tinyllm.text.corpus import Corpus
 from tinyllm.text.tokenizer.base import Options, Tokenizer

@@ -14,13 +14,13 @@ from typing import IO, NamedTuple, cast
 import numpy as np
 
 from tinyllm.arrays.lexicon import Split
-from tinyllm.arrays.symbols import UNK, tallied
+from tinyllm.arrays.symbols import START, UNK, tallied
+from tinyllm.common.arguments import checked_int
+from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import naming_full_disk
 from tinyllm.formats.directory import LeftOut
-from tinyllm.lm.kneser_ney import START, Ints
-from tinyllm.lm.ngram import checked_int
 from tinyllm.parallel import BLOCK
 from tinyllm.text.corpus import Corpus, Texts, documents, stream
 from tinyllm.text.tokenizer.base import Tokenizer, utf8

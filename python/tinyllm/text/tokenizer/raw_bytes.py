@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.symbols import BREAK
+from tinyllm.arrays.symbols import BREAK, START
+from tinyllm.common.array_types import Ints
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
-from tinyllm.lm.kneser_ney import START, Ints
 from tinyllm.parallel import spans
 from tinyllm.text.tokenizer.base import Batch, Encoded, Options, Tokenizer, utf8
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.symbols import EOS, UNK
+from tinyllm.arrays.symbols import EOS, START, UNK
+from tinyllm.common.arguments import MAX_VOCAB_SIZE, checked_int
+from tinyllm.common.array_types import Ints, Mask
 from tinyllm.files.inputs import Reading, split_lines
 from tinyllm.files.records import Text
 from tinyllm.formats.arpa.names import escaped_piece
 from tinyllm.formats.directory import Preprocessing
-from tinyllm.lm.kneser_ney import START, Ints, Mask
-from tinyllm.lm.ngram import MAX_VOCAB_SIZE, checked_int
 from tinyllm.parallel import pmap
 from tinyllm.text.tokenizer import segmenters
 from tinyllm.text.tokenizer.base import Batch, Encoded, Options, Tokenizer, utf8, with_lf
@@ -63,8 +63,8 @@ class Subwords(Tokenizer):
         tokenizer.context("")  # so that a fault of the file shows now
         return tokenizer
 
-    def stored(self) -> Preprocessing:
-        description = super().stored().description
+    def _as_data(self) -> Preprocessing:
+        description = super()._as_data().description
         description |= {"newlines": not self.options.lines, "eos": self.eos}
         return Preprocessing(description, {self.segmenter.file: self.segmenter.data})
 
@@ -82,7 +82,11 @@ class Subwords(Tokenizer):
         return cls(segmenter, options, eos, size)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.segmenter, self.options, self.eos, self.vocab_size)
+        return (
+            type(self),
+            (self.segmenter, self.options, self.eos, self.vocab_size),
+            {"user_clean": self.user_clean},
+        )
 
     def encode(self, texts: list[Text]) -> Batch:
         documents = list(map(self._sequences, texts))
@@ -104,7 +108,9 @@ class Subwords(Tokenizer):
         if self.options.lines:
             return super().for_whole_files()
         options = replace(self.options, whole_files=True)
-        return type(self)(self.segmenter, options, self.eos, self.vocab_size)
+        whole = type(self)(self.segmenter, options, self.eos, self.vocab_size)
+        whole.user_clean = self.user_clean
+        return whole
 
     def context(self, text: Text) -> list[int]:
         text = self._checked_str(text)
@@ -185,10 +191,10 @@ class Pieces(Verbatim):
         return Pieces(self.segmenter, self.options, words)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pieces, (self.segmenter, self.options, self.words())
+        return Pieces, (self.segmenter, self.options, self.words()), {"user_clean": self.user_clean}
 
-    def stored(self) -> Preprocessing:
-        description, files = super().stored()
+    def _as_data(self) -> Preprocessing:
+        description, files = super()._as_data()
         description["segmenter"] = self.segmenter.name
         return Preprocessing(description, {**files, self.segmenter.file: self.segmenter.data})
 

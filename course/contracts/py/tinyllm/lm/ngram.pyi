@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 FALLBACK_DISCOUNTS: tuple[float, float, float]
 
 class NGramLM:
-    n: int
-    vocab_size: int  # 0 before fit, unless given
+    @property
+    def n(self) -> int: ...  # a plain attribute will do, here and for vocab_size
+    @property
+    def vocab_size(self) -> int: ...  # 0 before fit, unless given
     def __init__(
         self,
         n: int,
