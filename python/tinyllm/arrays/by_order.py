@@ -11,7 +11,7 @@ import numpy as np
 from tinyllm.common.array_types import Array, Ints, Mask
 
 
-class Levels:
+class ByOrder:
     """`levels[k]` is a view of `flat`, from `starts[k]` on. A place in `flat` is called a row."""
 
     def __init__(self, flat: Array, sizes: Iterable[int] = ()) -> None:
@@ -19,7 +19,7 @@ class Levels:
         self.flat, self.starts = flat, [0, *accumulate(sizes)]
 
     @classmethod
-    def of(cls, arrays: Sequence[Array]) -> Levels:
+    def of(cls, arrays: Sequence[Array]) -> ByOrder:
         return cls(np.concatenate(arrays), map(len, arrays))
 
     def __len__(self) -> int:
@@ -49,13 +49,13 @@ class Levels:
         self.starts.pop()
         return last
 
-    def first(self, count: int) -> Levels:
+    def first(self, count: int) -> ByOrder:
         """The first levels, sharing their memory."""
-        return Levels(self.flat[: self.starts[count]], self.sizes[:count])
+        return ByOrder(self.flat[: self.starts[count]], self.sizes[:count])
 
-    def only(self, kept: Sequence[Mask]) -> Levels:
+    def only(self, kept: Sequence[Mask]) -> ByOrder:
         sizes = [int(np.count_nonzero(keep)) for keep in kept]
-        return Levels(self.used[np.concatenate(kept)], sizes)
+        return ByOrder(self.used[np.concatenate(kept)], sizes)
 
     def take(self, rows: Ints) -> Array:
         return self.flat.take(rows, None, None, "clip")  # so that damaged rows cannot crash a query

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.grams import Grams, changes, joined, run_sums, tally
+from tinyllm.arrays.grams import Grams, changes, joined_grams, run_sums, tally
 from tinyllm.arrays.symbols import START, overlapping
 from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
@@ -99,7 +99,7 @@ def mended(blocks: Iterable[Grams]) -> Iterator[Grams]:
 
 # Sort and add up more grams than one sort can hold: tally blocks into runs, then merge them.
 
-Records = np.ndarray[Any, Any]
+RunRecords = np.ndarray[Any, Any]
 
 RUN_ROWS = 1 << 20  # larger runs sort no faster
 MERGE_ROWS = 1 << 17
@@ -117,7 +117,7 @@ def record_type(order: int) -> np.dtype[np.void]:
     return np.dtype([("gram", np.int32, (order,)), ("count", np.int64)])
 
 
-def as_records(grams: Grams) -> Records:
+def as_records(grams: Grams) -> RunRecords:
     records = np.empty(grams.size, record_type(grams.order))
     records["gram"], records["count"] = grams.columns.T, grams.counts
     return records
@@ -133,7 +133,7 @@ class Runs:
         spool = budget.spool if budget else 0
         self.folder = budget.temp_dir if budget else None
         self.file = tempfile.SpooledTemporaryFile(spool, dir=self.folder)  # noqa: SIM115
-        self.piece_rows = min(MERGE_ROWS, run_rows(order, budget) // 3)
+        self.merge_rows = min(MERGE_ROWS, run_rows(order, budget) // 3)
         self.runs: list[range] = []
         self.rows = 0
 
@@ -153,21 +153,21 @@ class Runs:
     def merged(self) -> Iterator[Grams]:
         """All the runs as one, in ascending blocks."""
 
-        def merge(parts: list[Records]) -> Grams:
-            return tally(*joined([Grams(part["gram"].T, part["count"]) for part in parts]))
+        def merge(parts: list[RunRecords]) -> Grams:
+            return tally(*joined_grams([Grams(part["gram"].T, part["count"]) for part in parts]))
 
-        return pmap(merge, self._pieces())
+        return pmap(merge, self._merges())
 
-    def _pieces(self) -> Iterator[list[Records]]:
+    def _merges(self) -> Iterator[list[RunRecords]]:
         """Cut all the runs at the same grams, so that each piece can be merged on its own.
 
         The next block always comes from the run that has been read the least far. Every gram up to
         that point is in memory, and so makes a piece.
         """
         unread = [run for run in self.runs if run]
-        step = max(1, self.piece_rows // max(1, len(unread)))
+        step = max(1, self.merge_rows // max(1, len(unread)))
         reached: list[tuple[list[int], int]] = [([], i) for i in range(len(unread))]
-        held: list[Records] = []
+        held: list[RunRecords] = []
         while reached:
             for _ in unread:
                 if reached:
@@ -181,7 +181,7 @@ class Runs:
             yield [block[:cut] for block, cut in zip(held, cuts)]
             held = [block[cut:] for block, cut in zip(held, cuts) if cut < len(block)]
 
-    def _read(self, rows: range) -> Records:
+    def _read(self, rows: range) -> RunRecords:
         self.file.seek(rows.start * self.record.itemsize)
         return np.frombuffer(self.file.read(len(rows) * self.record.itemsize), self.record)
 

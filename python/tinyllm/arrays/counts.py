@@ -8,7 +8,7 @@ from copy import copy
 
 import numpy as np
 
-from tinyllm.arrays.grams import Grams, joined, no_grams
+from tinyllm.arrays.grams import Grams, joined_grams, no_grams
 from tinyllm.arrays.symbols import START
 from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, first_gram
 from tinyllm.common.array_types import Ints, Mask
@@ -93,7 +93,7 @@ class Counts:
         self.initial.append(slice(first + bisect_right(grams.columns[0], START)))
         self.raw.append(raw)
         self.suffix.append(suffix)
-        trie.add_level(parents[1:], tokens[1:])
+        trie.add_order(parents[1:], tokens[1:])
 
 
 def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
@@ -103,7 +103,7 @@ def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
         orders[block.order - 1].append(block)
     vocab_size = vocab_size or int(orders[0][-1].columns[0, -1]) + 1
     sizes = [sum(block.size for block in order) for order in orders]
-    return Counts((joined(orders.pop(0)) for _ in range(n)), sizes, vocab_size)
+    return Counts((joined_grams(orders.pop(0)) for _ in range(n)), sizes, vocab_size)
 
 
 def checked_adjusted_counts(raw: Ints, continuation: Ints | None, n_initial: int) -> Ints:

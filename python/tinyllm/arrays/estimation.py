@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.tables import Discount, Discounts, Tables
 from tinyllm.arrays.trie import ROOT, Trie
@@ -51,7 +51,7 @@ def interpolated(
     orders: Iterable[tuple[Ints, Take]],
     kept: Sequence[Mask] | None = None,
     vocab_size: int | None = None,
-) -> tuple[Levels, Levels]:
+) -> tuple[ByOrder, ByOrder]:
     """The probabilities and gammas of any interpolated smoother.
 
     From order 1 up, `orders` has the count that the smoother uses of each node, and what it takes
@@ -80,7 +80,7 @@ def interpolate_pruned(
     return kn.interpolate(adjusted, taken, history, p_lower)
 
 
-def blank_values(trie: Trie) -> tuple[Levels, Levels]:
+def blank_values(trie: Trie) -> tuple[ByOrder, ByOrder]:
     """Probabilities of 0, and gammas of 1: a history never continued passes on all its mass."""
     sizes = trie.keys.sizes
-    return Levels(np.zeros(sum(sizes)), sizes), Levels(np.ones(sum(sizes[:-1])), sizes[:-1])
+    return ByOrder(np.zeros(sum(sizes)), sizes), ByOrder(np.ones(sum(sizes[:-1])), sizes[:-1])

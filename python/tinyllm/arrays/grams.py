@@ -41,7 +41,7 @@ def no_grams(order: int) -> Grams:
     return Grams(np.empty((order, 0), np.int32), np.empty(0, np.int64))
 
 
-def joined(blocks: Sequence[Grams]) -> Grams:
+def joined_grams(blocks: Sequence[Grams]) -> Grams:
     counts = np.concatenate([block.counts for block in blocks], dtype=np.int64)
     columns = np.empty((blocks[0].order, len(counts)), np.int32)
     return Grams(np.concatenate([block.columns for block in blocks], 1, out=columns), counts)

@@ -20,7 +20,7 @@ _LOW_BYTES = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _ODD = 0x9E3779B97F4A7C15
 
 
-def joined(words: Iterable[bytes], separator: bytes) -> bytes:
+def joined_words(words: Iterable[bytes], separator: bytes) -> bytes:
     """Each word followed by `separator`. In steps, because `join` takes 80 bytes for each item."""
     remaining, parts = iter(words), []
     while some := list(islice(remaining, 4096)):
@@ -92,7 +92,7 @@ class Fields(NamedTuple):
 class Lexicon:
     def __init__(self, id_of: dict[bytes, int], spare_bits: int = 2) -> None:
         """With more `spare_bits`, it takes more memory, and leaves fewer words to the dict."""
-        self._words = Fields.of(joined(id_of, b" "))
+        self._words = Fields.of(joined_words(id_of, b" "))
         hashes, heads, _ = self._words.hashed()
         # Side by side, so that one read from memory fetches all three.
         self._entries = np.empty(len(id_of), [("head", "u8"), ("length", "i4"), ("id", "i4")])

@@ -47,7 +47,7 @@ def band_sizes(keys: Ints, vocab_size: int) -> Ints:
     return np.bincount(keys >> KEY_BITS, minlength=n_bands(vocab_size))
 
 
-class Layout(NamedTuple):
+class BandLayout(NamedTuple):
     """Where the bands of one order are. All of it follows from their sizes."""
 
     firsts: Ints  # each band's first node, and then the number of nodes
@@ -57,7 +57,7 @@ class Layout(NamedTuple):
     n_bytes: int
 
     @classmethod
-    def of(cls, band_sizes: Sequence[int], n_parents: int) -> Layout:
+    def of(cls, band_sizes: Sequence[int], n_parents: int) -> BandLayout:
         widths, buckets = [], []
         for band, size in enumerate(band_sizes):
             n_keys = n_parents << band
@@ -91,7 +91,7 @@ class Layout(NamedTuple):
         return (read(span) & (1 << KEY_BITS) - 1 for span in own)
 
 
-class PackedLevel:
+class PackedOrder:
     """The nodes of one order."""
 
     def __init__(self, band_sizes: list[int], n_parents: int, table: Ints, lows: Bytes) -> None:
@@ -99,20 +99,20 @@ class PackedLevel:
         self.n_parents = n_parents
         self.table = table
         self.lows = lows
-        self.layout, self._bits = Layout.of(band_sizes, n_parents), Bits(lows)
+        self.layout, self._bits = BandLayout.of(band_sizes, n_parents), Bits(lows)
         for_one = self.layout.widths, self.layout.tables, self.layout.origins
         self._bands = list(zip(*(values.tolist() for values in for_one)))
 
     @classmethod
     def of(
         cls, parents: Ints, tokens: Ints, n_parents: int, vocab_size: int
-    ) -> tuple[PackedLevel, Ints]:
+    ) -> tuple[PackedOrder, Ints]:
         """The level, and for each of its nodes after ABSENT, which of these grams it is."""
         keys = band_keys(parents, tokens)
         ranking = keys.argsort()
         keys = keys.take(ranking)
         sizes = band_sizes(keys, vocab_size).tolist()
-        layout = Layout.of(sizes, n_parents)
+        layout = BandLayout.of(sizes, n_parents)
         table = np.concatenate(list(layout.table(lambda span: keys[span])))
         lows = np.concatenate(list(layout.lows(lambda span: keys[span])))
         return cls(sizes, n_parents, table, lows), ranking
@@ -187,20 +187,20 @@ def n_bands(vocab_size: int) -> int:
 class PackedTrie:
     """It is walked as a `Trie` is, and is its own `Finder`. `levels[k - 1]` holds order k."""
 
-    def __init__(self, vocab_size: int, levels: list[PackedLevel]) -> None:
-        self.vocab_size, self.levels = vocab_size, levels
-        self.starts = [0, *accumulate((sum(x.band_sizes) + 1 for x in levels), initial=2)]
+    def __init__(self, vocab_size: int, orders: list[PackedOrder]) -> None:
+        self.vocab_size, self.orders = vocab_size, orders
+        self.starts = [0, *accumulate((sum(x.band_sizes) + 1 for x in orders), initial=2)]
 
     def match(self, symbols: Ints) -> list[Ints]:
         """From the shortest grams up, since a gram is known only if its parent is."""
-        size = len(symbols) - len(self.levels) + 1
+        size = len(symbols) - len(self.orders) + 1
         ends = (symbols != BREAK).nonzero()[0]
         parents = np.full(len(ends), ROOT, np.int64)
         bands, places = banded(np.maximum(symbols, BREAK + 1))
         found = [np.full(size, ROOT)]
-        for k, level in enumerate(self.levels, 1):
+        for k, order in enumerate(self.orders, 1):
             own_bands = bands.take(ends)
-            nodes, known = level.lower_bound(own_bands, parents << own_bands | places.take(ends))
+            nodes, known = order.lower_bound(own_bands, parents << own_bands | places.take(ends))
             ends, nodes = ends[known], nodes[known]
             rows = np.zeros(len(symbols), np.int64)
             rows[ends] = nodes + self.starts[k]
@@ -215,26 +215,26 @@ class PackedTrie:
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
         found = [ROOT]
-        for row, level, (start, above) in zip(rows, self.levels, pairwise(self.starts)):
-            node = level.find_one(row - start, token) if row and token != BREAK else ABSENT
+        for row, order, (start, above) in zip(rows, self.orders, pairwise(self.starts)):
+            node = order.find_one(row - start, token) if row and token != BREAK else ABSENT
             found.append(node + above if node else ABSENT)
         return found
 
     def is_continued(self, row: int) -> bool:
         k = bisect_right(self.starts, row) - 1
-        return bool(self.levels[k].children(row - self.starts[k])[1].any())
+        return bool(self.orders[k].children(row - self.starts[k])[1].any())
 
     def successors(self, k: int, row: int) -> tuple[Ints, Ints]:
-        firsts, counts = self.levels[k].children(row - self.starts[k])
+        firsts, counts = self.orders[k].children(row - self.starts[k])
         nodes = np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-        return nodes + self.starts[k + 1], self.levels[k].links(nodes)[1]
+        return nodes + self.starts[k + 1], self.orders[k].links(nodes)[1]
 
     def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
-        return self.levels[k - 1].links(np.arange(nodes.start, nodes.stop))
+        return self.orders[k - 1].links(np.arange(nodes.start, nodes.stop))
 
     def columns(self, k: int, nodes: slice) -> Ints:
         columns = np.empty((k, nodes.stop - nodes.start), np.int32)
         own: Ints = np.arange(nodes.start, nodes.stop)
         for j in reversed(range(k)):
-            own, columns[j] = self.levels[j].links(own)
+            own, columns[j] = self.orders[j].links(own)
         return columns

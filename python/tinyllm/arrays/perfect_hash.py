@@ -18,15 +18,15 @@ import numpy as np
 from tinyllm.common.array_types import Hashes, Ints
 from tinyllm.parallel import for_each, pmap, spans
 
-SHARD = 256
-FILL_SLOTS = 1024 * SHARD  # a stretch that is filled within the cache
+PAGE = 256
+FILL_SLOTS = 1024 * PAGE  # a stretch that is filled within the cache
 MODULI = 32  # to try, since evenly spaced keys can crowd together under one
-_PILOTS = list(range(SHARD - 1, -1, -1))  # the 0 at the end stands for failure
+_PILOTS = list(range(PAGE - 1, -1, -1))  # the 0 at the end stands for failure
 
 
 def slots_for(n_keys: int) -> int:
     """8 slots for 5 keys. Much fuller, and some shard would overflow."""
-    return (n_keys * 8 // 5 // SHARD + 1) * SHARD
+    return (n_keys * 8 // 5 // PAGE + 1) * PAGE
 
 
 def remainder(keys: Hashes, divisor: int) -> Hashes:
@@ -41,7 +41,7 @@ def look_up(keys: Hashes, buckets: Hashes, pilots: Ints, slots: Ints) -> Ints:
     return slots.take(places).astype(np.int64)
 
 
-def build_index(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int | None:
+def build_hash(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int | None:
     """Fill `pilots` and `slots`, so that `keys[i]` leads to `first_row + i`.
 
     Returns the modulus, or None if no modulus will do, as when two keys are equal.

@@ -27,7 +27,7 @@ MAX_LOG10_BACKOFF = 100.0  # in any file. pocketsphinx writes 99.999 where nothi
 LN_10 = math.log(10)
 
 
-class _Order(NamedTuple):
+class _HashTable(NamedTuple):
     first_row: int
     step: int  # cells for each bucket
     buckets: int
@@ -56,7 +56,7 @@ class ProbingTable:
         self._word[BREAK] = len(ids)  # which is in no gram
         self._word[ids[ids >= START]] = (ids >= START).nonzero()[0]
         self._orders = [
-            _Order(first + 2, 4 if k < len(stretches) else 3, buckets)
+            _HashTable(first + 2, 4 if k < len(stretches) else 3, buckets)
             for k, (first, buckets) in enumerate(stretches[1:], 2)
         ]
         self._bits = cells.view("<u4")
@@ -65,7 +65,7 @@ class ProbingTable:
     def _rows(self, keys: Hashes, homes: Ints, orders: Any) -> Ints:
         """Of keys whose searches begin at these buckets, or ABSENT.
 
-        `orders` is an `_Order`, of numbers or of arrays with a value for each key.
+        `orders` is an `_HashTable`, of numbers or of arrays with a value for each key.
         """
         rows, waiting = np.zeros(len(keys), np.int64), np.arange(len(keys))
         low_halves, (first, step, buckets) = keys.astype(np.uint32), orders
@@ -96,7 +96,7 @@ class ProbingTable:
             homes[homes == buckets] = 0
         return rows
 
-    def _rows_in(self, order: _Order, keys: Hashes) -> Ints:
+    def _rows_in(self, order: _HashTable, keys: Hashes) -> Ints:
         return self._rows(keys, remainder(keys, order.buckets).view(np.int64), order)
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
@@ -175,7 +175,7 @@ class ProbingTable:
 
 
 class Logarithms:
-    """The file's probabilities or its gammas, read by row, like `Levels`."""
+    """The file's probabilities or its gammas, read by row, like `ByOrder`."""
 
     def __init__(self, cells: Array, *, gammas: bool) -> None:
         self._cells, self._gammas = cells[1:] if gammas else cells, gammas

@@ -20,7 +20,7 @@ FINEST = 1e-5  # in log10
 
 
 class Rounded:
-    """Read by row, like `Levels`. Each order has up to 2^bits levels, in a row of `levels`."""
+    """Read by row, like `ByOrder`. Each order has up to 2^bits levels, in a row of `levels`."""
 
     def __init__(
         self,

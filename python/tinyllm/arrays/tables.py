@@ -18,7 +18,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.packed_trie import PackedTrie
 from tinyllm.arrays.probing_table import Logarithms, ProbingTable
@@ -31,7 +31,7 @@ from tinyllm.parallel import BLOCK, pmap, spans, thread_count
 
 Discount = float | Literal["modified"]  # as a caller chooses it
 Discounts = tuple[float, float, float]  # D1, D2 and D3 of one order
-Values = Levels | Rounded | Logarithms
+Values = ByOrder | Rounded | Logarithms
 
 # All of a history that can still matter: the row of each of its endings, from the empty one up.
 State = tuple[int, ...]
@@ -83,8 +83,8 @@ class Tables:
         """
         self.trie = trie
         self._finder: Finder = HashFinder(trie) if isinstance(trie, Trie) else trie
-        self.probs = probs if isinstance(probs, Values) else Levels.of(probs)
-        self.gammas = gammas if isinstance(gammas, Values) else Levels.of(gammas)
+        self.probs = probs if isinstance(probs, Values) else ByOrder.of(probs)
+        self.gammas = gammas if isinstance(gammas, Values) else ByOrder.of(gammas)
         self.order, self.vocab_size = len(trie.starts) - 2, trie.vocab_size
         self.estimated = list(estimated)
         self.counts = counts
@@ -130,7 +130,7 @@ class Tables:
             case Trie():
                 grams = self.trie.keys.used
             case PackedTrie():
-                grams = self.trie.levels[-1].lows
+                grams = self.trie.orders[-1].lows
             case ProbingTable():
                 grams = self.trie.cells
         sample = grams[:: len(grams) // FINGERPRINT_SAMPLES + 1]

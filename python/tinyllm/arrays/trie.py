@@ -24,9 +24,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.grams import changes
-from tinyllm.arrays.perfect_hash import build_index, look_up, remainder, slots_for
+from tinyllm.arrays.perfect_hash import build_hash, look_up, remainder, slots_for
 from tinyllm.arrays.symbols import BREAK, START
 from tinyllm.common.array_types import Hashes, Ints, Mask
 from tinyllm.parallel import for_each, spans
@@ -69,10 +69,10 @@ class Trie:
     def __init__(
         self,
         vocab_size: int,
-        keys: Levels,
-        ends: Levels,
-        pilots: Levels,
-        slots: Levels,
+        keys: ByOrder,
+        ends: ByOrder,
+        pilots: ByOrder,
+        slots: ByOrder,
         moduli: list[int],
         has_suffixes: bool,
         seed: int,
@@ -94,10 +94,10 @@ class Trie:
         ends = np.zeros(sum(sizes[:-1]), np.int32)
         pilots, slots = np.zeros(n_slots, np.uint8), np.zeros(n_slots, np.int32)
         trie = cls(
-            vocab_size, Levels(keys), Levels(ends), Levels(pilots), Levels(slots), [], True, 0
+            vocab_size, ByOrder(keys), ByOrder(ends), ByOrder(pilots), ByOrder(slots), [], True, 0
         )
         trie.keys.append(2)[ROOT] = ROOT_KEY
-        trie._index_last_level()
+        trie._hash_last_order()
         return trie
 
     @property
@@ -121,7 +121,7 @@ class Trie:
         """The number of nodes of order k, ABSENT included."""
         return self.starts[k + 1] - self.starts[k]
 
-    def add_level(self, parents: Ints, tokens: Ints) -> None:
+    def add_order(self, parents: Ints, tokens: Ints) -> None:
         """Add the next order: its nodes after ABSENT, ascending by parent and then by token."""
         k = self.order + 1
         keys = self.keys.append(len(parents) + 1)[1:]
@@ -138,9 +138,9 @@ class Trie:
             children = np.bincount(parents[span] - first)
             ends[first : first + len(children)] += children
         ends.cumsum(out=ends)
-        self._index_last_level()
+        self._hash_last_order()
 
-    def drop_level(self) -> None:
+    def drop_order(self) -> None:
         for levels in self.keys, self.ends, self.pilots, self.slots:
             levels.pop()
         self.moduli.pop()
@@ -153,10 +153,10 @@ class Trie:
             self.vocab_size, keys, ends, pilots, slots, moduli, self.has_suffixes, self.seed
         )
 
-    def _index_last_level(self) -> None:
+    def _hash_last_order(self) -> None:
         keys = self.keys[self.order][1:]
         pilots, slots = (x.append(slots_for(len(keys))) for x in (self.pilots, self.slots))
-        modulus = build_index(keys, self.starts[self.order] + 1, pilots, slots)
+        modulus = build_hash(keys, self.starts[self.order] + 1, pilots, slots)
         self.moduli.append(modulus or 0)
         if modulus is None:
             self._take_next_multiplier()
@@ -167,10 +167,10 @@ class Trie:
             raise ValueError(f"its grams of order {self.order} share keys under every hash")
         all_links = [self.links(k, slice(1, None)) for k in range(1, self.order + 1)]
         for _ in all_links:
-            self.drop_level()
+            self.drop_order()
         self.seed += 1
         for parents, tokens in all_links:
-            self.add_level(parents, tokens)
+            self.add_order(parents, tokens)
 
     # Finding grams by their keys.
 

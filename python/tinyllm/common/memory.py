@@ -15,7 +15,7 @@ MIN_BUDGET = 200 * MB
 INTERPRETER = 45 * MB
 PER_THREAD = 32 * MB  # the least that a thread needs to split text and sort a small run
 MAX_SPOOL = 64 * MB
-PIECE_ROWS = 1 << 19
+SHARD_ROWS = 1 << 19
 
 # Peak memory, measured on word 5-grams.
 BYTES_PER_GRAM = {
@@ -123,12 +123,12 @@ class Budget(NamedTuple):
         """How many grams a thread may sort at once, with their copies, keys and positions."""
         return self.sorting // self.threads // (20 * order + 80)
 
-    def piece_rows(self, sizes: Sequence[int]) -> int:
+    def shard_rows(self, sizes: Sequence[int]) -> int:
         """How many grams of a model a thread may estimate at once, beside the vocabulary."""
         self.check_vocabulary(sizes[0] * BYTES_PER_WORD)
         free = self.total - INTERPRETER - sizes[0] * BYTES_PER_WORD
-        # Small pieces sort faster, but every piece of an order talks to every piece below it.
-        best = max(PIECE_ROWS, max(sizes) // 1000)
+        # Small shards sort faster, but every shard of an order talks to every shard below it.
+        best = max(SHARD_ROWS, max(sizes) // 1000)
         return min(free // self.threads // (20 * len(sizes) + 120), best)
 
     def check_vocabulary(self, size: int) -> None:

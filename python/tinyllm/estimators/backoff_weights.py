@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.trie import Trie
 from tinyllm.common.array_types import Floats, Ints
 from tinyllm.parallel import for_each
@@ -26,9 +26,9 @@ def remainders(p: Floats, p_lower: Floats, history: Ints) -> tuple[Floats, Float
     return np.where(d > NOTHING, n, NOTHING), d
 
 
-def backoff_weights(trie: Trie, suffix: Sequence[Ints], probs: Levels) -> Levels:
+def backoff_weights(trie: Trie, suffix: Sequence[Ints], probs: ByOrder) -> ByOrder:
     """Every gram must have its `suffix`. Where N is nothing, `probs` are scaled to sum to 1."""
-    gammas = Levels(np.ones(trie.starts[-2]), probs.sizes[:-1])
+    gammas = ByOrder(np.ones(trie.starts[-2]), probs.sizes[:-1])
 
     def fill(k: int, grams: slice) -> None:
         parents, history = trie.histories(k, grams)

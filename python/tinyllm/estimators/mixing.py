@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import START_NODE
 from tinyllm.common.array_types import Floats
@@ -43,7 +43,7 @@ def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method)
     """The `weights` sum to 1. Parts are added one by one, so their number costs no memory."""
     union = Union(parts, vocab_size)
     trie = union.trie
-    probs = Levels(np.zeros(trie.starts[-1]), trie.keys.sizes)
+    probs = ByOrder(np.zeros(trie.starts[-1]), trie.keys.sizes)
     if method == "linear":
         for i, weight in enumerate(weights):
             for k, p in enumerate(union.probabilities(i), 1):
@@ -53,10 +53,10 @@ def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method)
     return Tables(trie, probs, backoff_weights(trie, union.suffix, probs))
 
 
-def _add_by_trust(union: Union, weights: Floats, probs: Levels) -> None:
+def _add_by_trust(union: Union, weights: Floats, probs: ByOrder) -> None:
     """Fill `probs` with the mean of the parts, each weighed by its trust, w_i p_i(h)."""
     trie = union.trie
-    all_trust = Levels(np.zeros(trie.starts[-2]), probs.sizes[:-1])
+    all_trust = ByOrder(np.zeros(trie.starts[-2]), probs.sizes[:-1])
     for i, weight in enumerate(weights):
         trust = np.full(trie.size(0), weight)
         for k, p in enumerate(union.probabilities(i), 1):

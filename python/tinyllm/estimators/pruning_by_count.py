@@ -80,5 +80,5 @@ def smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:
             return np.stack([new_node[parents[keep]], new_id[symbols[keep]]])
 
         blocks = pmap(links, spans(1, old.size(k)))
-        new.add_level(*np.concatenate([np.empty((2, 0), np.int32), *blocks], axis=1))
+        new.add_order(*np.concatenate([np.empty((2, 0), np.int32), *blocks], axis=1))
     return new

@@ -16,7 +16,7 @@ from functools import partial
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ROOT, START_NODE, Trie, first_gram
 from tinyllm.common.array_types import Floats, Ints
@@ -40,7 +40,7 @@ class FromCounts:
         self.trie, self.suffix = counts.trie, counts.suffix
         self._unpruned = dict(enumerate(pmap(counts.adjusted, range(1, tables.order + 1)), 1))
 
-    def begin_round(self, kept: Levels) -> None:
+    def begin_round(self, kept: ByOrder) -> None:
         self._adjusted = adjusted = dict(self._unpruned)
         for k in range(self.trie.order, 1, -1):
             # The suffix has one of them already: this gram is one of the symbols before it.
@@ -65,11 +65,11 @@ class FromTables:
     def __init__(self, tables: Tables, eos: int | None) -> None:
         union = Union([Part(tables, np.arange(tables.vocab_size))], tables.vocab_size)
         self.trie, self.suffix = union.trie, union.suffix
-        self._p = Levels.of([np.zeros(2), *union.probabilities(0)])
+        self._p = ByOrder.of([np.zeros(2), *union.probabilities(0)])
         del union
         self._visits = visits(self.trie, self.suffix, self._p, eos)
 
-    def begin_round(self, kept: Levels) -> None:
+    def begin_round(self, kept: ByOrder) -> None:
         """Nothing here depends on what is kept."""
 
     def candidates(
@@ -86,8 +86,8 @@ def shrink(tables: Tables, room: int, eos: int | None = None) -> Tables:
     require_memory("shrink", tables.sizes, "the model's")
     source = FromCounts(tables) if tables.counts else FromTables(tables, eos)
     trie, suffix = source.trie, source.suffix
-    kept = Levels(np.ones(trie.starts[-1], bool), trie.keys.sizes)
-    losses = Levels(np.zeros(trie.starts[-1], np.float32), trie.keys.sizes)
+    kept = ByOrder(np.ones(trie.starts[-1], bool), trie.keys.sizes)
+    losses = ByOrder(np.zeros(trie.starts[-1], np.float32), trie.keys.sizes)
     for done in range(ROUNDS):
         # Old losses keep half the say, or grams would swap places with their suffixes forever.
         _judge(source, kept, losses, say=0.5 if done else 1.0)
@@ -113,11 +113,11 @@ def loss_per_visit(p: Floats, p_without: Floats, n_without: Floats) -> Floats:
     return loss
 
 
-def _judge(source: FromCounts | FromTables, kept: Levels, losses: Levels, say: float) -> Levels:
+def _judge(source: FromCounts | FromTables, kept: ByOrder, losses: ByOrder, say: float) -> ByOrder:
     """Move `losses` toward what they are among these grams, and return each node's p there."""
     trie = source.trie
     source.begin_round(kept)
-    probs = Levels(np.zeros(trie.starts[-1]), kept.sizes)
+    probs = ByOrder(np.zeros(trie.starts[-1]), kept.sizes)
     probs[0][1:] = 1 / trie.vocab_size
 
     def judge(k: int, grams: slice) -> None:
@@ -138,9 +138,9 @@ def _judge(source: FromCounts | FromTables, kept: Levels, losses: Levels, say: f
     return probs
 
 
-def _best(trie: Trie, suffix: Sequence[Ints], losses: Levels, room: int) -> Levels:
+def _best(trie: Trie, suffix: Sequence[Ints], losses: ByOrder, room: int) -> ByOrder:
     """Which nodes stay. A gram needs its history and its suffix, or KenLM could not load it."""
-    worth = Levels(losses.flat.copy(), losses.sizes)
+    worth = ByOrder(losses.flat.copy(), losses.sizes)
     always = np.union1d(np.arange(trie.starts[2]), trie.starts[:-1])  # the unigrams, and ABSENT
     count = len(always) + room
     worth.flat[always] = np.inf
@@ -157,7 +157,7 @@ def _best(trie: Trie, suffix: Sequence[Ints], losses: Levels, room: int) -> Leve
     kept = worth.flat > least
     ties = (worth.flat == least).nonzero()[0]  # shorter grams come first, so nothing is orphaned
     kept[ties[: count - np.count_nonzero(kept)]] = True
-    return Levels(kept, losses.sizes)
+    return ByOrder(kept, losses.sizes)
 
 
 # How often each history comes up in the text that a model itself would write.
@@ -169,7 +169,7 @@ def _best(trie: Trie, suffix: Sequence[Ints], losses: Levels, room: int) -> Leve
 STEPS = 4  # twice as many improved pruned models by 0.3%
 
 
-def visits(trie: Trie, suffix: Sequence[Ints], probs: Levels, eos: int | None) -> list[Floats]:
+def visits(trie: Trie, suffix: Sequence[Ints], probs: ByOrder, eos: int | None) -> list[Floats]:
     """By order and node, the chance that the text so far ends in that history.
 
     Every token must be a unigram, every gram have its `suffix`, and the model sum to 1.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tinyllm.arrays.packed_trie import PackedLevel, PackedTrie
+from tinyllm.arrays.packed_trie import PackedOrder, PackedTrie
 from tinyllm.arrays.rounding import Rounded, rounded
 from tinyllm.arrays.tables import Tables, Values, reporting_damage
 from tinyllm.arrays.trie import ABSENT, ROOT
@@ -19,20 +19,20 @@ def quantized(tables: Tables, bits: int) -> Tables:
 
 def _quantized(tables: Tables, bits: int) -> Tables:
     trie = tables.listed_trie()
-    starts, levels = trie.starts, []
+    starts, orders = trie.starts, []
     old_nodes = [np.array([ABSENT, ROOT], np.int32)]  # for each order, of each new node
     for k in range(1, tables.order + 1):
         new_parent = np.empty(len(old_nodes[-1]), np.int32)
         new_parent[old_nodes[-1]] = np.arange(len(new_parent))
         parents, tokens = trie.links(k, slice(1, starts[k + 1] - starts[k]))
-        level, ranking = PackedLevel.of(
+        level, ranking = PackedOrder.of(
             new_parent.take(parents), tokens, len(new_parent), tables.vocab_size
         )
-        levels.append(level)
+        orders.append(level)
         old_nodes.append(np.append(ABSENT, ranking + 1).astype(np.int32))
     probs = _moved_and_rounded(tables.probs, old_nodes, starts, bits)
     gammas = _moved_and_rounded(tables.gammas, old_nodes[:-1], starts[:-1], bits)
-    return Tables(PackedTrie(tables.vocab_size, levels), probs, gammas, tables.estimated)
+    return Tables(PackedTrie(tables.vocab_size, orders), probs, gammas, tables.estimated)
 
 
 def _moved_and_rounded(

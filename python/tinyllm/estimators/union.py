@@ -71,7 +71,7 @@ class Union:
                 nodes.append(np.insert(own, 0, ABSENT))
             places = places[is_new]
             del ranking, became
-            self._add_level(parents_of(places).astype(np.int32), tokens_of(places))
+            self._add_order(parents_of(places).astype(np.int32), tokens_of(places))
 
     def _places(self, i: int, k: int) -> Ints:
         """The place in the union of each of a part's grams."""
@@ -86,7 +86,7 @@ class Union:
         for_each(fill, spans(1, size))
         return places[1:]
 
-    def _add_level(self, parents: Ints, tokens: Ints) -> None:
+    def _add_order(self, parents: Ints, tokens: Ints) -> None:
         trie, k = self.trie, self.trie.order + 1
         suffix = np.full(len(parents) + 1, ROOT, np.int32)
 
@@ -100,7 +100,7 @@ class Union:
             for_each(link, spans(0, len(parents)))
         suffix[ABSENT] = ABSENT
         self.suffix.append(suffix)
-        trie.add_level(parents, tokens)
+        trie.add_order(parents, tokens)
 
     def _missing_suffixes(self) -> dict[int, Ints]:
         """By order. Files that other toolkits have pruned lack some, and then those of those."""

@@ -101,7 +101,7 @@ class File:
         with file_kinds.reading(self.name), ExitStack() as stack:
             if self._stop is not None:
                 yield stack.enter_context(
-                    io.BufferedReader(Stretch(self.path, self.start, self._stop))
+                    io.BufferedReader(FileRange(self.path, self.start, self._stop))
                 )
                 return
             if not self._pipe:
@@ -250,7 +250,7 @@ def line_cuts(path: str, size: int) -> list[int]:
     return sorted({*cuts, end}) if end else [0, 0]
 
 
-class Stretch(io.RawIOBase):
+class FileRange(io.RawIOBase):
     """Some of a file, as if that were all."""
 
     def __init__(self, path: str, start: int, stop: int) -> None:

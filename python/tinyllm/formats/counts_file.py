@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.grams import Grams, joined, no_grams
+from tinyllm.arrays.grams import Grams, joined_grams, no_grams
 from tinyllm.arrays.tables import Discount, Tables
 from tinyllm.common.array_types import Ints
 from tinyllm.files.errors import blame
@@ -76,7 +76,7 @@ def check_counts_fit(counts: Ints) -> None:
         )
 
 
-class ModelFile:
+class CountsFile:
     """A file of counts whose header is checked. It is read again only if it is still the same."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -115,7 +115,7 @@ class ModelFile:
                 arrays.append(np.frombuffer(file.read(4 * width * size), "<i4"))
             grams, counts = arrays[0].reshape(size, k), arrays[1]
             ngram.checked_grams(grams, counts, self.settings.vocab_size)
-        return joined([Grams(grams.T, counts)])
+        return joined_grams([Grams(grams.T, counts)])
 
     def blocks(self, k: int, rows: int) -> Iterator[Grams]:
         return (self.read(k, span) for span in spans(0, self.sizes[k - 1], rows))

@@ -18,7 +18,7 @@ from tinyllm.files.checksums import CONFIG_FILE, checksum, checksum_of_map
 from tinyllm.files.errors import FileError, StrPath, blame, json_object
 from tinyllm.files.folder_swap import settled
 from tinyllm.files.outputs import links, writing
-from tinyllm.formats.counts_file import ModelFile, Settings, write_model
+from tinyllm.formats.counts_file import CountsFile, Settings, write_model
 from tinyllm.formats.tables_file import open_tables, write_tables
 from tinyllm.parallel import started
 
@@ -216,10 +216,10 @@ class Directory:
     def read(self, name: str) -> bytes:
         return self.file(name).read()
 
-    def counts_file(self) -> ModelFile:
+    def counts_file(self) -> CountsFile:
         if self.is_compiled:
             raise ValueError(f"{self.folder}: {NO_COUNTS}")
-        file = ModelFile(self.file(COUNTS_FILE))
+        file = CountsFile(self.file(COUNTS_FILE))
         self._check_described(COUNTS_FILE, file.settings.n, file.settings.vocab_size)
         return file
 

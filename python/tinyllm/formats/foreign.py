@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.grams import parents_of, place_of, sorted_values, tally, tokens_of
 from tinyllm.arrays.symbols import EOS, START, UNK
 from tinyllm.arrays.tables import Tables
@@ -124,8 +124,8 @@ class Assembly:
         self._repeat, self._order = repeat, len(sizes)
         self.trie = Trie.rooted(vocab_size, sizes)
         # Every token is a unigram, so order 0 is never reached.
-        self._probs = Levels(np.zeros(len(self.trie.keys.flat)), [2])
-        self._gammas = Levels(np.zeros(len(self.trie.ends.flat)), [2])
+        self._probs = ByOrder(np.zeros(len(self.trie.keys.flat)), [2])
+        self._gammas = ByOrder(np.zeros(len(self.trie.ends.flat)), [2])
         self._gammas[0][:] = 1
         self._logs_of_zero: set[float] = set()
 
@@ -178,7 +178,7 @@ class Assembly:
         del ranking
         parents, tokens = parents_of(places).astype(np.int32), tokens_of(places)
         del places
-        self.trie.add_level(parents, tokens)
+        self.trie.add_order(parents, tokens)
 
     def _refuse_repeat(self, place: Ints, lines: Ints) -> None:
         k, parent = self.trie.order, parents_of(place).item()
@@ -192,7 +192,7 @@ class Assembly:
         probs = np.exp(-self.tables().nll_of_stream([missing.T.ravel()])[k - 1 :: k])
         known = Entries.added(trie.columns(k, slice(1, None)), self._probs.pop()[1:])
         known = known._replace(gammas=self._gammas.pop()[1:])
-        trie.drop_level()
+        trie.drop_order()
         self.add([self.block(known), self.block(Entries.added(missing, probs))])
         parents = np.append(ABSENT, trie.find(known.columns)).take(parents_of(places))
         parents[parents == ABSENT] = trie.find(orphans[:-1])

@@ -19,8 +19,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, bytes_for
-from tinyllm.arrays.by_order import Levels
-from tinyllm.arrays.packed_trie import Layout, PackedLevel, PackedTrie, n_bands
+from tinyllm.arrays.by_order import ByOrder
+from tinyllm.arrays.packed_trie import BandLayout, PackedOrder, PackedTrie, n_bands
 from tinyllm.arrays.perfect_hash import slots_for
 from tinyllm.arrays.rounding import EXACT_ORDERS, MAX_BITS, MIN_BITS, Rounded
 from tinyllm.arrays.symbols import BREAK, START
@@ -150,7 +150,7 @@ def quantized_layout(
 
 def laid_out(tables: Tables) -> Contents:
     match tables.listed_trie(), tables.probs, tables.gammas:
-        case Trie() as trie, Levels() as probs, Levels() as gammas:
+        case Trie() as trie, ByOrder() as probs, ByOrder() as gammas:
             return exact_layout(
                 sizes=trie.keys.sizes[1:],
                 moduli=trie.moduli,
@@ -164,7 +164,7 @@ def laid_out(tables: Tables) -> Contents:
                 gammas=[gammas.used],
             )
         case PackedTrie() as trie, Rounded() as probs, Rounded() as gammas:
-            levels = [(level.band_sizes, [level.table], [level.lows]) for level in trie.levels]
+            levels = [(level.band_sizes, [level.table], [level.lows]) for level in trie.orders]
             values = (
                 RoundedArrays([x.exact], x.levels, [x.codes.data], x.errors)
                 for x in (probs, gammas)
@@ -191,8 +191,8 @@ def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Pa
 
     seed = checked_int("its seed", header.get("seed"), 0, len(MULTIPLIERS) - 1)
 
-    def levels(dtype: str, lengths: list[int]) -> Levels:
-        return Levels(next_array(dtype, sum(lengths)), lengths)
+    def levels(dtype: str, lengths: list[int]) -> ByOrder:
+        return ByOrder(next_array(dtype, sum(lengths)), lengths)
 
     keys, ends = levels("<u8", sizes), levels("<i4", sizes[:-1])
     pilots, slots = levels("u1", stretches), levels("<i4", stretches)
@@ -210,10 +210,10 @@ def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -
     for band_sizes in header["levels"]:
         if len(_counts(band_sizes, 0)) != n_bands(vocab_size):
             raise ValueError(UNDESCRIBED)
-        layout = Layout.of(band_sizes, n_parents)
+        layout = BandLayout.of(band_sizes, n_parents)
         table = next_array("<i4", int(layout.tables[-1]) + 1)
         lows = next_array("u1", layout.n_bytes)
-        levels.append(PackedLevel(band_sizes, n_parents, table, lows))
+        levels.append(PackedOrder(band_sizes, n_parents, table, lows))
         n_parents = sum(band_sizes) + 1
     trie = PackedTrie(vocab_size, levels)
 
@@ -257,8 +257,8 @@ def _version_1(vocab_size: int, header: dict[str, Any], next_array: NextArray) -
         sound = (keys[1:] > keys[:-1]) & (parents > 0) & (parents < trie.size(k - 1))
         if not sound.all() or tokens.min(initial=0) != (START if k == 1 else 0):
             raise ValueError(f"its grams of order {k} are damaged")
-        trie.add_level(parents, tokens)
-    return trie, Levels.of(probs), Levels.of(gammas)
+        trie.add_order(parents, tokens)
+    return trie, ByOrder.of(probs), ByOrder.of(gammas)
 
 
 def _counts(values: Any, least: int) -> list[int]:

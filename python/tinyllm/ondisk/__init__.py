@@ -1,1 +1,1 @@
-"""Work on a model in pieces that wait in files: within a memory budget, or on a cluster."""
+"""Work on a model in shards that wait in files: within a memory budget, or on a cluster."""

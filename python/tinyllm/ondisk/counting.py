@@ -15,7 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.counting import Records, as_records, grams_of_windows, merge_runs, record_type
+from tinyllm.arrays.counting import (
+    RunRecords,
+    as_records,
+    grams_of_windows,
+    merge_runs,
+    record_type,
+)
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import START
 from tinyllm.common.array_types import Ints
@@ -34,7 +40,7 @@ from tinyllm.ondisk.job import Files, Job, cuts_of
 STRETCH_TOKENS, MAX_STRETCHES = 1 << 21, 1024
 
 
-class Runs(NamedTuple):
+class RunFile(NamedTuple):
     """One task's runs of one order, end to end in a file."""
 
     files: Files
@@ -42,15 +48,15 @@ class Runs(NamedTuple):
     cuts: Ints
 
 
-def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) -> Runs:
+def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) -> RunFile:
     files, sizes = Files(str(folder / f"runs{order}"), record_type(order)), []
 
-    def records(grams: Grams) -> Records:
+    def records(grams: Grams) -> RunRecords:
         sizes.append(grams.size)
         return as_records(grams)
 
     files.put(number, map(records, tallies))
-    return Runs(files, number, cuts_of(sizes))
+    return RunFile(files, number, cuts_of(sizes))
 
 
 def write_sum(
@@ -58,7 +64,7 @@ def write_sum(
     tokenizer: Preprocessing,
     left_out: LeftOut,
     settings: Settings,
-    runs: list[list[Runs]],
+    runs: list[list[RunFile]],
     counts: Ints,
     budget: Budget,
     job: Job,
@@ -90,7 +96,7 @@ def _tensors(folder: Path, n: int) -> dict[str, Files]:
 
 
 def _add_up(
-    runs: list[list[Runs]], folder: Path, n: int, budget: Budget, i: int, first: int, stop: int
+    runs: list[list[RunFile]], folder: Path, n: int, budget: Budget, i: int, first: int, stop: int
 ) -> list[int]:
     """Returns how many grams of each order the stretch has."""
     sizes = [0] * n
@@ -112,7 +118,7 @@ def _add_up(
     return sizes
 
 
-def _stretches(runs: list[Runs], first: int, stop: int) -> Iterator[Grams]:
+def _stretches(runs: list[RunFile], first: int, stop: int) -> Iterator[Grams]:
     for files, number, cuts in runs:
         if not cuts[-1]:
             continue  # an empty file cannot be mapped

@@ -1,4 +1,4 @@
-"""Estimate, and perhaps prune, a model in pieces. The numbers are those that memory would give."""
+"""Estimate, and perhaps prune, a model in shards. The numbers are those that memory would give."""
 
 from __future__ import annotations
 
@@ -13,34 +13,34 @@ from tinyllm.arrays.grams import changes, links_of, parents_of, place_of
 from tinyllm.arrays.symbols import START
 from tinyllm.arrays.tables import Discounts
 from tinyllm.common.array_types import Floats, Ints, Mask
-from tinyllm.formats.counts_file import ModelFile
+from tinyllm.formats.counts_file import CountsFile
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.ondisk.job import Files, Job, Pieces, cuts_of, unsorted
-from tinyllm.ondisk.linking import Order, linked
+from tinyllm.ondisk.job import Files, Job, Shards, cuts_of, unsorted
+from tinyllm.ondisk.linking import LinkedOrder, linked
 from tinyllm.parallel import spans
 
 
-class Level(NamedTuple):
-    places: Pieces
-    probs: Pieces
-    gammas: Pieces | None  # None at the top order
+class ShardedOrder(NamedTuple):
+    places: Shards
+    probs: Shards
+    gammas: Shards | None  # None at the top order
 
     @property
-    def values(self) -> list[Pieces]:
+    def values(self) -> list[Shards]:
         return [self.probs, self.gammas] if self.gammas else [self.probs]
 
 
-class StoredModel(NamedTuple):
-    """Tables in pieces. `levels` begins at order 1, which begins with <s>."""
+class ShardedModel(NamedTuple):
+    """Tables in shards. `orders` begins at order 1, which begins with <s>."""
 
     vocab_size: int
     root_gamma: float
-    levels: list[Level]
+    orders: list[ShardedOrder]
     estimated: list[Discounts | None]
 
     @property
     def sizes(self) -> list[int]:
-        unigrams, *longer = (level.places.size for level in self.levels)
+        unigrams, *longer = (level.places.size for level in self.orders)
         return [unigrams - 1, *longer]
 
     @property
@@ -50,11 +50,11 @@ class StoredModel(NamedTuple):
 
     def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
         """Some of order k, with one in each column, and their values."""
-        places, probs, gammas = self.levels[k - 1]
+        places, probs, gammas = self.orders[k - 1]
         columns = np.empty((k, span.stop - span.start), np.int32)
         parents, columns[-1] = links_of(places.read(span))
         for j in reversed(range(k - 1)):
-            parents, columns[j] = links_of(self.levels[j].places.take(parents))
+            parents, columns[j] = links_of(self.orders[j].places.take(parents))
         return columns, probs.read(span), gammas.read(span) if gammas else None
 
 
@@ -72,12 +72,12 @@ class _Discounting(NamedTuple):
     limit: int | None  # a gram seen no more often than this is pruned
 
 
-def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
+def estimate(file: CountsFile, job: Job, pruning: Pruning | None) -> ShardedModel:
     orders, adjusted = linked(file, job)
     found = [estimated_discounts(own.counts_of_counts, file.settings.discount) for own in adjusted]
     takes = [discounting(discounts or kn.FALLBACK_DISCOUNTS) for discounts in found]
     vocab_size = len(pruning.tokens) if pruning else file.settings.vocab_size
-    probs = [job.pieces(f"p{k}", float, x.grams.places.cuts) for k, x in enumerate(orders, 1)]
+    probs = [job.shards(f"p{k}", float, x.grams.places.cuts) for k, x in enumerate(orders, 1)]
 
     counts = adjusted[0].counts.get(0)[1:]
     history = np.zeros(len(counts), np.int64)
@@ -86,13 +86,13 @@ def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
     p, (root_gamma,) = interpolate_pruned(counts, takes[0], kept, history, uniform)
     probs[0].files.put(0, np.append(0.0, p))
 
-    gammas: list[Pieces | None] = []
+    gammas: list[Shards | None] = []
     for k, order in enumerate(orders[1:], 2):
         below, lent = probs[k - 2], job.files(f"lent{k}", float)
         job.map(partial(_lend, below.files, order.suffixes, lent), below.numbers)
-        # A piece writes the gammas from its first history up to the next piece's.
+        # A shard writes the gammas from its first history up to the next shard's.
         cuts = np.concatenate([[0], parents_of(order.grams.firsts[1:]), [below.size]])
-        gammas.append(own := job.pieces(f"gamma{k - 1}", float, cuts))
+        gammas.append(own := job.shards(f"gamma{k - 1}", float, cuts))
         if not order.grams.places.size:
             own.files.put(0, _gammas(own.span(0), np.empty(0, np.int64), np.empty(0)))
         limit = pruning.limits[k - 1] if pruning else None
@@ -103,12 +103,12 @@ def estimate(file: ModelFile, job: Job, pruning: Pruning | None) -> StoredModel:
             used.remove()
     for own_counts in adjusted[:-1]:
         own_counts.counts.remove()
-    levels = list(map(Level, [x.grams.places for x in orders], probs, [*gammas, None]))
+    sharded = list(map(ShardedOrder, [x.grams.places for x in orders], probs, [*gammas, None]))
     if pruning:
-        levels = list(_pruned(levels, orders, pruning, file.settings.vocab_size, job))
+        sharded = list(_pruned(sharded, orders, pruning, file.settings.vocab_size, job))
     for order in orders:
         order.raw.remove()
-    return StoredModel(vocab_size, float(root_gamma), levels, found)
+    return ShardedModel(vocab_size, float(root_gamma), sharded, found)
 
 
 def _lend(probs: Files, asked_for: Files, lent: Files, i: int) -> None:
@@ -116,7 +116,13 @@ def _lend(probs: Files, asked_for: Files, lent: Files, i: int) -> None:
 
 
 def _interpolate(
-    order: Order, how: _Discounting, lent: Files, probs: Files, gammas: Pieces, i: int, inbox: Ints
+    order: LinkedOrder,
+    how: _Discounting,
+    lent: Files,
+    probs: Files,
+    gammas: Shards,
+    i: int,
+    inbox: Ints,
 ) -> None:
     parents = parents_of(order.grams.places.files.get(i))
     eldest = changes(parents)
@@ -138,24 +144,28 @@ def _gammas(nodes: slice, histories: Ints, gamma: Floats) -> Iterator[Floats]:
 
 
 def _pruned(
-    levels: list[Level], orders: list[Order], pruning: Pruning, vocab_size: int, job: Job
-) -> Iterator[Level]:
+    sharded: list[ShardedOrder],
+    orders: list[LinkedOrder],
+    pruning: Pruning,
+    vocab_size: int,
+    job: Job,
+) -> Iterator[ShardedOrder]:
     """Only the kept grams, numbered afresh."""
     new_ids, new_parents = job.files("ids", np.int32), None
     ids = np.full(vocab_size + 1, START)  # the last entry is what START indexes
     ids[pruning.tokens] = np.arange(len(pruning.tokens))
     new_ids.put(0, ids)
-    for k, (old, order) in enumerate(zip(levels, orders), 1):
+    for k, (old, order) in enumerate(zip(sharded, orders), 1):
         keep = partial(
             _kept, order.raw, pruning.limits[k - 1], pruning.unigrams if k == 1 else None
         )
         cuts = cuts_of(job.map(partial(_count_kept, keep), old.places.numbers))
-        places = job.pieces(f"kept{k}", np.int64, cuts)
-        probs = job.pieces(f"kept p{k}", float, cuts)
-        new = Level(
-            places, probs, job.pieces(f"kept gamma{k}", float, cuts) if old.gammas else None
+        places = job.shards(f"kept{k}", np.int64, cuts)
+        probs = job.shards(f"kept p{k}", float, cuts)
+        new = ShardedOrder(
+            places, probs, job.shards(f"kept gamma{k}", float, cuts) if old.gammas else None
         )
-        new_nodes = job.pieces(f"new{k}", np.int64, old.places.cuts)
+        new_nodes = job.shards(f"new{k}", np.int64, old.places.cuts)
         job.map(partial(_compact, old, new, keep, new_ids, new_parents, new_nodes), places.numbers)
         for used in filter(None, [*old, new_parents]):
             used.files.remove()
@@ -172,12 +182,12 @@ def _count_kept(keep: partial[Mask], i: int) -> int:
 
 
 def _compact(
-    old: Level,
-    new: Level,
+    old: ShardedOrder,
+    new: ShardedOrder,
     keep: partial[Mask],
     new_ids: Files,
-    new_parents: Pieces | None,
-    new_nodes: Pieces,
+    new_parents: Shards | None,
+    new_nodes: Shards,
     i: int,
 ) -> None:
     kept = keep(i)

@@ -1,4 +1,4 @@
-"""Arrays that are kept in files, a piece in each, and the tasks that read and write them.
+"""Arrays that are kept in files, a shard in each, and the tasks that read and write them.
 
 A task reads what earlier tasks wrote, and writes whole files of its own. So it can run on any
 machine that sees the folder, and can safely be run twice.
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from tinyllm.common.array_types import Array, Ints
-from tinyllm.common.memory import PIECE_ROWS
+from tinyllm.common.memory import SHARD_ROWS
 from tinyllm.files.outputs import writing
 from tinyllm.files.safetensors import contents
 from tinyllm.parallel import max_threads, pmap, spans
@@ -78,7 +78,7 @@ class Files(NamedTuple):
                 os.remove(self.path(i))
 
 
-class Pieces(NamedTuple):
+class Shards(NamedTuple):
     """Files that are one long array."""
 
     files: Files
@@ -104,7 +104,7 @@ class Pieces(NamedTuple):
         return (block for i in self.numbers for block in self.files.blocks(i))
 
     def take(self, ascending: Ints) -> Array:
-        """It reads no more of a piece than lies between the first and the last that are wanted."""
+        """It reads no more of a shard than lies between the first and the last that are wanted."""
         values = np.empty(len(ascending), self.files.dtype)
         ends = ascending.searchsorted(self.cuts)
         for i in np.diff(ends).nonzero()[0].tolist():
@@ -161,17 +161,17 @@ def load(path: Path) -> Any:
 
 
 class Job(NamedTuple):
-    """Where pieces wait, who works on them, and how many rows each may have."""
+    """Where shards wait, who works on them, and how many rows each may have."""
 
     folder: Path
     executor: Executor | None
-    rows: int = PIECE_ROWS
+    rows: int = SHARD_ROWS
 
     def files(self, name: str, dtype: Any) -> Files:
         return Files(str(self.folder / name), np.dtype(dtype))
 
-    def pieces(self, name: str, dtype: Any, cuts: Ints) -> Pieces:
-        return Pieces(self.files(name, dtype), cuts)
+    def shards(self, name: str, dtype: Any, cuts: Ints) -> Shards:
+        return Shards(self.files(name, dtype), cuts)
 
     def map(self, task: Callable[..., R], *arguments: Iterable[Any]) -> list[R]:
         return list(self.results(task, *arguments))

@@ -1,7 +1,7 @@
-"""Link a file's grams to their histories and suffixes, and adjust their counts, piece by piece.
+"""Link a file's grams to their histories and suffixes, and adjust their counts, shard by shard.
 
-Grams are kept as their `places`. A piece's histories lie side by side, but its suffixes lie
-anywhere: it sorts their places, and each piece of the order below answers those that fall to it.
+Grams are kept as their `places`. A shard's histories lie side by side, but its suffixes lie
+anywhere: it sorts their places, and each shard of the order below answers those that fall to it.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ from tinyllm.arrays.counts import checked_adjusted_counts, refuse
 from tinyllm.arrays.grams import MAX_PARENTS, Grams, changes, place_of
 from tinyllm.arrays.symbols import START
 from tinyllm.common.array_types import Ints
-from tinyllm.formats.counts_file import ModelFile
+from tinyllm.formats.counts_file import CountsFile
 from tinyllm.lm import kneser_ney as kn
-from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
+from tinyllm.ondisk.job import Files, Job, Routes, Shards, cuts_of, stretch_ends, unsorted
 
 
 class Sorted(NamedTuple):
-    """The places of one order, and the first in each piece."""
+    """The places of one order, and the first in each shard."""
 
-    places: Pieces
+    places: Shards
     firsts: Ints
 
     def find(self, ascending: Ints) -> Ints:
@@ -40,18 +40,18 @@ class Sorted(NamedTuple):
         return found
 
 
-class Order(NamedTuple):
-    """One order. Its pieces part no two grams that share a history. In order 1, <s> comes first."""
+class LinkedOrder(NamedTuple):
+    """One order. Its shards part no two grams that share a history. In order 1, <s> comes first."""
 
     grams: Sorted
     raw: Files
     n_initial: int  # grams that begin with <s>
-    asked: Files  # the places of each piece's suffixes, sorted
+    asked: Files  # the places of each shard's suffixes, sorted
     ranking: Files  # how it sorted them
-    suffixes: Files  # for each piece of the order below, which of its grams it was asked for
+    suffixes: Files  # for each shard of the order below, which of its grams it was asked for
     routes: Routes  # of the questions
 
-    def without_routes(self) -> Order:
+    def without_routes(self) -> LinkedOrder:
         """For a task, which is sent only its own inbox."""
         return self._replace(routes=_NO_ROUTES)
 
@@ -61,7 +61,7 @@ class Adjusted(NamedTuple):
     counts_of_counts: dict[int, int]
 
 
-def linked(file: ModelFile, job: Job) -> tuple[list[Order], list[Adjusted]]:
+def linked(file: CountsFile, job: Job) -> tuple[list[LinkedOrder], list[Adjusted]]:
     """Both lists begin at order 1."""
     if max(file.sizes[:-1], default=0) >= MAX_PARENTS:
         raise ValueError(
@@ -82,7 +82,7 @@ def linked(file: ModelFile, job: Job) -> tuple[list[Order], list[Adjusted]]:
         if suffix:
             suffix.files.remove()
         if k < file.settings.n:
-            suffix = job.pieces(f"suffix{k}", np.int64, order.grams.places.cuts)
+            suffix = job.shards(f"suffix{k}", np.int64, order.grams.places.cuts)
             settle = partial(
                 _settle, order.ranking, order.suffixes, below.grams.places.cuts, suffix
             )
@@ -98,25 +98,25 @@ def _total(found: Iterable[dict[int, int]]) -> dict[int, int]:
     return {j: total[j] for j in (1, 2, 3, 4)}
 
 
-def _unigrams(file: ModelFile, job: Job) -> Order:
+def _unigrams(file: CountsFile, job: Job) -> LinkedOrder:
     grams = file.read(1, slice(0, file.sizes[0]))
     tokens = np.append([START], grams.columns[0])
     with file.blamed():
         refuse(grams, np.diff(tokens) <= 0, "is repeated or out of order")
-    places = job.pieces("places1", np.int64, cuts_of([len(tokens)]))
+    places = job.shards("places1", np.int64, cuts_of([len(tokens)]))
     raw = job.files("raw1", np.int32)
     places.files.put(0, place_of(np.zeros_like(tokens), tokens))
     raw.put(0, np.append([0], grams.counts))
     none = job.files("no suffixes", np.int32)
-    return Order(Sorted(places, np.zeros(1, np.int64)), raw, 1, none, none, none, _NO_ROUTES)
+    return LinkedOrder(Sorted(places, np.zeros(1, np.int64)), raw, 1, none, none, none, _NO_ROUTES)
 
 
 def _order(
-    file: ModelFile, job: Job, k: int, lower: list[Sorted], suffix: Pieces | None
-) -> tuple[Order, dict[int, int]]:
+    file: CountsFile, job: Job, k: int, lower: list[Sorted], suffix: Shards | None
+) -> tuple[LinkedOrder, dict[int, int]]:
     """It also gives the counts of its raw counts."""
-    places = job.pieces(f"places{k}", np.int64, _family_cuts(file, k, job.rows))
-    blank = Order(
+    places = job.shards(f"places{k}", np.int64, _family_cuts(file, k, job.rows))
+    blank = LinkedOrder(
         grams=Sorted(places, firsts=np.empty(0, np.int64)),
         raw=job.files(f"raw{k}", np.int32),
         n_initial=0,
@@ -135,7 +135,7 @@ def _order(
     return order, _total(counts_of_counts)
 
 
-def _family_cuts(file: ModelFile, k: int, rows: int) -> Ints:
+def _family_cuts(file: CountsFile, k: int, rows: int) -> Ints:
     """About every so many rows, at the next gram that has a new history."""
     cuts, size = [0], file.sizes[k - 1]
     while cuts[-1] < size:
@@ -152,9 +152,9 @@ def _family_cuts(file: ModelFile, k: int, rows: int) -> Ints:
 
 
 def _link(
-    file: ModelFile, lower: list[Sorted], suffix: Pieces | None, order: Order, i: int
+    file: CountsFile, lower: list[Sorted], suffix: Shards | None, order: LinkedOrder, i: int
 ) -> tuple[int, int, dict[int, int], Ints]:
-    """Write a piece's places, and ask for its suffixes. `suffix` has those of the order below."""
+    """Write a shard's places, and ask for its suffixes. `suffix` has those of the order below."""
     places = order.grams.places
     span, overlap = places.span(i), min(i, 1)  # with the gram before it, to see that they ascend
     grams = file.read(len(lower) + 1, slice(span.start - overlap, span.stop))
@@ -196,9 +196,15 @@ def _parents(grams: Grams, lower: list[Sorted]) -> Ints:
 
 
 def _answer(
-    file: ModelFile, k: int, below: Order, order: Order, adjusted: Files, i: int, inbox: Ints
+    file: CountsFile,
+    k: int,
+    below: LinkedOrder,
+    order: LinkedOrder,
+    adjusted: Files,
+    i: int,
+    inbox: Ints,
 ) -> dict[int, int]:
-    """For one piece of order k - 1: find the grams that are asked for, and count how often."""
+    """For one shard of order k - 1: find the grams that are asked for, and count how often."""
     own, raw = below.grams.places.files.get(i), below.raw.get(i)
     before = np.zeros(len(own), np.int64)  # how many distinct symbols come before each
 
@@ -218,8 +224,8 @@ def _answer(
 
 
 def _settle(
-    ranking: Files, answers: Files, cuts: Ints, suffix: Pieces, i: int, inbox: Ints
+    ranking: Files, answers: Files, cuts: Ints, suffix: Shards, i: int, inbox: Ints
 ) -> None:
-    """Put one piece's answers back in the order of its grams."""
+    """Put one shard's answers back in the order of its grams."""
     found = answers.all_received(inbox) + cuts[:-1].repeat(np.diff(inbox).ravel())
     suffix.files.put(i, unsorted(found, ranking.get(i)))

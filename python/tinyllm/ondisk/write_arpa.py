@@ -1,4 +1,4 @@
-"""Write a model in pieces as ARPA. On a cluster, the workers make the lines."""
+"""Write a model in shards as ARPA. On a cluster, the workers make the lines."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ import numpy as np
 
 from tinyllm.files.compression import compressor
 from tinyllm.files.outputs import writing
-from tinyllm.formats.arpa.writer import Longer, Part, opening, write_arpa
-from tinyllm.ondisk.estimation import StoredModel
+from tinyllm.formats.arpa.writer import Longer, Portion, opening, write_arpa
+from tinyllm.ondisk.estimation import ShardedModel
 from tinyllm.ondisk.job import Files, Job, load, save
 from tinyllm.parallel import spans
 
-PARTS_FOR_A_TASK = 16
+PORTIONS_FOR_A_TASK = 16
 
 
 def export(
-    path: str, model: StoredModel, names: list[str] | None, note: dict[str, Any] | None, job: Job
+    path: str, model: ShardedModel, names: list[str] | None, note: dict[str, Any] | None, job: Job
 ) -> None:
     if job.executor is None:
         return write_arpa(path, model, names, note)
     longer, plan = Longer(model, names), job.folder / "plan"
     save(plan, longer)
-    shares = spans(0, len(longer.parts()), PARTS_FOR_A_TASK)
+    shares = spans(0, len(longer.portions()), PORTIONS_FOR_A_TASK)
     texts = job.files("text", np.uint8)
     with writing(path) as file:
         made = job.results(partial(_make, plan, path, texts), range(len(shares)), shares)
@@ -35,12 +35,12 @@ def export(
 
 def _make(plan: Path, name: str, texts: Files, i: int, share: slice) -> int:
     with writing(texts.path(i), durable=False) as file:
-        file.writelines(compressor(name)(make()) for make in _parts(plan)[share])
+        file.writelines(compressor(name)(make()) for make in _portions(plan)[share])
     return i
 
 
 @lru_cache(maxsize=1)
-def _parts(plan: Path) -> list[Part]:
+def _portions(plan: Path) -> list[Portion]:
     """It has every word, so a worker reads it only once. No two jobs share a folder."""
     longer: Longer = load(plan)
-    return longer.parts()
+    return longer.portions()

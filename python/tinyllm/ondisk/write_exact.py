@@ -1,4 +1,4 @@
-"""The file of exact tables, from a model in pieces. The index is filled a stretch at a time."""
+"""The file of exact tables, from a model in shards. The index is filled a stretch at a time."""
 
 from __future__ import annotations
 
@@ -15,29 +15,29 @@ from tinyllm.arrays.grams import links_of, parents_of, running_ends
 from tinyllm.arrays.trie import MULTIPLIERS, ROOT_KEY, Trie, extended
 from tinyllm.common.array_types import Array, Ints
 from tinyllm.formats.tables_file import exact_layout, write_arrays
-from tinyllm.ondisk.estimation import StoredModel
-from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of
+from tinyllm.ondisk.estimation import ShardedModel
+from tinyllm.ondisk.job import Files, Job, Routes, Shards, cuts_of
 
 
-class _Index(NamedTuple):
+class _Hash(NamedTuple):
     """Of one order."""
 
-    keys: Pieces
+    keys: Shards
     modulus: int
-    pilots: Pieces
-    slots: Pieces
+    pilots: Shards
+    slots: Shards
 
 
-def write_exact(path: Path, model: StoredModel, job: Job) -> int:
+def write_exact(path: Path, model: ShardedModel, job: Job) -> int:
     """Write the file, and return its CRC-32."""
-    root = job.pieces("keys0", np.uint64, cuts_of([1]))
+    root = job.shards("keys0", np.uint64, cuts_of([1]))
     root.files.put(0, np.array([ROOT_KEY], np.uint64))
     for seed, multiplier in enumerate(MULTIPLIERS):
         indexes, keys, first_row = [], root, 3
-        for k, level in enumerate(model.levels, 1):
-            below, keys = keys, job.pieces(f"keys{k}", np.uint64, level.places.cuts)
-            job.map(partial(_hash, level.places.files, below, multiplier, keys.files), keys.numbers)
-            if (found := _indexed(keys, first_row, k, job)) is None:
+        for k, order in enumerate(model.orders, 1):
+            below, keys = keys, job.shards(f"keys{k}", np.uint64, order.places.cuts)
+            job.map(partial(_hash, order.places.files, below, multiplier, keys.files), keys.numbers)
+            if (found := _hashed(keys, first_row, k, job)) is None:
                 break
             indexes.append(found)
             first_row += keys.size + 1
@@ -46,17 +46,17 @@ def write_exact(path: Path, model: StoredModel, job: Job) -> int:
     raise ValueError(f"its grams of order {k} share keys under every hash")
 
 
-def _hash(places: Files, below: Pieces, multiplier: int, keys: Files, i: int) -> None:
+def _hash(places: Files, below: Shards, multiplier: int, keys: Files, i: int) -> None:
     parents, tokens = links_of(places.get(i))
     keys.put(i, extended(below.take(parents), tokens, multiplier))
 
 
-def _indexed(keys: Pieces, first_row: int, k: int, job: Job) -> _Index | None:
+def _hashed(keys: Shards, first_row: int, k: int, job: Job) -> _Hash | None:
     n_slots = perfect_hash.slots_for(keys.size)
-    stretch = (job.rows // perfect_hash.SHARD + 1) * perfect_hash.SHARD
+    stretch = (job.rows // perfect_hash.PAGE + 1) * perfect_hash.PAGE
     cuts = np.append(np.arange(0, n_slots, stretch, dtype=np.int64), n_slots)
-    pilots = job.pieces(f"pilots{k}", np.uint8, cuts)
-    slots = job.pieces(f"slots{k}", np.int32, cuts)
+    pilots = job.shards(f"pilots{k}", np.uint8, cuts)
+    slots = job.shards(f"slots{k}", np.int32, cuts)
     sent = job.files(f"sent keys{k}", np.uint64), job.files(f"sent rows{k}", np.int32)
     for modulus in perfect_hash.moduli(n_slots):
         ends = job.map(partial(_send, keys, first_row, modulus, cuts, *sent), keys.numbers)
@@ -65,14 +65,14 @@ def _indexed(keys: Pieces, first_row: int, k: int, job: Job) -> _Index | None:
         for used in sent:
             used.remove()
         if set(outcomes) == {"filled"}:
-            return _Index(keys, modulus, pilots, slots)
+            return _Hash(keys, modulus, pilots, slots)
         if "repeated" in outcomes:
             break
     return None
 
 
 def _send(
-    keys: Pieces, first_row: int, modulus: int, cuts: Ints, sent: Files, rows: Files, i: int
+    keys: Shards, first_row: int, modulus: int, cuts: Ints, sent: Files, rows: Files, i: int
 ) -> Ints:
     own = keys.files.get(i)
     stretches = perfect_hash.remainder(own, modulus).view(np.int64) // cuts[1]
@@ -84,7 +84,7 @@ def _send(
 
 
 def _fill(
-    sent: Files, rows: Files, modulus: int, pilots: Pieces, slots: Pieces, i: int, inbox: Ints
+    sent: Files, rows: Files, modulus: int, pilots: Shards, slots: Shards, i: int, inbox: Ints
 ) -> str:
     keys, span = sent.all_received(inbox), slots.span(i)
     arrays = [np.empty(span.stop - span.start, own.files.dtype) for own in (pilots, slots)]
@@ -95,21 +95,21 @@ def _fill(
     return "filled"
 
 
-def _write(path: Path, model: StoredModel, indexes: list[_Index], seed: int) -> int:
+def _write(path: Path, model: ShardedModel, indexes: list[_Hash], seed: int) -> int:
     root = Trie.rooted(model.vocab_size)
-    sizes = [level.places.size for level in model.levels]
+    sizes = [order.places.size for order in model.orders]
 
-    def with_absent(value: int, orders: Iterable[Pieces | None]) -> Iterator[Array]:
-        for pieces in filter(None, orders):
-            yield np.array([value], pieces.files.dtype)
-            yield from pieces.blocks()
+    def with_absent(value: int, orders: Iterable[Shards | None]) -> Iterator[Array]:
+        for shards in filter(None, orders):
+            yield np.array([value], shards.files.dtype)
+            yield from shards.blocks()
 
     def ends() -> Iterator[Array]:
-        for level, n_parents in zip(model.levels, [1, *sizes]):
+        for order, n_parents in zip(model.orders, [1, *sizes]):
             yield np.ones(1, np.int32)
-            yield from running_ends(map(parents_of, level.places.blocks()), n_parents)
+            yield from running_ends(map(parents_of, order.places.blocks()), n_parents)
 
-    places, probs, gammas = zip(*model.levels)
+    places, probs, gammas = zip(*model.orders)
     layout = exact_layout(
         sizes=[own.size + 1 for own in places],
         moduli=[*root.moduli, *(own.modulus for own in indexes)],

@@ -1,6 +1,6 @@
-"""The file of quantized tables, from a model in pieces.
+"""The file of quantized tables, from a model in shards.
 
-Packed grams ascend by band first, so each order is sorted again: every piece sorts itself, samples
+Packed grams ascend by band first, so each order is sorted again: every shard sorts itself, samples
 show where to cut the whole into equal stretches, and a task merges each of those.
 """
 
@@ -21,8 +21,8 @@ from tinyllm.arrays.grams import links_of
 from tinyllm.arrays.rounding import EXACT_ORDERS, Rounding
 from tinyllm.common.array_types import Array, Floats, Ints
 from tinyllm.formats.tables_file import RoundedArrays, quantized_layout, write_arrays
-from tinyllm.ondisk.estimation import Level, StoredModel
-from tinyllm.ondisk.job import Files, Job, Pieces, Routes, cuts_of, stretch_ends, unsorted
+from tinyllm.ondisk.estimation import ShardedModel, ShardedOrder
+from tinyllm.ondisk.job import Files, Job, Routes, Shards, cuts_of, stretch_ends, unsorted
 from tinyllm.parallel import pmap
 
 
@@ -30,8 +30,8 @@ class _Moved(NamedTuple):
     """One order, in its new sequence."""
 
     band_sizes: list[int]
-    keys: Pieces
-    values: list[Pieces]  # the probabilities, and the gammas unless it is the top order
+    keys: Shards
+    values: list[Shards]  # the probabilities, and the gammas unless it is the top order
 
 
 class _Coded(NamedTuple):
@@ -39,10 +39,10 @@ class _Coded(NamedTuple):
     codes: Files
 
 
-def write_quantized(path: Path, model: StoredModel, bits: int, job: Job) -> int:
+def write_quantized(path: Path, model: ShardedModel, bits: int, job: Job) -> int:
     """Write the file, and return its CRC-32."""
     orders, new_parents = [], None
-    for k, level in enumerate(model.levels, 1):
+    for k, level in enumerate(model.orders, 1):
         moved, new_parents = _moved(level, new_parents, model.vocab_size, k, job)
         orders.append(moved)
     probs = [order.values[0] for order in orders[EXACT_ORDERS - 1 :]]
@@ -53,8 +53,8 @@ def write_quantized(path: Path, model: StoredModel, bits: int, job: Job) -> int:
 
 
 def _moved(
-    level: Level, new_parents: Pieces | None, vocab_size: int, k: int, job: Job
-) -> tuple[_Moved, Pieces]:
+    level: ShardedOrder, new_parents: Shards | None, vocab_size: int, k: int, job: Job
+) -> tuple[_Moved, Shards]:
     """It also gives each gram's new position."""
     numbers = level.places.numbers
     types = [np.int64, *(float for _ in level.values)]  # the keys, and the values
@@ -69,10 +69,10 @@ def _moved(
     routes = Routes.of(job.map(partial(_ends, sent[0], firsts), numbers), len(firsts))
     cuts = cuts_of(np.diff(routes.ends).sum(0))
     keys, *values = new = [
-        job.pieces(f"moved{k}-{j}", dtype, cuts) for j, dtype in enumerate(types)
+        job.shards(f"moved{k}-{j}", dtype, cuts) for j, dtype in enumerate(types)
     ]
     job.map(partial(_merge, sent, new, replies), keys.numbers, routes.inboxes())
-    positions = job.pieces(f"positions{k}", np.int32, level.places.cuts)
+    positions = job.shards(f"positions{k}", np.int32, level.places.cuts)
     if level.gammas:
         job.map(
             partial(_settle, ranking, replies, positions.files), numbers, routes.back().inboxes()
@@ -86,8 +86,8 @@ def _moved(
 
 
 def _sort(
-    level: Level,
-    new_parents: Pieces | None,
+    level: ShardedOrder,
+    new_parents: Shards | None,
     vocab_size: int,
     stride: int,
     ranking: Files,
@@ -111,10 +111,10 @@ def _ends(keys: Files, firsts: Ints, i: int) -> Ints:
     return stretch_ends(keys.get(i), firsts)
 
 
-def _merge(sent: list[Files], new: list[Pieces], replies: Files, i: int, inbox: Ints) -> None:
+def _merge(sent: list[Files], new: list[Shards], replies: Files, i: int, inbox: Ints) -> None:
     ranks = sent[0].all_received(inbox).argsort()
-    for files, pieces in zip(sent, new):
-        pieces.files.put(i, files.all_received(inbox).take(ranks))
+    for files, shards in zip(sent, new):
+        shards.files.put(i, files.all_received(inbox).take(ranks))
     replies.put(i, unsorted(np.arange(new[0].cuts[i], new[0].cuts[i + 1]), ranks))
 
 
@@ -122,7 +122,7 @@ def _settle(ranking: Files, replies: Files, positions: Files, i: int, inbox: Int
     positions.put(i, unsorted(replies.all_received(inbox), ranking.get(i)))
 
 
-def _code(bits: int, values: Pieces) -> _Coded:
+def _code(bits: int, values: Shards) -> _Coded:
     rounding = Rounding.fitted(values.blocks, bits)
     codes = Files(f"{values.files.stem} codes", np.dtype(np.uint16))
     codes.put(0, pmap(rounding.codes, values.blocks()))
@@ -130,7 +130,7 @@ def _code(bits: int, values: Pieces) -> _Coded:
 
 
 def _write(
-    path: Path, model: StoredModel, bits: int, orders: list[_Moved], coded: list[list[_Coded]]
+    path: Path, model: ShardedModel, bits: int, orders: list[_Moved], coded: list[list[_Coded]]
 ) -> int:
     def all_codes(absent: float, own: list[_Coded]) -> Iterator[Ints]:
         for rounding, codes in own:
@@ -138,18 +138,18 @@ def _write(
             yield from codes.blocks(0)
 
     def values(
-        absent: float, root: float, unigrams: list[Pieces], own: list[_Coded]
+        absent: float, root: float, unigrams: list[Shards], own: list[_Coded]
     ) -> RoundedArrays:
         exact: list[Floats] = [np.array([absent, root])]
-        for pieces in unigrams:  # there are no gammas of order 1 in a unigram model
-            exact += [np.array([absent]), *pieces.blocks()]
+        for shards in unigrams:  # there are no gammas of order 1 in a unigram model
+            exact += [np.array([absent]), *shards.blocks()]
         errors = [0.0] * (1 + len(unigrams)) + [rounding.error for rounding, _ in own]
         codes = chain(packed_stream(all_codes(absent, own), bits), [PADDING])
         return RoundedArrays(exact, rounded.table_of([x.rounding for x in own]), codes, errors)
 
     levels: list[tuple[list[int], Iterator[Array], Iterator[Array]]] = []
     for (band_sizes, keys, _), n_parents in zip(orders, [2, *(x.keys.size + 1 for x in orders)]):
-        layout = packed_trie.Layout.of(band_sizes, n_parents)
+        layout = packed_trie.BandLayout.of(band_sizes, n_parents)
         levels.append((band_sizes, layout.table(keys.read), layout.lows(keys.read)))
     probs = values(0.0, 1 / model.vocab_size, orders[0].values[:1], coded[0])
     gammas = values(1.0, model.root_gamma, orders[0].values[1:], coded[1])

@@ -22,7 +22,7 @@ from tinyllm.common.memory import Budget
 from tinyllm.files.inputs import File
 from tinyllm.formats.counts_file import Settings, check_counts_fit
 from tinyllm.formats.directory import NOTHING_LEFT_OUT, Written
-from tinyllm.ondisk.counting import Runs, write_runs, write_sum
+from tinyllm.ondisk.counting import RunFile, write_runs, write_sum
 from tinyllm.ondisk.job import Files, Job, load, save
 from tinyllm.text.corpus import Corpus, learned_symbols
 from tinyllm.text.tokenizer.base import Tokenizer
@@ -126,7 +126,7 @@ def _sort(
     n_parts: int,
     i: int,
     lead: Ints,
-) -> Runs:
+) -> RunFile:
     """It takes the windows that end in this part. `lead` is what comes before it."""
     final_ids = new_ids.get(n_parts)
     ids = final_ids[new_ids.get(i)]

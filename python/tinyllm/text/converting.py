@@ -10,7 +10,7 @@ from tinyllm.common.memory import Budget, costliest, needed, require_memory
 from tinyllm.estimators.pruning_by_count import checked_thresholds, kept_unigrams
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
-from tinyllm.formats.counts_file import ModelFile
+from tinyllm.formats.counts_file import CountsFile
 from tinyllm.ondisk.estimation import Pruning, estimate
 from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads
@@ -114,7 +114,7 @@ class _Conversion(NamedTuple):
             if not self._belongs_on_disk(opened, job, budget):
                 return self._in_memory(opened, job, writer, budget)
             file = opened.counts_file()
-            rows = budget.piece_rows(file.sizes)  # which may refuse, before the words are read
+            rows = budget.shard_rows(file.sizes)  # which may refuse, before the words are read
             tokenizer, pruning = self._pruning(file, opened.tokenizer())
         write = writer.from_disk(tokenizer, None if pruning else file.sizes)
         name = tokenizer.name
@@ -168,7 +168,7 @@ class _Conversion(NamedTuple):
         writer.write(tables, tokenizer)
         return Converted(tables.sizes, tables.order, tables.vocab_size, tokenizer.name)
 
-    def _pruning(self, file: ModelFile, tokenizer: Tokenizer) -> tuple[Tokenizer, Pruning | None]:
+    def _pruning(self, file: CountsFile, tokenizer: Tokenizer) -> tuple[Tokenizer, Pruning | None]:
         """The tokenizer of the words that stay, and what else is to be pruned on disk."""
         if self.prune is None:
             return tokenizer, None

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tinyllm.arrays.counts import Counts
-from tinyllm.arrays.grams import Grams, joined, no_grams
+from tinyllm.arrays.grams import Grams, joined_grams, no_grams
 from tinyllm.arrays.symbols import START
 from tinyllm.common.arguments import checked_int
 from tinyllm.files.records import Text
@@ -51,7 +51,7 @@ def commonest(blocks: Iterable[Grams], order: int, top: int | None) -> Grams:
     top = sys.maxsize if top is None else checked_int("`top=`", top, 1, sys.maxsize)
 
     def ranked(parts: list[Grams]) -> Grams:
-        grams = joined(parts)
+        grams = joined_grams(parts)
         best = np.argsort(-grams.counts, kind="stable")[:top]
         return Grams(grams.columns.take(best, 1), grams.counts[best])
 

@@ -14,7 +14,7 @@ from tinyllm.files.compression import HEAD_BYTES, open_bytes
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.formats import directory
 from tinyllm.formats.arpa.reader import ArpaFile
-from tinyllm.formats.counts_file import ModelFile
+from tinyllm.formats.counts_file import CountsFile
 from tinyllm.formats.directory import (
     COURSE_TOKENIZER_FILE,
     NOTHING_LEFT_OUT,
@@ -116,7 +116,7 @@ class Opened:
     def load(self) -> Loaded:
         raise NotImplementedError
 
-    def counts_file(self) -> ModelFile:
+    def counts_file(self) -> CountsFile:
         """Its file of counts. A model that has none is refused."""
         raise NotImplementedError
 
@@ -150,7 +150,7 @@ def open_model(path: StrPath, how: LoadOptions) -> Iterator[Opened]:
             if given is None and options != Options():
                 raise ValueError("a file of counts needs a `tokenizer=` to go with those options")
             with open(path, "rb") as file:
-                yield _OpenedCounts(ModelFile(file), given, origin)
+                yield _OpenedCounts(CountsFile(file), given, origin)
         else:
             file_kinds.refuse_packed(path, stream.peek())
             foreign = KenlmFile(path) if kind == file_kinds.KENLM else ArpaFile(stream)
@@ -170,7 +170,7 @@ class _OpenedDirectory(Opened):
     def load(self) -> Loaded:
         return load_directory(self._stored)
 
-    def counts_file(self) -> ModelFile:
+    def counts_file(self) -> CountsFile:
         return self._stored.counts_file()
 
     def tokenizer(self) -> Tokenizer:
@@ -180,7 +180,7 @@ class _OpenedDirectory(Opened):
 class _OpenedCounts(Opened):
     """A bare safetensors file."""
 
-    def __init__(self, file: ModelFile, given: Tokenizer | None, origin: Origin) -> None:
+    def __init__(self, file: CountsFile, given: Tokenizer | None, origin: Origin) -> None:
         size = file.settings.vocab_size
         if given is not None and given.vocab_size != size:
             raise ValueError(
@@ -192,7 +192,7 @@ class _OpenedCounts(Opened):
     def load(self) -> Loaded:
         return Loaded(self._file.load(), self._tokenizer, self._origin)
 
-    def counts_file(self) -> ModelFile:
+    def counts_file(self) -> CountsFile:
         return self._file
 
     def tokenizer(self) -> Tokenizer:

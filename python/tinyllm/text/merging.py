@@ -18,10 +18,10 @@ from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
-from tinyllm.formats.counts_file import ModelFile, Settings, check_counts_fit
+from tinyllm.formats.counts_file import CountsFile, Settings, check_counts_fit
 from tinyllm.formats.directory import LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.ondisk.counting import Runs, write_runs, write_sum
+from tinyllm.ondisk.counting import RunFile, write_runs, write_sum
 from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, pmap, spans
 from tinyllm.text.loading import LoadOptions, open_model
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 SHARE_ROWS = 1 << 22
 
 
-class _Part(NamedTuple):
-    file: ModelFile
+class _Addend(NamedTuple):
+    file: CountsFile
     new_ids: Ints | None  # for each of its ids; the last entry is what START indexes
 
 
@@ -76,16 +76,18 @@ def merge(
 
 def _joined(
     models: Sequence[StrPath], budget: Budget, verify: bool
-) -> tuple[list[_Part], Tokenizer, LeftOut]:
+) -> tuple[list[_Addend], Tokenizer, LeftOut]:
     first, joint, left_out = _open_counts(models[0], verify)
-    parts = [_Part(first, None)]
+    parts = [_Addend(first, None)]
     limits = [left_out.limits]
     expected = models[0], _identity(first.settings, joint)
     for model in models[1:]:
         file, tokenizer, left_out = _open_counts(model, verify)
         refuse_differences("merge", expected, (model, _identity(file.settings, tokenizer)))
         new_ids = joint.absorb(tokenizer)
-        parts.append(_Part(file, None if new_ids is None else np.append(new_ids, np.int32(START))))
+        parts.append(
+            _Addend(file, None if new_ids is None else np.append(new_ids, np.int32(START)))
+        )
         limits.append(left_out.limits)
         budget.check_vocabulary(joint.nbytes + tokenizer.nbytes)
     for model, part, own in zip(models, parts, limits):
@@ -98,7 +100,7 @@ def _joined(
     return parts, joint, LeftOut(max(limits))
 
 
-def _open_counts(model: StrPath, verify: bool) -> tuple[ModelFile, Tokenizer, LeftOut]:
+def _open_counts(model: StrPath, verify: bool) -> tuple[CountsFile, Tokenizer, LeftOut]:
     with open_model(model, LoadOptions(verify)) as opened:
         return opened.counts_file(), opened.tokenizer(), opened.left_out
 
@@ -108,7 +110,7 @@ def _identity(settings: Settings, tokenizer: Tokenizer) -> dict[str, object]:
     return {"order": settings.n, "discount": settings.discount, **tokenizer.identity()}
 
 
-def _blocks(part: _Part, k: int, budget: Budget, share: slice | None = None) -> Iterator[Grams]:
+def _blocks(part: _Addend, k: int, budget: Budget, share: slice | None = None) -> Iterator[Grams]:
     """Its grams of order k, or a share of them, in the joint ids."""
     file, new_ids = part
     share = share or slice(0, file.sizes[k - 1])
@@ -117,15 +119,15 @@ def _blocks(part: _Part, k: int, budget: Budget, share: slice | None = None) -> 
         yield grams if new_ids is None else Grams(new_ids[grams.columns], grams.counts)
 
 
-def _merged(parts: list[_Part], k: int, budget: Budget) -> Iterator[Grams]:
+def _merged(parts: list[_Addend], k: int, budget: Budget) -> Iterator[Grams]:
     blocks = (grams for part in parts for grams in _blocks(part, k, budget))
     return merge_runs(pmap(lambda grams: tally(*grams), blocks), k, budget)
 
 
-def _shares(part: _Part, k: int) -> list[slice]:
+def _shares(part: _Addend, k: int) -> list[slice]:
     """One for each task."""
     return spans(0, part.file.sizes[k - 1], SHARE_ROWS) or [slice(0, 0)]
 
 
-def _sort(folder: Path, k: int, budget: Budget, i: int, part: _Part, share: slice) -> Runs:
+def _sort(folder: Path, k: int, budget: Budget, i: int, part: _Addend, share: slice) -> RunFile:
     return write_runs(folder, i, k, (tally(*grams) for grams in _blocks(part, k, budget, share)))

@@ -45,7 +45,7 @@ from tinyllm.text.prediction import Completions, last_symbols
 from tinyllm.text.scoring import Scored, Scores
 from tinyllm.text.tokenizer.base import NEWLINES, Clean, Options, Tokenizer, one_text, utf8
 from tinyllm.text.tokenizer.by_name import new_tokenizer
-from tinyllm.text.tokenizer.fixed_vocabulary import Limits, Listing
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits, WordList
 from tinyllm.text.training import count_texts
 from tinyllm.text.unknown_words import UnknownWords
 from tinyllm.text.writing import arpa_output, compiled_output
@@ -102,7 +102,7 @@ class TextLM:
         strip_punctuation: bool = False,
         eos: str | None = None,
         vocab_size: int | None = None,
-        vocab: Listing | None = None,
+        vocab: WordList | None = None,
         max_vocab: int | None = None,
         min_count: int | None = None,
         memory: int | str | None = None,

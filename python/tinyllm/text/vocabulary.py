@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.lexicon import Fields, Lexicon, Split, joined, split_characters
+from tinyllm.arrays.lexicon import Fields, Lexicon, Split, joined_words, split_characters
 from tinyllm.arrays.symbols import EOS, START, UNK
 from tinyllm.common.arguments import MAX_VOCAB_SIZE
 from tinyllm.common.array_types import Ints, Mask
@@ -196,12 +196,12 @@ class VocabularyTokenizer(LineTokenizer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the caches, so that no query changes a pickle's bytes."""
-        words = joined(self.words(), b"\n")
+        words = joined_words(self.words(), b"\n")
         made_from = type(self), self.options, words, list(self.allowed)
         return _from_stored, made_from, {"user_clean": self.user_clean}
 
     def _as_data(self) -> Preprocessing:
-        return super()._as_data()._replace(files={WORDS_FILE: joined(self.words(), b"\n")})
+        return super()._as_data()._replace(files={WORDS_FILE: joined_words(self.words(), b"\n")})
 
     @classmethod
     def restored(

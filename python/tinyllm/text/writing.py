@@ -23,7 +23,7 @@ from tinyllm.files.outputs import is_stream, scratch_parent
 from tinyllm.formats import directory
 from tinyllm.formats.arpa.writer import InMemory, write_arpa
 from tinyllm.formats.guards import check_outputs, replacing_model
-from tinyllm.ondisk.estimation import StoredModel
+from tinyllm.ondisk.estimation import ShardedModel
 from tinyllm.ondisk.job import Job
 from tinyllm.ondisk.write_arpa import export
 from tinyllm.ondisk.write_exact import write_exact
@@ -31,7 +31,7 @@ from tinyllm.ondisk.write_quantized import write_quantized
 from tinyllm.text.foreign_models import arpa_naming
 from tinyllm.text.tokenizer.base import Tokenizer
 
-FromDisk = Callable[[StoredModel, Job], None]
+FromDisk = Callable[[ShardedModel, Job], None]
 
 
 class Writer(Protocol):
@@ -94,7 +94,7 @@ class _CompiledWriter:
         check_rows(sizes or [])
         stored, path = tokenizer.stored(), self._staging / directory.TABLES_FILE
 
-        def write(model: StoredModel, job: Job) -> None:
+        def write(model: ShardedModel, job: Job) -> None:
             check_rows(model.sizes)
             if self._bits:
                 crc = write_quantized(path, model, self._bits, job)

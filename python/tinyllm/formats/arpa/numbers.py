@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tinyllm.arrays.lexicon import Fields, joined
+from tinyllm.arrays.lexicon import Fields, joined_words
 from tinyllm.common.array_types import Floats, Hashes, Mask
 
 LOG_ZERO = -99.0
@@ -16,7 +16,9 @@ _EACH_BYTE = 0x0101010101010101
 
 
 def cells(texts: Iterable[bytes]) -> Hashes:
-    return np.frombuffer(joined((text + FILLER * (-len(text) % 8) for text in texts), b""), "<u8")
+    return np.frombuffer(
+        joined_words((text + FILLER * (-len(text) % 8) for text in texts), b""), "<u8"
+    )
 
 
 _WHOLES = 400  # no float64 has a larger log10

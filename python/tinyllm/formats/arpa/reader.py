@@ -33,7 +33,7 @@ class ArpaFile(ForeignFile):
     """A stream that has been read up to its data."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._lines = Lines(stream)
+        self._lines = ArpaLines(stream)
         self.note = self._lines.skip_prose()
         self.sizes, self._heading = _header(self._lines)  # the heading is read, but not yet used
 
@@ -107,7 +107,7 @@ class ArpaFile(ForeignFile):
         return assembly.tables()
 
 
-def _header(lines: Lines) -> tuple[list[int], bytes]:
+def _header(lines: ArpaLines) -> tuple[list[int], bytes]:
     """The number of grams of each order, and the line after them."""
     sizes: list[int] = []
     while found := _COUNT.fullmatch(line := lines.next_nonblank()):
@@ -124,7 +124,7 @@ def _header(lines: Lines) -> tuple[list[int], bytes]:
     return sizes, line
 
 
-def _expect(lines: Lines, line: bytes, wanted: bytes) -> None:
+def _expect(lines: ArpaLines, line: bytes, wanted: bytes) -> None:
     if line != wanted:
         raise ValueError(f"line {lines.number}: expected {wanted.decode()}, found {shown(line)}")
 
@@ -221,7 +221,7 @@ MAX_PROSE_BYTES = 1 << 20
 _HEADING = re.compile(rb"^[ \t]*\\", re.MULTILINE)
 
 
-class Lines:
+class ArpaLines:
     """A stream of lines, to be read one by one or a section at a time."""
 
     def __init__(self, stream: IO[bytes]) -> None:

@@ -28,7 +28,7 @@ from tinyllm.parallel import pmap, spans
 
 BLOCK_LINES = 1 << 14
 
-Part = Callable[[], bytes]  # makes some of the file
+Portion = Callable[[], bytes]  # makes some of the file
 
 
 class Listing(Protocol):
@@ -71,11 +71,13 @@ def write_arpa(
     """Without `names`, tokens are named by their numbers. `note` goes into a comment."""
     compress = compressor(os.fspath(path))
     with writing(path) as file:
-        parts = chain(opening(model, names, note), Longer(model, names).parts())
-        file.writelines(pmap(lambda make: compress(make()), parts))
+        portions = chain(opening(model, names, note), Longer(model, names).portions())
+        file.writelines(pmap(lambda make: compress(make()), portions))
 
 
-def opening(model: Listing, names: Sequence[str] | None, note: dict[str, Any] | None) -> list[Part]:
+def opening(
+    model: Listing, names: Sequence[str] | None, note: dict[str, Any] | None
+) -> list[Portion]:
     """The header, and a unigram for every token and marker."""
     size = model.vocab_size
     lacking = [marker for marker in ("</s>", "<unk>") if marker not in (names or ())]
@@ -101,9 +103,12 @@ def opening(model: Listing, names: Sequence[str] | None, note: dict[str, Any] | 
     listed = size + len(lacking)
     sizes = [listed + 1, *_higher_sizes(model)]
     header = b"\\data\\" + b"".join(b"\nngram %d=%d" % x for x in enumerate(sizes, 1))
-    parts: list[Part] = [partial(bytes, note_line(note) + header if note else header), _heading(1)]
-    parts += (partial(unigrams, span) for span in spans(START, listed, BLOCK_LINES))
-    return parts
+    portions: list[Portion] = [
+        partial(bytes, note_line(note) + header if note else header),
+        _heading(1),
+    ]
+    portions += (partial(unigrams, span) for span in spans(START, listed, BLOCK_LINES))
+    return portions
 
 
 class Longer:
@@ -115,12 +120,12 @@ class Longer:
         spelled = map(names.__getitem__ if names else str, map(int, seen))
         self._model, self._spelling = model, _Spelling(seen, spelled)
 
-    def parts(self) -> list[Part]:
-        parts: list[Part] = []
+    def portions(self) -> list[Portion]:
+        portions: list[Portion] = []
         for k, size in enumerate(_higher_sizes(self._model), 2):
-            parts.append(_heading(k))
-            parts += (partial(self._lines, k, span) for span in spans(0, size, BLOCK_LINES))
-        return [*parts, partial(bytes, b"\n\n\\end\\\n")]
+            portions.append(_heading(k))
+            portions += (partial(self._lines, k, span) for span in spans(0, size, BLOCK_LINES))
+        return [*portions, partial(bytes, b"\n\n\\end\\\n")]
 
     def _lines(self, k: int, span: slice) -> bytes:
         return self._spelling.lines(*self._model.grams(k, span))
@@ -130,7 +135,7 @@ def _higher_sizes(model: Listing) -> list[int]:
     return model.sizes[1:] or [0]  # KenLM loads no file without order 2
 
 
-def _heading(k: int) -> Part:
+def _heading(k: int) -> Portion:
     return partial(bytes, b"\n\n\\%d-grams:" % k)
 
 

@@ -37,7 +37,7 @@ class _Field(NamedTuple):
     levels: Array | None = None
 
 
-class _Records(NamedTuple):
+class _PackedGrams(NamedTuple):
     """The grams of one order."""
 
     data: Bits
@@ -125,7 +125,7 @@ class ReversedTrie:
 
 def _read(
     assembly: Assembly,
-    records: _Records,
+    records: _PackedGrams,
     ids: Ints,
     pointers: Ints,
     suffixes: Ints,
@@ -146,7 +146,7 @@ def _read(
 
 
 def _unfound_copies(
-    records: _Records, pointers: Ints, span: slice, words: Ints, suffix: Ints
+    records: _PackedGrams, pointers: Ints, span: slice, words: Ints, suffix: Ints
 ) -> list[int]:
     """The places in the span of a repeated gram's copies, but for the copy that KenLM finds."""
     same = ((words[1:] == words[:-1]) & (suffix[1:] == suffix[:-1])).nonzero()[0]
@@ -210,7 +210,7 @@ def _coded_values(sections: Sections, order: int) -> dict[int, tuple[_Field, _Fi
 
 def _records(
     sections: Sections, sizes: list[int], k: int, prob: _Field, backoff: _Field, compressed: bool
-) -> _Records:
+) -> _PackedGrams:
     size, n_children = sizes[k - 1], sizes[k] if k < len(sizes) else 0
     pointer_bits, high_bits = n_children.bit_length(), None
     if pointer_bits > 57:
@@ -222,7 +222,7 @@ def _records(
     width = children.offset + children.bits
     data = Bits(sections.array("u1", bytes_for(size + 1, width) + len(PADDING)))
     prob, backoff = (field._replace(offset=word.bits + field.offset) for field in (prob, backoff))
-    return _Records(data, width, sizes[0], word, prob, backoff, children, high_bits)
+    return _PackedGrams(data, width, sizes[0], word, prob, backoff, children, high_bits)
 
 
 def _high_bits(sections: Sections, size: int, n_children: int) -> tuple[int, Ints]:

@@ -26,7 +26,7 @@ from tinyllm.text.filter.judge import Judged, Rules
 BUCKETS = "head", "middle", "tail"
 
 
-class Scored(NamedTuple):
+class ScoredInput(NamedTuple):
     """A document is kept if its rank is below `limit`, or is among the first `ties` to equal it."""
 
     path: Path
@@ -40,7 +40,7 @@ class Output(NamedTuple):
     name: str  # which decides the format and the compression
     place: StrPath  # where to write it
     takes_kept: bool  # or else the rejected
-    parts: list[Scored]
+    parts: list[ScoredInput]
 
 
 def append(file: BinaryIO, judged: Judged) -> None:
@@ -56,14 +56,14 @@ def buckets(ranks: Floats, cutoffs: list[float]) -> Ints:
 def assemble(rules: Rules, cutoffs: list[float], output: Output) -> None:
     labelled = rules.labels and output.takes_kept
 
-    def documents(part: Scored) -> Iterator[Any]:
+    def documents(part: ScoredInput) -> Iterator[Any]:
         """Lines of text as bytes, or rows."""
         for found, ranks, chosen in _chosen(part, output.takes_kept):
             labels = buckets(ranks[chosen], cutoffs) if labelled else None
             pick = _lines if part.schema is None else _rows
             yield pick(found, chosen, rules.prefix + "bucket", labels)
 
-    def in_parquet(part: Scored, schema: parquet.Schema | None) -> Iterator[parquet.Rows]:
+    def in_parquet(part: ScoredInput, schema: parquet.Schema | None) -> Iterator[parquet.Rows]:
         if part.schema is not None:
             return documents(part)
         return (parquet.from_records(_records(data, rules), schema) for data in documents(part))
@@ -89,7 +89,7 @@ def assemble(rules: Rules, cutoffs: list[float], output: Output) -> None:
             file.writelines(pmap(lambda data: pack(_as_text(data)), found))
 
 
-def _chosen(part: Scored, kept: bool) -> Iterator[tuple[Any, Floats, Mask]]:
+def _chosen(part: ScoredInput, kept: bool) -> Iterator[tuple[Any, Floats, Mask]]:
     """The batches of a part that have any document which is `kept`, or any which is not."""
     ties_left = part.ties
     with open(part.path, "rb") as file:

@@ -39,7 +39,7 @@ from tinyllm.text.filter.judge import VERDICTS, Judge, Rules
 from tinyllm.text.filter.outputs import (
     BUCKETS,
     Output,
-    Scored,
+    ScoredInput,
     append,
     assemble,
     buckets,
@@ -104,7 +104,7 @@ def filter_corpus(
         beside = scratch_parent(kept_in[0], shared)
         scratch = stack.enter_context(scratch_folder(beside, out, shared=shared))
         parts = [
-            Scored(scratch / str(i), file.schema, file.field or "text")
+            ScoredInput(scratch / str(i), file.schema, file.field or "text")
             for i, file in enumerate(files)
         ]
         score = partial(_score, opener, rules, as_json, bool(rejected_in))
@@ -186,7 +186,9 @@ def _score(
     return counts, np.concatenate(ranks)
 
 
-def _with_limit(parts: list[Scored], ranks: Sequence[Floats], best: Floats) -> Iterator[Scored]:
+def _with_limit(
+    parts: list[ScoredInput], ranks: Sequence[Floats], best: Floats
+) -> Iterator[ScoredInput]:
     """So that exactly the `best` are kept, which ascend. Among equals, the earliest are."""
     limit = float(best[-1]) if len(best) else -math.inf
     ties = int(np.count_nonzero(best == limit))
@@ -196,7 +198,7 @@ def _with_limit(parts: list[Scored], ranks: Sequence[Floats], best: Floats) -> I
 
 
 def _outputs(
-    names: list[str], kept: bool, parts: list[Scored], places: Mapping[str, StrPath]
+    names: list[str], kept: bool, parts: list[ScoredInput], places: Mapping[str, StrPath]
 ) -> list[Output]:
     found = {name: Output(name, places[name], kept, []) for name in names}
     for name, part in zip(names, parts):

@@ -16,7 +16,7 @@ from tinyllm.common.array_types import Array
 from tinyllm.files.checksums import write_checksummed
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.mapped_arrays import MappedArrays, aligned_bytes
-from tinyllm.text.phrases.search import Arrays, Part
+from tinyllm.text.phrases.search import Arrays, IndexPart
 
 MAGIC = b"tinyllm phrases\0"
 ALIGNMENT = 8
@@ -48,19 +48,19 @@ def _arrays(part: Arrays, lines: Lines) -> list[list[Array]]:
     return [[array] for array in (header, codes, low, high, firsts, starts, numbers)]
 
 
-def open_parts(file: BinaryIO) -> list[tuple[Part, Lines]]:
+def open_parts(file: BinaryIO) -> list[tuple[IndexPart, Lines]]:
     """Sizes and the small tables are checked. The rest is read only as queries need it."""
     with blame(file.name):
         if file.read(len(MAGIC)) != MAGIC:
             raise ValueError("not a phrase index")
-        arrays, parts = MappedArrays(file, len(MAGIC), ALIGNMENT), list[tuple[Part, Lines]]()
+        arrays, parts = MappedArrays(file, len(MAGIC), ALIGNMENT), list[tuple[IndexPart, Lines]]()
         while arrays.next_start < len(arrays.memory) or not parts:
             parts.append(_next_part(arrays, len(parts) + 1))
         arrays.check_size(arrays.next_start)
     return parts
 
 
-def _next_part(arrays: MappedArrays, number: int) -> tuple[Part, Lines]:
+def _next_part(arrays: MappedArrays, number: int) -> tuple[IndexPart, Lines]:
     header = HEADER.unpack(arrays.next("u1", HEADER.size).data)
     n_codes, n_suffixes, n_firsts, n_lines, width, high_width, shift = header
     is_sound = n_suffixes < n_codes <= MAX_CODES + 1 and n_firsts > 1 and n_lines > 0
@@ -74,4 +74,4 @@ def _next_part(arrays: MappedArrays, number: int) -> tuple[Part, Lines]:
     if firsts[0] or firsts[-1] != n_suffixes or (firsts[1:] < firsts[:-1]).any():
         raise ValueError(f"damaged: the suffixes of part {number} are out of place")
     lines = Lines(arrays.next("<u4", n_lines), arrays.next("<u4", n_lines))
-    return Part(Arrays(codes, low, high, firsts, shift), arrays.memory, offset), lines
+    return IndexPart(Arrays(codes, low, high, firsts, shift), arrays.memory, offset), lines

@@ -25,7 +25,7 @@ from tinyllm.text.loading import stored_tokenizer, tokenizer_paths
 from tinyllm.text.phrases.building import index_tokenizer, write_index
 from tinyllm.text.phrases.documents import Coder, Documents, Phrase
 from tinyllm.text.phrases.file import open_parts
-from tinyllm.text.phrases.overlap import Overlap, joined, overlap_of
+from tinyllm.text.phrases.overlap import Overlap, joined_overlaps, overlap_of
 from tinyllm.text.phrases.search import Search
 from tinyllm.text.phrases.suffix_sort import END
 from tinyllm.text.tokenizer.base import Options
@@ -118,7 +118,7 @@ class PhraseIndex:
         length = checked_int("length", length, 1, sys.maxsize)
         sources = texts.files if isinstance(texts, Corpus) else [texts]
         found = [own for source in sources for _, own in self.overlaps(source, length, whole_files)]
-        return joined(found, length)
+        return joined_overlaps(found, length)
 
     def overlaps(
         self, source: File | Documents, length: int, whole_files: bool, others: Sequence[str] = ()

@@ -54,7 +54,7 @@ def overlap_of(search: Search, codes: Ints, starts: Ints, length: int) -> Overla
     return Overlap(length, sizes, np.maximum.reduceat(lengths, starts), covered)
 
 
-def joined(batches: Sequence[Overlap], length: int) -> Overlap:
+def joined_overlaps(batches: Sequence[Overlap], length: int) -> Overlap:
     none = np.empty(0, np.int64)
     columns = zip([none] * 3, *(batch[1:] for batch in batches))
     return Overlap(length, *map(np.concatenate, columns))

@@ -50,7 +50,7 @@ class Arrays(NamedTuple):
         return cls(narrow, positions.astype("<u2"), high, sizes.cumsum().astype("<i4"), shift)
 
 
-class Part:
+class IndexPart:
     def __init__(self, arrays: Arrays, data: Any = None, offset: int = 0) -> None:
         """`data` has the bytes of the codes from `offset` on, and gives bytes when it is sliced."""
         self.codes, self._low, self._high, self._firsts, self._shift = self.arrays = arrays
@@ -145,7 +145,7 @@ IN_BULK = 32  # matches up to this long are found for many positions at once
 
 
 class Search:
-    def __init__(self, parts: list[Part], vocab_size: int) -> None:
+    def __init__(self, parts: list[IndexPart], vocab_size: int) -> None:
         self.parts = parts
         self._n_codes = min(vocab_size + 1, max(part.code_limit for part in parts))
         self.starts = list(accumulate((part.size for part in parts), initial=0))
@@ -254,10 +254,10 @@ class Search:
         return lengths
 
     @cached_property
-    def _around_seams(self) -> Part:
+    def _around_seams(self) -> IndexPart:
         places = (self.starts[i] for i in self._seams)
         windows = (np.append(self.read(at - IN_BULK, at + IN_BULK), END) for at in places)
-        return Part(Arrays.of(np.concatenate([[END], *windows])))
+        return IndexPart(Arrays.of(np.concatenate([[END], *windows])))
 
     def _maximal_matches(self, text: Ints, room: Ints, starts: Ints) -> Iterator[tuple[int, int]]:
         """Of those that begin at `starts`, the ones that lie inside no other."""

@@ -26,7 +26,7 @@ from tinyllm.text.corpus import Corpus, Texts, documents, stream
 from tinyllm.text.tokenizer.base import Tokenizer, utf8
 from tinyllm.text.vocabulary import VocabularyTokenizer, Words
 
-Listing = StrPath | Corpus | Iterable[str]
+WordList = StrPath | Corpus | Iterable[str]
 
 
 MAX_UNLISTED = 0.9  # of a text's words. A list that leaves out more is surely the wrong one.
@@ -46,7 +46,7 @@ class Limited(NamedTuple):
 class Limits:
     """A word stays if it meets all that are given. Ties for the last places go to earlier words."""
 
-    vocab: Listing | None = None  # words, or a file whose lines each begin with one
+    vocab: WordList | None = None  # words, or a file whose lines each begin with one
     max_vocab: int | None = None  # words, besides </s> and <unk>
     min_count: int | None = None
 
@@ -138,7 +138,7 @@ class Limits:
 NO_LIMITS = Limits()
 
 
-def _listed_words(vocab: Listing, tokenizer: Tokenizer) -> Iterator[str]:
+def _listed_words(vocab: WordList, tokenizer: Tokenizer) -> Iterator[str]:
     """The first field of each entry. To `chars`, one such as <space> is no token."""
     field = re.compile(r"\S+", 0 if isinstance(tokenizer, Words) else re.ASCII)
     for records in documents(cast(Texts, vocab), tokenizer):
