@@ -77,7 +77,7 @@ GROUPS = {
 # Slow tests, and those that run the code in another process, which sees no mutant.
 LEFT_OUT = (
     "test_damaged_inputs test_streams test_a_load_during_a_save test_two_saves_at_once "
-    "test_memory_does_not_grow_with_the_calls test_the_pieces_are_a_foreign_models_words[in_pieces"
+    "test_memory_does_not_grow_with_the_calls test_the_pieces_are_a_foreign_models_words[on_disk"
 )
 # pytest starts once for each mutant, so it does without what only helps a reader.
 PYTEST_FLAGS = "--import-mode=importlib --assert=plain --disable-plugin-autoload -p hurry"

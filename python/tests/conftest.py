@@ -199,12 +199,12 @@ def spilling(monkeypatch):
 
 
 @pytest.fixture
-def in_pieces(monkeypatch):
+def on_disk(monkeypatch):
     """Call it to have no model fit its budget, and be estimated in pieces of so many grams."""
 
     def cut(rows):
         monkeypatch.setattr("tinyllm.text.converting.needed", lambda *_: sys.maxsize)
-        monkeypatch.setattr("tinyllm.common.memory.PIECE_ROWS", rows)
+        monkeypatch.setattr("tinyllm.common.memory.SHARD_ROWS", rows)
 
     return cut
 

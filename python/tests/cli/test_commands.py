@@ -15,8 +15,14 @@ from tinyllm import version
 from tinyllm.cli import output
 from tinyllm.cli.parser import parse
 from tinyllm.lm.ngram import NGramLM
+from tinyllm.text import TextLM
 
 HAND = {"a.bin": [0, 1, 2], "b.bin": [0, 1, 0, 1], "c.bin": [2, 0, 1, 2]}
+
+
+@pytest.fixture
+def model(prose):
+    return TextLM.train(prose[:12], 3)
 
 
 def test_the_hand_example_from_token_files(tinyllm, write_tokens):
@@ -144,3 +150,24 @@ def test_the_script_and_the_module_in_an_ascii_locale(tinyllm, write):
     loaded = run("-c", "import sys, tinyllm.lm.ngram; print(*sys.modules)").decode()
     assert "tinyllm.text" not in loaded
     assert "tinyllm.cli" not in loaded
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        ("eval --data a.txt --model other --model m", "--model"),
+        ("eval --data a.txt --mod other --model=m", "--model"),
+        ("eval --data a.txt --model m --encoding latin-1 --encoding utf-8", "--encoding"),
+        ("lm export --model m --out x --out y", "--out"),
+        ("lm merge m m --out x --out y", "--out"),
+        ("lm train ngram --train a.txt --out x --n 2 --n 3", "--n"),
+        ("lm train ngram --train a.txt --out x --n 2 --tokenizer bytes --tokenizer words", "--tok"),
+        ("lm filter --model m --data a.txt --out x --max-ppl 5 --max-ppl 50", "--max-ppl"),
+        ("generate --model m --seed 0 --seed 1", "--seed"),
+        ("generate --model m --temperature 1 --temperature 2", "--temperature"),
+    ],
+)
+def test_a_repeated_flag_is_a_usage_error(command, flag, model, prose, tinyllm, write):
+    model.save("m")
+    write("a.txt", prose)
+    assert flag in tinyllm.fails(command, status=2).splitlines()[-1]

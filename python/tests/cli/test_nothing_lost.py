@@ -38,11 +38,11 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 
 @pytest.fixture(params=COMMANDS)
-def command(request, tinyllm, write, spilling, in_pieces):
+def command(request, tinyllm, write, spilling, on_disk):
     """The command to stop. `old.out` and `new.out` hold what it may leave."""
     spilling()
     if "pieces" in request.param:
-        in_pieces(100)
+        on_disk(100)
     for name, lines in TEXTS.items():
         tinyllm.train(write(f"{name}.txt", lines) + " --tokenizer words", name, n=2)
         os.mkdir("out")

@@ -17,8 +17,11 @@ from tinyllm.text.filter import Rules, filter_corpus
 
 # The texts have as many words, so that a mixture of their models would fit together.
 TEXTS = {"old": ["a b c", "a b"], "new": ["c c b a"], "rival": ["b a a c", "b"]}
+
 REFUSED = "counts|also an input"
+
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals and modes")
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
@@ -38,6 +41,19 @@ def visible(folder):
 
 def scores(model):
     return model.perplexities(["a b c", "c b a", "b a a"]).tolist()
+
+
+DERIVED = {
+    "pruned": lambda model: model.pruned([0, 1]),
+    "shrunk": lambda model: model.pruned(max_grams=30),
+    "tuned": lambda model: model.tuned(Corpus("dev.txt")),
+}
+
+
+@pytest.fixture
+def model(babble, write):
+    write("dev.txt", babble(1, 10))
+    return TextLM.train(Corpus(write("train.txt", babble(0, 40))), 2)
 
 
 @pytest.mark.parametrize("source", ["old", "new"])
@@ -235,3 +251,13 @@ def test_a_users_own_file_under_one_of_our_names_is_kept(write):
         TextLM.train(Corpus("ours/model.words.txt"), 1, tokenizer="bytes").save("ours")
     with pytest.raises(ValueError, match="names a directory"):
         TextLM.train(["a"], 1).export(write("notes", "mine") + "/")
+
+
+@pytest.mark.parametrize("how", DERIVED)
+def test_a_derived_model_never_replaces_its_texts(model, how):
+    derived = DERIVED[how](model)
+    for text in ["train.txt", "dev.txt"] if how == "tuned" else ["train.txt"]:
+        before = Path(text).read_bytes()
+        with pytest.raises(ValueError, match="also an input"):
+            derived.export(text)
+        assert Path(text).read_bytes() == before

@@ -254,12 +254,12 @@ def test_rows_and_bits_may_pass_2_to_the_31(narrow_integers):
         np.dtype(np.int64)
     }
     field, reading_places = trie._Field(3, 8), SimpleNamespace(read=lambda places, mask: places)
-    records = trie._Records(reading_places, 100, 6, field, field, field, field, None)
+    records = trie._PackedGrams(reading_places, 100, 6, field, field, field, field, None)
     assert records.numbers(field, slice(2**30, 2**30 + 1)).tolist() == [100 * 2**30 + 3]
 
 
 def test_packed_bits_may_pass_2_to_the_31(narrow_integers):
-    layout = packed_trie.Layout.of([0, 2**29, 2**29], n_parents=2**28)
+    layout = packed_trie.BandLayout.of([0, 2**29, 2**29], n_parents=2**28)
     assert layout.widths.tolist()[1:] == [5, 6]
     assert int(layout.origins[2] + layout.firsts[2] * layout.widths[2]) == 5 * 2**29
-    assert packed_trie.Layout.of([0, 2**29, 2**29], 2**28).origins.dtype == np.int64
+    assert packed_trie.BandLayout.of([0, 2**29, 2**29], 2**28).origins.dtype == np.int64

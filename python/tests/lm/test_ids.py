@@ -14,7 +14,7 @@ from tinyllm.arrays import accelerator, symbols
 from tinyllm.arrays.tables import Tables
 from tinyllm.common import arguments
 from tinyllm.lm import ngram
-from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM
+from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM, checked_ids
 
 HAND = [[0, 1, 2], [0, 1, 0, 1], [2, 0, 1, 2]]
 
@@ -286,3 +286,10 @@ def test_a_model_of_tables_answers_but_has_no_counts(fitted, tmp_path):
         with pytest.raises(ValueError, match="needs counts"):
             call()
     assert lm.tables.matched_orders(np.array([-2, -2, -1, 0, 1, 1])).tolist() == [1, 2, 2, 1]
+
+
+def test_a_list_of_ids_becomes_a_tuple_but_an_array_is_not_copied():
+    array = np.array([0, 2], np.uint16)
+    assert checked_ids(array, 3, "ids") is array
+    assert checked_ids(iter([np.int8(0), 2]), 3, "ids") == (0, 2)
+    assert checked_ids(np.zeros(1, int), 1, "ids").tolist() == [0]

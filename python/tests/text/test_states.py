@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pytest import approx
 
-from tinyllm.lm.baselines import add_delta, maximum_likelihood
+from tinyllm.lm.baselines import maximum_likelihood
 from tinyllm.text import TextLM
 
 PETS = ["the cat sat", "the cat ran", "the dog sat"]
@@ -163,25 +163,3 @@ def test_a_state_is_refused_by_any_other_model(prose):
     for one, other in itertools.permutations(models, 2):
         with pytest.raises(ValueError, match="no state of this model"):
             other.advance(one.start(), "the")
-
-
-@pytest.mark.parametrize(("baseline", "delta"), [(maximum_likelihood, 0), (add_delta, 1)])
-def test_a_baseline_answers_a_short_history_from_its_counts(baseline, delta):
-    """PETS has 12 tokens and V = 7. "the" is followed 3 times, and "the cat" twice."""
-    trained = TextLM.train(PETS, 3)
-    model = pickle.loads(pickle.dumps(TextLM(baseline(trained.lm.counts), trained.tokenizer)))
-    expected = [(count + delta) / (total + 7 * delta) for count, total in [(3, 12), (2, 3), (1, 2)]]
-    words, close = ["the", "cat", "sat"], approx(expected, rel=1e-15, abs=0)
-    assert [model.prob(words[:t], word, bos=False) for t, word in enumerate(words)] == close
-    assert np.exp(walk(model, words, bos=False)[0]) == close
-    assert model.logprob("the cat sat", bos=False, eos=False) == approx(
-        math.log(math.prod(expected)), rel=1e-15, abs=0
-    )
-    assert model.prob("zebra the", "cat") == delta / 7  # an unseen history is no short one
-
-
-def test_predict_lists_no_impossible_word():
-    trained = TextLM.train(PETS, 2)
-    mle = TextLM(maximum_likelihood(trained.lm.counts), trained.tokenizer)
-    assert (mle.predict("zebra"), mle.predict("dog")) == ([], [("sat", 1)])
-    assert mle.predict("dog", starts_with="c") == []

@@ -1,7 +1,6 @@
 from collections import Counter
 
 import pytest
-from pytest import approx
 
 from tinyllm.text import TextLM
 
@@ -57,26 +56,3 @@ def test_grams_of_bytes_stay_on_their_line(tinyllm, write):
     assert TextLM.load("m").most_common(2, 1) == [("\t\n", 2)]
     assert TextLM.load("m").count(b"n\xff") == 1
     assert "from 1 to 2" in tinyllm.fails("lm counts --model m --n 3")
-
-
-def test_without_bos_a_lower_order_answers(exact):
-    model = TextLM.train(HAND, 3, discount=0.5)
-    oracle = exact([[*model.ids(line), 0] for line in HAND], 3, 0.5, 5)
-    for context, history in ("", ()), ("a", (2,)), ("<s> a", (-1, 2)), ("c a b", (2, 3)):
-        for given in context, context.split():
-            expected = oracle.interpolated(history, 3)
-            assert model.prob(given, "b", bos=False) == approx(expected, rel=1e-15, abs=0)
-
-
-def test_completing_a_word(tinyllm):
-    model = TextLM.train(
-        ["the value", "the value", "the van", "a vase", "the v", "the wax <x"], 2, lowercase=True
-    )
-    everything = model.predict("the", 99)
-    for typed in "v", "va", "Val", "value", "values", "w", "zz", "<":
-        fitting = [x for x in everything if x[0].startswith(typed.lower()) and x[0] != "</s>"]
-        assert model.predict("the", 3, starts_with=typed) == fitting[:3]
-    model.save("m")
-    top = tinyllm("lm predict --model m --prompt the --starts-with va")["top"]
-    assert [entry["token"] for entry in top] == ["value", "van", "vase"]
-    assert tinyllm("lm predict --model m --starts-with zz")["top"] == []

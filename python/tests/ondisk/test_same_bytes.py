@@ -60,29 +60,29 @@ def assert_same_bytes(tinyllm, prune=None, ids=False, **how):
 
 @pytest.mark.parametrize("prune", [None, [0, 1], [3], [999]])
 @pytest.mark.parametrize(("n", "rows"), [(1, 9), (2, 20), (4, 50), (6, 10_000)])
-def test_words_in_pieces(n, rows, prune, babble, tinyllm, in_pieces, monkeypatch):
+def test_words_on_disk(n, rows, prune, babble, tinyllm, on_disk, monkeypatch):
     monkeypatch.setattr("tinyllm.formats.arpa.writer.BLOCK_LINES", 30)
     monkeypatch.setattr("tinyllm.parallel.BLOCK", 37)
     TextLM.train(babble(n, 90, LETTERS), n, vocab=[*LETTERS[3:], "never"]).save("m")
-    in_pieces(rows)
+    on_disk(rows)
     assert_same_bytes(tinyllm, prune and prune[:n])
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_random_bytes_on_a_cluster(seed, tinyllm, in_pieces, monkeypatch):
+def test_random_bytes_on_a_cluster(seed, tinyllm, on_disk, monkeypatch):
     """Short sequences leave the top orders empty, and many histories without a successor."""
     rng = random.Random(seed)
     texts = [bytes(rng.choices(b"ab\0c", k=rng.randint(1, 2 + seed * 2))) for _ in range(30)]
     TextLM.train(texts, 5, tokenizer="bytes", discount=rng.choice([0.7, "modified"])).save("m")
-    monkeypatch.setattr("tinyllm.ondisk.write_arpa.PARTS_FOR_A_TASK", 3)
-    in_pieces(rng.randint(8, 40))
+    monkeypatch.setattr("tinyllm.ondisk.write_arpa.PORTIONS_FOR_A_TASK", 3)
+    on_disk(rng.randint(8, 40))
     os.mkdir("temp")
     assert_same_bytes(
         tinyllm, rng.choice([None, [1, 2]]), ids=True, executor=Twice(), temp_dir="temp"
     )
 
 
-def test_a_crowded_index_and_shared_keys_are_retried_alike(babble, tinyllm, in_pieces, monkeypatch):
+def test_a_crowded_index_and_shared_keys_are_retried_alike(babble, tinyllm, on_disk, monkeypatch):
     from tinyllm.arrays import perfect_hash, trie
 
     TextLM.train(babble(1, 200, LETTERS), 3).save("m")
@@ -93,7 +93,7 @@ def test_a_crowded_index_and_shared_keys_are_retried_alike(babble, tinyllm, in_p
     for module in "arrays.trie", "ondisk.write_exact":  # under 1, "a b" and "b a" have one key
         monkeypatch.setattr(f"tinyllm.{module}.MULTIPLIERS", [1, *trie.MULTIPLIERS[1:]])
     monkeypatch.setattr(trie, "_INVERSES", [np.uint64(1), *trie._INVERSES[1:]])
-    in_pieces(50)
+    on_disk(50)
     assert_same_bytes(tinyllm)
     compile_model("m", "c")
     assert b'"seed": 1' in tinyllm.files("c")["model.tables"]
@@ -111,12 +111,12 @@ def test_a_crowded_index_and_shared_keys_are_retried_alike(babble, tinyllm, in_p
         (lambda t: t["order2.counts"].__setitem__(5, 0), "count below 1"),
     ],
 )
-def test_unsound_counts_are_refused(change, reason, babble, in_pieces):
+def test_unsound_counts_are_refused(change, reason, babble, on_disk):
     TextLM.train(babble(1, 60, LETTERS), 3, vocab=LETTERS).lm.save("m.safetensors")
     tensors, meta = load_safetensors("m.safetensors")
     change(tensors)
     save_safetensors("m.safetensors", tensors, meta)
-    in_pieces(9)
+    on_disk(9)
     with pytest.raises(ValueError, match=f"^m.safetensors: .*{reason}"):
         compile_model("m.safetensors", "never")
     assert os.listdir() == ["m.safetensors"]
@@ -205,9 +205,9 @@ def test_a_fault_in_a_part_says_where_and_leaves_nothing(write, small_parts):
     assert os.listdir() == ["a.jsonl"]
 
 
-def test_too_many_histories_are_refused(in_pieces, monkeypatch):
+def test_too_many_histories_are_refused(on_disk, monkeypatch):
     TextLM.train(["a b c"], 2).save("m")  # with 4 unigrams
-    in_pieces(9)
+    on_disk(9)
     monkeypatch.setattr("tinyllm.ondisk.linking.MAX_PARENTS", 5)
     export_model("m", "m.arpa")
     monkeypatch.setattr("tinyllm.ondisk.linking.MAX_PARENTS", 4)

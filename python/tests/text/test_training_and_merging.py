@@ -1,6 +1,7 @@
 """Budgets, merging and executors: every way of counting writes the same bytes."""
 
 import errno
+import json
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,12 @@ def parts(prose, write):
     write("a", prose[:4])
     write("b", [*prose[2:7], "<unk> ż", ""])
     write("c.jsonl", ['{"text": "a new word"}'])
+
+
+@pytest.fixture
+def model(babble, write):
+    write("dev.txt", babble(1, 10))
+    return TextLM.train(Corpus(write("train.txt", babble(0, 40))), 2)
 
 
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
@@ -187,3 +194,13 @@ def test_training_in_python_keeps_to_a_budget(parts, tinyllm, spilling, monkeypa
     TextLM.train(Corpus("a", "b"), 3, memory=200 * MB, temp_dir="scratch").save("python")
     assert tinyllm.files("python") == expected
     assert set(folders) == {os.path.abspath("scratch")}
+
+
+def test_merging_checks_its_models_unless_told_not_to(model):
+    model.save("m")
+    config = json.loads(Path("m/config.json").read_text())
+    config["crc32"]["model.safetensors"] ^= 1
+    Path("m/config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="checksum"):
+        merge(["m", "m"], "twice")
+    assert merge(["m", "m"], "twice", verify=False).grams == model.lm.tables.sizes

@@ -87,9 +87,9 @@ def test_the_hungriest_job_of_a_plan_is_what_must_fit(monkeypatch):
 def test_how_a_budget_is_divided(with_files):
     budget = Budget(256 * MB, ".")  # for two threads, which sort in a quarter of it
     assert (budget.threads, budget.sortable(5)) == (2, 32 * MB // 180)
-    assert budget.piece_rows([1000, 5]) == 1 << 19
+    assert budget.shard_rows([1000, 5]) == 1 << 19
     free = 211 * MB - 1000 * 220
-    assert budget.piece_rows([1000, *[5] * 9]) == free // 2 // 320
-    assert budget.piece_rows([1000, 600_000_000]) == 600_000
+    assert budget.shard_rows([1000, *[5] * 9]) == free // 2 // 320
+    assert budget.shard_rows([1000, 600_000_000]) == 600_000
     with pytest.raises(ValueError, match="the vocabulary must stay in memory"):
-        budget.piece_rows([1_000_000, 5])
+        budget.shard_rows([1_000_000, 5])

@@ -162,24 +162,3 @@ def test_models_merge_if_no_word_that_one_has_was_unk_to_another(tinyllm, write)
     assert TextLM.load("twice").count("<unk>") == 4
     for models in "a ab", "all ab", "twice all":
         assert "one shared --vocab" in tinyllm.fails(f"lm merge {models} --out never")
-
-
-UNSPACED = {
-    "Chinese": ["今天 天气 很 好 。", "我们 一起 去 公园 散步 。"],
-    "Japanese": ["今日 は 天気 が いい です 。", "コンピューター で 日本語 を 勉強 し ます 。"],
-    "Thai": ["วันนี้ อากาศ ดี มาก เลย", "พวกเรา ไป เดินเล่น ที่ สวนสาธารณะ กัน"],
-}
-
-
-@pytest.mark.parametrize("language", UNSPACED)
-def test_words_refuses_text_without_spaces(language, prose, write):
-    segmented = UNSPACED[language]
-    plain = [line.replace(" ", "") for line in segmented]
-    with pytest.raises(ValueError, match=r'no spaces.*"chars".*"bytes"'):
-        TextLM.train(plain, 2)
-    with ThreadPoolExecutor(1) as workers, pytest.raises(ValueError, match="no spaces"):
-        corpus, words = Corpus(write("t.txt", plain)), new_tokenizer("words", Options())
-        train_to_directory(corpus, "never", 2, words, executor=workers)
-    assert len(TextLM.train(segmented, 2).ids(segmented[0])) == len(segmented[0].split())
-    assert plain[0] in TextLM.train(plain, 2, tokenizer="verbatim")
-    assert plain[0] in TextLM.train([*plain, *prose], 2)

@@ -1,6 +1,7 @@
 import random
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from tinyllm.files import inputs
 from tinyllm.text import Corpus, TextLM, vocabulary
 from tinyllm.text.corpus import stream
 from tinyllm.text.tokenizer.base import Options
-from tinyllm.text.training import new_tokenizer
+from tinyllm.text.training import new_tokenizer, train_to_directory
 
 
 def spelled(name, texts, **options):
@@ -20,6 +21,13 @@ def spelled(name, texts, **options):
         [part.symbols for part in stream(texts, tokenizer, learn=True)]
     ).tolist()
     return [[*tokenizer.names(), "|"][symbol] for symbol in symbols]
+
+
+UNSPACED = {
+    "Chinese": ["今天 天气 很 好 。", "我们 一起 去 公园 散步 。"],
+    "Japanese": ["今日 は 天気 が いい です 。", "コンピューター で 日本語 を 勉強 し ます 。"],
+    "Thai": ["วันนี้ อากาศ ดี มาก เลย", "พวกเรา ไป เดินเล่น ที่ สวนสาธารณะ กัน"],
+}
 
 
 @pytest.mark.parametrize(
@@ -198,3 +206,17 @@ def test_a_missing_extra_is_named(module, arguments, line, monkeypatch, tinyllm,
     write(arguments.split()[0], "a")
     monkeypatch.setitem(sys.modules, module, None)
     assert tinyllm.train_fails(arguments).endswith(f": pip install {line}\n")
+
+
+@pytest.mark.parametrize("language", UNSPACED)
+def test_words_refuses_text_without_spaces(language, prose, write):
+    segmented = UNSPACED[language]
+    plain = [line.replace(" ", "") for line in segmented]
+    with pytest.raises(ValueError, match=r'no spaces.*"chars".*"bytes"'):
+        TextLM.train(plain, 2)
+    with ThreadPoolExecutor(1) as workers, pytest.raises(ValueError, match="no spaces"):
+        corpus, words = Corpus(write("t.txt", plain)), new_tokenizer("words", Options())
+        train_to_directory(corpus, "never", 2, words, executor=workers)
+    assert len(TextLM.train(segmented, 2).ids(segmented[0])) == len(segmented[0].split())
+    assert plain[0] in TextLM.train(plain, 2, tokenizer="verbatim")
+    assert plain[0] in TextLM.train([*plain, *prose], 2)

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tinyllm.arrays.by_order import Levels
+from tinyllm.arrays.by_order import ByOrder
 from tinyllm.estimators.pruning_by_entropy import loss_per_visit, visits
 from tinyllm.estimators.union import Part, Union
 from tinyllm.text import TextLM
 
 HAND = ["a b c", "a b a b", "c a b c", "b a b c"]
+
 NAMES = "</s>", "<unk>", "a", "b", "c", "<s>"
 
 
@@ -75,7 +76,7 @@ def test_visits_approach_the_stationary_distribution(n, exact, monkeypatch):
     monkeypatch.setattr("tinyllm.estimators.pruning_by_entropy.STEPS", 60)
     tables = TextLM.train(HAND, n, discount=0.5).lm.tables
     union = Union([Part(tables, np.arange(5))], 5)
-    found = visits(union.trie, union.suffix, Levels.of([np.zeros(2), *union.probabilities(0)]), 0)
+    found = visits(union.trie, union.suffix, ByOrder.of([np.zeros(2), *union.probabilities(0)]), 0)
     for k in range(1, n):
         grams = map(tuple, union.trie.columns(k, slice(1, None)).T.tolist())
         expected = [sum(x for h, x in chances.items() if h[-k:] == gram) for gram in grams]
@@ -171,19 +172,3 @@ def test_the_commands(tinyllm, write, babble, listed):
 def test_bad_arguments(how):
     with pytest.raises(ValueError, match="max_grams"):
         TextLM.train(HAND, 2).pruned(**how)
-
-
-def test_a_fixed_discount_is_still_known_without_the_counts(prose):
-    for discount in 0.5, "modified":
-        model = TextLM.train(prose, 3, discount=discount)
-        model.compile("compiled")
-        model.compile("quantized", quantize=8)
-        opened = TextLM.load("compiled"), TextLM.load("quantized")
-        for made in *opened, model.pruned([0, 1]), model.pruned(max_grams=300):
-            assert made.lm.discount == discount
-
-
-def test_eval_of_a_quantized_model_reports_its_rounding(prose, tinyllm, write):
-    TextLM.train(prose, 3).compile("rough", quantize=3)
-    found = tinyllm(f"eval --model rough --data {write('t.txt', prose)}")
-    assert found["worst_rounding"] == tinyllm("lm info --model rough")["worst_rounding"] > 0.1

@@ -149,3 +149,9 @@ def test_bits_are_from_2_to_16(bits, tinyllm):
     assert "from 2 to 16" in tinyllm.fails(
         f"lm compile --model m --out q --quantize {bits}", status=2
     )
+
+
+def test_eval_of_a_quantized_model_reports_its_rounding(prose, tinyllm, write):
+    TextLM.train(prose, 3).compile("rough", quantize=3)
+    found = tinyllm(f"eval --model rough --data {write('t.txt', prose)}")
+    assert found["worst_rounding"] == tinyllm("lm info --model rough")["worst_rounding"] > 0.1

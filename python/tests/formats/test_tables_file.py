@@ -110,3 +110,13 @@ def test_damaged_tables_are_refused_and_unchecked_they_never_crash(seed, quantiz
             assert "damaged" in str(error)
     for command in "info", "compile --out never", "export --out never":
         assert "model.tables fails its checksum" in tinyllm.fails(f"lm {command} --model c")
+
+
+def test_a_fixed_discount_is_still_known_without_the_counts(prose):
+    for discount in 0.5, "modified":
+        model = TextLM.train(prose, 3, discount=discount)
+        model.compile("compiled")
+        model.compile("quantized", quantize=8)
+        opened = TextLM.load("compiled"), TextLM.load("quantized")
+        for made in *opened, model.pruned([0, 1]), model.pruned(max_grams=300):
+            assert made.lm.discount == discount

@@ -1,0 +1,36 @@
+import json
+
+import pytest
+
+from tinyllm.text import TextLM
+
+
+@pytest.fixture
+def model(babble):
+    model = TextLM.train(babble(1, 60), 2)
+    model.save("m")
+    return model
+
+
+def test_a_field_reaches_into_a_record_after_a_key_of_that_name(model, tinyllm, write):
+    records = [
+        {"a": {"b": {"c": "b"}}},
+        {"a.b.c": "b e", "a": {"b": {"c": "x"}}},
+    ]
+    write("t", list(map(json.dumps, records)))
+    rows = tinyllm.rows("lm score --model m --data t --field a.b.c")
+    assert [(row["tokens"], row["oov"]) for row in rows] == [(2, 0), (3, 0)]
+    assert "line 1 is not" in tinyllm.fails("lm score --model m --data t --field a.b.c.d")
+
+
+def test_score_copies_ids(model, tinyllm, write):
+    ids = ['q"\n', 2**70 + 1, 1.5, None, [1, "a"]]
+    write("t.jsonl", [json.dumps({"text": "b", "meta": {"key": x}}) for x in ids])
+    rows = tinyllm.rows("lm score --model m --data t.jsonl --id-field meta.key")
+    assert [row["id"] for row in rows] == ids
+    assert "t.jsonl: line 1 has no field 'id'" in tinyllm.fails(
+        "lm score --model m --data t.jsonl --id-field id"
+    )
+    assert "plain lines" in tinyllm.fails(
+        f"lm score --model m --data {write('t', ['b'])} --id-field id"
+    )
