@@ -29,50 +29,51 @@ class Job(NamedTuple):
 JOBS = {
     "graded": Job("lm/ngram lm/kneser_ney", "l2-1-ngram/test_ngram"),
     "ngram": Job(
-        "lm/ngram lm/kneser_ney io/* info/* prob/* layout machine memory parallel sums "
-        "arrays/accelerator arrays/counts arrays/estimation arrays/explain arrays/grams "
-        "arrays/index arrays/finder arrays/levels arrays/runs arrays/scorer arrays/symbols "
-        "arrays/tables arrays/trie arrays/windows "
+        "lm/ngram lm/kneser_ney io/* info/* prob/* parallel common/arguments common/machine "
+        "common/memory common/printing common/sums arrays/accelerator arrays/by_order "
+        "arrays/counting arrays/counts arrays/estimation arrays/explain arrays/grams "
+        "arrays/perfect_hash arrays/symbols arrays/tables arrays/trie "
         "files/checksums files/errors files/outputs files/safetensors files/tokens",
-        "l2-1-ngram/test_* lm/* arrays/* neighbours/* test_machine test_printing "
-        "files/test_outputs text/test_large text/test_states",
+        "l2-1-ngram/test_* lm/* arrays/* neighbours/* common/* test_parallel test_kenlm_stand_in "
+        "estimators/test_pruning_by_count estimators/test_tuning files/test_outputs "
+        "files/test_shared_scratch ondisk/* text/test_training_and_merging text/test_states",
     ),
     "estimators": Job(
-        "lm/baselines lm/mixing lm/pruning lm/sampling lm/shrinking lm/smoothers lm/tuning "
-        "arrays/backoff arrays/union arrays/visits infer/* text/mixing text/held_out text/compare",
-        "lm/test_uses lm/test_mixing lm/test_shrinking lm/test_tuning neighbours/test_spec "
-        "text/test_uses_of_text text/test_limits formats/test_arpa",
+        "estimators/* lm/baselines lm/smoothers arrays/sampling infer/* text/mixing text/refining "
+        "text/compare",
+        "estimators/* lm/test_baselines lm/test_smoothers arrays/test_sampling "
+        "neighbours/test_spec text/test_compare text/test_prediction formats/test_arpa",
     ),
-    "phrases": Job(
-        "phrases/* formats/phrases text/phrases text/indexing text/coding text/overlap", "phrases/*"
-    ),
-    "shards": Job(
-        "shards/* text/converting text/cluster_training files/parts",
-        "text/test_shards lm/test_mixing lm/test_shrinking lm/test_tuning",
+    "phrases": Job("text/phrases/*", "text/phrases/*"),
+    "ondisk": Job(
+        "ondisk/* text/converting text/writing text/cluster_training",
+        "ondisk/* estimators/test_mixing estimators/test_pruning_by_entropy estimators/test_tuning",
     ),
     "formats": Job(
-        "formats/* files/folders files/mapped text/exchange text/loading arrays/bits "
-        "arrays/packed arrays/probing arrays/quantized arrays/rounded",
-        "formats/* text/test_preparing",
+        "formats/* files/folder_swap files/mapped_arrays text/foreign_models text/loading "
+        "arrays/bits arrays/packed_trie arrays/probing_table arrays/rounding",
+        "formats/* estimators/test_quantizing text/test_foreign_models",
     ),
     "extras": Job(
-        "files/compression files/fields files/parquet files/records text/choosing text/filter/* "
-        "text/pieces text/segmenters text/subwords extras kenlm",
+        "files/compression files/fields files/parquet files/records text/filter/* "
+        "text/tokenizer/by_name text/tokenizer/segmenters text/tokenizer/subwords "
+        "common/extras kenlm",
         "peers/test_parquet_and_zstd peers/test_sentencepiece peers/test_subwords "
-        "peers/test_tokenizer_json files/test_compression files/test_inputs text/test_filter* "
-        "text/test_choosing_data text/test_preparing text/test_stand_in text/test_tokenizers "
-        "cli/test_commands",
+        "peers/test_tokenizer_json peers/test_byte_fallback files/test_compression "
+        "files/test_inputs files/test_records text/filter/* text/test_foreign_models "
+        "text/test_unknown_words test_kenlm_stand_in text/tokenizer/* cli/test_commands",
     ),
     "text": Job(
-        "text/* files/* arrays/words",
-        "text/* files/* cli/test_commands lm/test_mixing lm/test_tuning formats/test_arpa_exchange",
+        "text/* files/* arrays/lexicon",
+        "text/test_* text/tokenizer/* text/filter/* files/* cli/test_commands "
+        "estimators/test_mixing estimators/test_tuning formats/test_arpa_exchange",
     ),
 }
 # Each has its jobs, and the share of all their mutants that must be caught.
 GROUPS = {
-    "graded": (["graded"], 0.70),
+    "graded": (["graded"], 0.80),
     "core": (["ngram"], 0.90),
-    "others": (["estimators", "phrases", "shards", "formats", "extras", "text"], 0.85),
+    "others": (["estimators", "phrases", "ondisk", "formats", "extras", "text"], 0.85),
 }
 # Slow tests, and those that run the code in another process, which sees no mutant.
 LEFT_OUT = (

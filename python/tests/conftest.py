@@ -7,6 +7,7 @@ import random
 import re
 import struct
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -263,3 +264,14 @@ def tinyllm(capsys, monkeypatch):
 def pytest_make_parametrize_id(val):
     """Short and plain, because mutmut cannot select a test whose id needs escaping."""
     return re.sub(r"\W+", "_", ascii(val)[:30]).strip("_") if isinstance(val, str | bytes) else None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, help="run at most this many cases of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With `--sample`, keep cases that are spread evenly among those of each test."""
+    if most := config.getoption("sample", None):
+        cases = (list(group) for _, group in groupby(items, lambda item: item.function))
+        items[:] = [item for group in cases for item in group[:: -(-len(group) // most)]]
