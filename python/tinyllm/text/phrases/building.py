@@ -7,33 +7,24 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import INTERPRETER, PER_THREAD, Budget
 from tinyllm.files.inputs import File
-from tinyllm.files.records import Text
+from tinyllm.files.records import Records, Text
 from tinyllm.formats import directory
 from tinyllm.parallel import spans
-from tinyllm.text.corpus import Corpus, Texts, checked_iterable, documents
-from tinyllm.text.phrases.documents import (
-    UNSTATED,
-    Documents,
-    checked_ids,
-    codes_of,
-    ids_in,
-    one_line,
-    whole_text,
-)
+from tinyllm.text.corpus import Corpus
+from tinyllm.text.phrases.documents import UNSTATED, Documents, checked_ids, codes_of, read_source
 from tinyllm.text.phrases.file import MAX_CODES, Lines, write_parts
 from tinyllm.text.phrases.search import Arrays
 from tinyllm.text.phrases.suffix_sort import BYTES_PER_CODE, END
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import new_tokenizer
 from tinyllm.text.tokenizer.raw_bytes import Bytes
-from tinyllm.text.tokenizer.subwords import Subwords
 
 _NONE = np.empty(0, np.int64)
 
@@ -72,7 +63,9 @@ def write_index(
         nonlocal length
         for source in texts.files if isinstance(texts, Corpus) else [texts]:
             sources.append([source.path if isinstance(source, File) else None, length])
-            for stretch in _of_source(source, learner, whole_files):
+            ids, batches, is_one = read_source(source, learner, whole_files, learn=True)
+            coded = _of_text(batches, learner, is_one) if ids is None else _of_ids(ids, learner)
+            for stretch in coded:
                 budget.check_vocabulary(learner.nbytes)
                 length += len(stretch.codes)
                 yield stretch
@@ -94,46 +87,28 @@ def write_index(
     directory.describe_index(folder, learner.stored(), learner.vocab_size, sources, crc)
 
 
-def _of_source(
-    source: File | Documents, tokenizer: Tokenizer, whole_files: bool
-) -> Iterator[Stretch]:
-    if isinstance(source, File) and source.header:
-        return _of_ids([ids_in(source, tokenizer)])
-    if tokenizer.name == Tokenizer.name and not isinstance(source, File):
-        sequences = (
-            checked_ids(ids, tokenizer.vocab_size) for ids in checked_iterable(cast(Any, source))
-        )
-        return _of_ids((ids[span] for span in spans(0, len(ids))) for ids in sequences)
-    is_one = whole_files and isinstance(source, File) and source.field is None
-    return _of_text(cast(Texts, source), tokenizer, is_one)
-
-
-def _of_ids(all_documents: Iterable[Iterable[Any]]) -> Iterator[Stretch]:
+def _of_ids(all_documents: Iterable[Iterable[Any]], tokenizer: Tokenizer) -> Iterator[Stretch]:
     """Each document comes in blocks."""
     for number, blocks in enumerate(all_documents, 1):
         yield Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.array([number]))
-        yield from (Stretch(codes_of(ids)) for ids in blocks)
+        for block in blocks:
+            ids = checked_ids(block, tokenizer.vocab_size)
+            yield from (Stretch(codes_of(ids[span])) for span in spans(0, len(ids)))
         yield Stretch(np.array([END], np.int32))
 
 
-def _of_text(source: Texts | File, tokenizer: Tokenizer, is_one: bool) -> Iterator[Stretch]:
+def _of_text(batches: Iterable[Records], tokenizer: Tokenizer, is_one: bool) -> Iterator[Stretch]:
     """If the source `is_one` document, its lines have no END between them."""
     waiting: deque[int] = deque()  # the numbers of the lines that the tokenizer has been given
 
-    def batches() -> Iterator[list[Text]]:
-        if is_one and isinstance(source, File) and isinstance(tokenizer, Subwords):
-            waiting.append(1)  # a subword may span a line break
-            yield [whole_text(source, tokenizer)]
-            return
+    def numbered() -> Iterator[list[Text]]:
         done = 0
-        for numbers, _, texts, *_ in documents(source, tokenizer):
+        for numbers, _, texts, *_ in batches:
             waiting.extend(numbers or range(done + 1, done + len(texts) + 1))
             done += len(texts)
-            if is_one:
-                texts = [text + ("\n" if isinstance(text, str) else b"\n") for text in texts]
-            yield [one_line(text, tokenizer) for text in texts]
+            yield texts
 
-    for symbols, _ in tokenizer.stream_documents(batches(), learn=True):
+    for symbols, _ in tokenizer.stream_documents(numbered(), learn=True):
         codes = codes_of(symbols[symbols != tokenizer.eos])
         starts = (codes == END).nonzero()[0]
         numbers = np.array([waiting.popleft() for _ in starts], np.int64)

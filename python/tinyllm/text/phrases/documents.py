@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from itertools import chain, islice
-from typing import Any, NamedTuple, cast
+from itertools import chain, count, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,56 @@ from tinyllm.files.records import Records, Text
 from tinyllm.text.corpus import Texts, checked_iterable, documents
 from tinyllm.text.phrases.suffix_sort import END
 from tinyllm.text.tokenizer.base import Tokenizer
+from tinyllm.text.tokenizer.subwords import Subwords
 from tinyllm.text.vocabulary import VocabularyTokenizer
 
 Phrase = Text | Sequence[int]
 Documents = Texts | Iterable[Sequence[int]]
 
 UNSTATED = MAX_VOCAB_SIZE  # the vocabulary size of an index of ids that came without one
+
+
+class Contents(NamedTuple):
+    """The documents of one source, which are either ids or text."""
+
+    ids: Iterable[Iterable[Any]] | None = None  # each document in blocks, for the caller to check
+    batches: Iterable[Records] = ()  # of text
+    is_one_document: bool = False  # whether all the texts together are a single document
+
+
+def read_source(
+    source: Any, tokenizer: Tokenizer, whole_files: bool, others: Sequence[str] = (), *, learn: bool
+) -> Contents:
+    """Read a `File`, or an iterable of documents: for indexing if `learn`, or else for a query."""
+    is_one = False
+    if isinstance(source, File):
+        if source.header:
+            return Contents(ids=[_ids_in(source, tokenizer)])
+        is_one = whole_files and source.field is None
+    else:
+        are_ids = tokenizer.name == Tokenizer.name
+        if not learn:  # any index can be asked in ids, so the first document decides
+            rest = iter(checked_iterable(source))
+            first = list(islice(rest, 1))
+            source = chain(first, rest)
+            are_ids = bool(first) and not isinstance(first[0], str | bytes)
+        if are_ids:
+            return Contents(ids=([ids] for ids in checked_iterable(source)))
+
+    def batches() -> Iterator[Records]:
+        # Indexing streams a whole file by lines, unless a token may span two of them.
+        if is_one and (not learn or isinstance(tokenizer, Subwords)):
+            chunks = list(source.chunks(tokenizer.reading._replace(untouched=False)))
+            text = b"".join(chunks) if chunks and isinstance(chunks[0], bytes) else "".join(chunks)
+            yield Records([1], [text], [_one_line(text, tokenizer)], [])
+            return
+        for records in documents(source, tokenizer, others=others):
+            texts = records.texts
+            if is_one:
+                texts = [text + ("\n" if isinstance(text, str) else b"\n") for text in texts]
+            yield records._replace(texts=[_one_line(text, tokenizer) for text in texts])
+
+    return Contents(batches=batches(), is_one_document=is_one)
 
 
 class Coded(NamedTuple):
@@ -50,20 +94,14 @@ def codes_of(symbols: Ints) -> Ints:
     return symbols.astype(np.int32) + 1
 
 
-def one_line(text: Text, tokenizer: Tokenizer) -> Text:
+def _one_line(text: Text, tokenizer: Tokenizer) -> Text:
     """To a tokenizer of lines, a line break inside a document is a space."""
     if not tokenizer.newline_ends_sequence or not isinstance(text, str):
         return text
     return text.replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
 
 
-def whole_text(file: File, tokenizer: Tokenizer) -> Text:
-    """Of a plain file, with LF for its line ends."""
-    chunks = list(file.chunks(tokenizer.reading._replace(untouched=False)))
-    return b"".join(chunks) if chunks and isinstance(chunks[0], bytes) else "".join(chunks)
-
-
-def ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
+def _ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
     """Of a token file, which must not have been made by another tokenizer, as far as that shows."""
     assert file.header
     if isinstance(tokenizer, VocabularyTokenizer):
@@ -84,7 +122,7 @@ class Coder:
             if type(phrase) is list and all(type(x) is int and 0 <= x < UNSTATED for x in phrase):
                 return [token + 1 for token in phrase]  # the usual case, without numpy
             return [*codes_of(checked_ids(phrase, UNSTATED)).tolist()]
-        text = one_line(phrase, self._tokenizer)
+        text = _one_line(phrase, self._tokenizer)
         tokens = self._tokenizer.context(text)
         if self._tokenizer.unk not in tokens:
             return [token + 1 for token in tokens]
@@ -95,33 +133,21 @@ class Coder:
         self, source: File | Documents, whole_files: bool, others: Sequence[str]
     ) -> Iterator[Coded]:
         """`others` is as for `File.records`."""
-        if isinstance(source, File) and source.header:
-            blocks = [np.array([START]), *ids_in(source, self._tokenizer)]
-            codes = codes_of(np.concatenate(blocks))
-            return iter([Coded(Records([1], [], [], []), codes, np.zeros(1, np.int64))])
-        if isinstance(source, File) and whole_files and source.field is None:
-            texts = [whole_text(source, self._tokenizer)]
-            return iter([self._of_texts(Records([1], texts, texts, []))])
-        if isinstance(source, File):
-            return map(self._of_texts, documents(source, self._tokenizer, others=others))
-        rest: Iterator[Any] = iter(checked_iterable(cast(Any, source)))
-        first = list(islice(rest, 1))
-        if first and not isinstance(first[0], str | bytes):
-            return self._of_ids(chain(first, rest))
-        return map(self._of_texts, documents(chain(first, rest), self._tokenizer))
+        ids, batches, _ = read_source(source, self._tokenizer, whole_files, others, learn=False)
+        return map(self._of_texts, batches) if ids is None else self._of_ids(ids)
 
-    def _of_ids(self, sequences: Iterator[Sequence[int]]) -> Iterator[Coded]:
-        size = inputs.MAX_DOCUMENTS // 8
-        while batch := [[END, *self.phrase(ids)] for ids in islice(sequences, size)]:
-            starts = np.cumsum([0, *map(len, batch)])[:-1]
-            yield Coded(Records((), [], [], []), np.fromiter(chain(*batch), np.int32), starts)
+    def _of_ids(self, all_documents: Iterable[Iterable[Any]]) -> Iterator[Coded]:
+        codes = (chain([END], chain.from_iterable(map(self.phrase, ids))) for ids in all_documents)
+        numbers, size = count(1), inputs.MAX_DOCUMENTS // 8
+        while batch := [np.fromiter(document, np.int32) for document in islice(codes, size)]:
+            records = Records(list(islice(numbers, len(batch))), [], [], [])
+            yield Coded(records, np.concatenate(batch), np.cumsum([0, *map(len, batch)])[:-1])
 
     def _of_texts(self, records: Records) -> Coded:
-        texts = [one_line(text, self._tokenizer) for text in records.texts]
-        symbols = self._tokenizer.encode(texts).symbols
+        symbols = self._tokenizer.encode(records.texts).symbols
         symbols = symbols[symbols != self._tokenizer.eos]
         codes, places = codes_of(symbols), (symbols != START).nonzero()[0]
-        codes[places[self._unknown(texts, symbols[places])]] = END
+        codes[places[self._unknown(records.texts, symbols[places])]] = END
         return Coded(records, codes, (symbols == START).nonzero()[0])
 
     def _unknown(self, texts: list[Text], tokens: Ints) -> Mask:
