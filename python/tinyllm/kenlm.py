@@ -30,16 +30,20 @@ from tinyllm.text.vocabulary import NEWLINE, SPACE_MARKS, Verbatim
 
 
 class LoadMethod:
+    """KenLM's ways to load a file. They are accepted, and change nothing."""
+
     LAZY, POPULATE_OR_LAZY, POPULATE_OR_READ, READ, PARALLEL_READ = range(5)
 
 
 class ARPALoadComplain:
+    """KenLM's levels of warning. They are accepted, and change nothing."""
+
     ALL, EXPENSIVE, NONE = range(3)
 
 
 @dataclass
 class Config:
-    """None of these changes anything here."""
+    """KenLM's settings. They are accepted, and change nothing."""
 
     load_method: int = LoadMethod.POPULATE_OR_READ
     show_progress: bool = True
@@ -47,6 +51,8 @@ class Config:
 
 
 class FullScoreReturn(NamedTuple):
+    """A word's log10 probability, the length of the gram that matched, and if it is unknown."""
+
     log_prob: float
     ngram_length: int
     oov: bool
@@ -81,6 +87,8 @@ class State:
 
 
 class Model:
+    """A model at a path: ARPA, a KenLM binary, or one of our directories."""
+
     def __init__(self, path: str | bytes | os.PathLike[str], config: Config | None = None) -> None:
         self.path, name = os.path.abspath(os.fsencode(path)), os.fsdecode(path)
         try:
@@ -99,6 +107,7 @@ class Model:
             self._id_of = model.tokenizer.id_of | {b"<s>": START, b"</s>": EOS, NEWLINE: UNK}
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
+        """log10 p of a sentence. `bos` and `eos` say whether it has a start and an end."""
         symbols = self._symbols(sentence, bos, eos)
         nll = self._tables.total_nll(symbols)
         if nll == math.inf:
@@ -108,6 +117,7 @@ class Model:
         return -nll / math.log(10)
 
     def perplexity(self, sentence: str | bytes) -> float:
+        """The sentence's perplexity, over its words and its end."""
         return float(10.0 ** (-self.score(sentence) / (len(_utf8(sentence).split()) + 1)))
 
     def full_scores(
@@ -123,12 +133,15 @@ class Model:
         return zip(logs, lengths, unknown)
 
     def BeginSentenceWrite(self, state: State) -> None:
+        """Make `state` that of the start of a sentence."""
         state.rows, state.spaced = self._start, False
 
     def NullContextWrite(self, state: State) -> None:
+        """Make `state` that of no history at all."""
         state.rows, state.spaced = EMPTY, False
 
     def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
+        """log10 p of a word after `in_state`. The state after it is written to `out_state`."""
         rows, total = in_state.rows, 0.0
         for token in self._of_word(word, in_state.spaced):
             p, after = self._tables.advance(rows, token)
@@ -140,7 +153,7 @@ class Model:
         return total
 
     def BaseFullScore(self, in_state: State, word: str, out_state: State) -> FullScoreReturn:
-        """For a word of several tokens, the length is that of its first."""
+        """`BaseScore`, with more about the word. Of several tokens, the length is the first's."""
         tokens = self._of_word(word, in_state.spaced)
         length = self._tables.matched_order(in_state.rows, tokens[0]) if tokens else 1
         log10 = self.BaseScore(in_state, word, out_state)
@@ -157,6 +170,7 @@ class Model:
         return f"<Model from {os.path.basename(self.path)!r}>"
 
     def _log10_of_each(self, symbols: Ints) -> Iterator[float]:
+        """log10 p of each symbol after the context, even where p is too small for a float."""
         for t, p in enumerate(self._tables.probabilities(symbols).tolist()):
             if p:
                 yield math.log10(p)
@@ -170,7 +184,7 @@ class Model:
         return 0.0 if is_typed else self._log_class_size
 
     def _unknown_costs(self, sentence: str | bytes, symbols: Ints) -> list[float]:
-        """That cost for each of the sentence's tokens, and 0 for those that are known."""
+        """`_unknown_cost` of each of the sentence's tokens, and 0 for those that are known."""
         tokens, unk = symbols[self.order :].tolist(), self._tokenizer.unk
         if self._spells_spaces:
             return [self._log_class_size if token == unk else 0.0 for token in tokens]
@@ -182,6 +196,7 @@ class Model:
         ]
 
     def _of_word(self, word: str | bytes, spaced: bool) -> list[int]:
+        """The tokens of one word. If it is `spaced`, a token must spell the space before it."""
         if self._id_of is not None:
             return [self._id_of.get(_utf8(word), UNK)]
         text = _utf8(word).decode(errors="replace")
@@ -190,7 +205,7 @@ class Model:
         return [START] if text == "<s>" else self._tokenizer.context(" " + text if spaced else text)
 
     def _of_text(self, text: str) -> list[int]:
-        """Pipelines cut their text into pieces by themselves, which must not be cut again."""
+        """The tokens of a sentence. One that a pipeline has cut into pieces is not cut again."""
         if not any(mark in text and mark in self._marks for mark in SPACE_MARKS):
             return self._tokenizer.context(text)
         unk = self._tokenizer.unk
@@ -203,10 +218,11 @@ class Model:
 
     @cached_property
     def _marks(self) -> set[str]:
+        """The characters with which the model's longer pieces begin."""
         return {name[0] for name in self._id_of_piece if len(name) > 1}
 
     def _symbols(self, sentence: str | bytes, bos: bool, eos: bool) -> Ints:
-        """Its tokens, after as many symbols of context as the model's order."""
+        """A sentence's tokens, after as many symbols of context as the model's order."""
         words = _utf8(sentence).split()
         if self._id_of is not None:
             tokens = list(map(self._id_of.get, words, repeat(UNK)))

@@ -150,7 +150,7 @@ def test_the_default_budget_applies_and_the_rest_is_refused_first(
 @pytest.fixture
 def small_parts(monkeypatch, spilling):
     spilling()
-    monkeypatch.setattr("tinyllm.text.cluster_training.MAX_PART_BYTES", 90)
+    monkeypatch.setattr("tinyllm.text.cluster_training.MAX_RANGE_BYTES", 90)
     monkeypatch.setattr("tinyllm.text.merging.SHARE_ROWS", 70)
     monkeypatch.setattr("tinyllm.ondisk.counting.STRETCH_TOKENS", 200)
 

@@ -44,7 +44,7 @@ def files(folder):
 
 @pytest.mark.parametrize("kill", [False, True])
 def test_a_cluster_gives_the_same_output(kill, cluster, train, capsys, monkeypatch):
-    monkeypatch.setattr("tinyllm.text.cluster_training.MIN_PART_BYTES", 30_000)
+    monkeypatch.setattr("tinyllm.text.cluster_training.MIN_RANGE_BYTES", 30_000)
     monkeypatch.setattr("tinyllm.common.memory.SHARD_ROWS", 5000)
     if kill:
         os.mkdir("deaths")

@@ -18,7 +18,7 @@ M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # as in malloc.h
 
 @contextmanager
 def dask_executor(address: str | None) -> Iterator[Executor | None]:
-    """The workers of a running Dask scheduler, which retries the tasks of any that die."""
+    """An executor on the workers of a running Dask scheduler, or None without an address."""
     if address is None:
         yield None
         return
@@ -40,9 +40,9 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
 
 
 def _reuse_freed_memory(reuse: bool) -> None:
-    """Dask has glibc hand every freed array back to the system, which halves numpy's speed.
+    """Let a worker's malloc keep freed memory for the length of our job, or stop that again.
 
-    This lifts that setting in a worker for the length of our job, and then restores it.
+    Dask has glibc hand every freed array back to the system, which halves numpy's speed.
     """
     import ctypes
 

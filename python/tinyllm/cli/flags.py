@@ -18,6 +18,8 @@ from tinyllm.common.memory import parse_size
 
 
 def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    """A parser of numbers of this kind, within these limits."""
+
     def parse_number(text: str) -> Any:
         try:
             if low <= (value := kind(text)) <= high and value < math.inf:
@@ -63,7 +65,7 @@ def size(text: str) -> int:
 
 
 def prompt(text: str) -> str:
-    """Under an ASCII locale, Python hands over the bytes of UTF-8 as surrogates."""
+    """Text from the command line. Under an ASCII locale, Python gives its bytes as surrogates."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
@@ -84,7 +86,7 @@ class Once(Action):
 
 
 def with_flags(message: str) -> str:
-    """The library's errors name Python's arguments, as in `verify=False`. Make flags of them."""
+    """An error of the library, with flags in place of Python's arguments such as `verify=False`."""
 
     def flag(found: re.Match[str]) -> str:
         name, value = found[1].replace("_", "-"), found[2].strip('"')
@@ -104,8 +106,12 @@ def add_model(parser: ArgumentParser) -> None:
 def add_opening(parser: ArgumentParser) -> None:
     what = "for a file that lacks one: a name, a tokenizer.json or .model, or a model directory"
     parser.add_argument("--tokenizer", metavar="T", help=what)
-    parser.add_argument("--lowercase", action="store_true", help="for such a file, likewise")
-    parser.add_argument("--strip-punctuation", action="store_true", help="likewise")
+    parser.add_argument(
+        "--lowercase", action="store_true", help="for such a file: lower-case the text"
+    )
+    parser.add_argument(
+        "--strip-punctuation", action="store_true", help="for such a file: delete it"
+    )
     add_verify(parser)
 
 
@@ -149,7 +155,11 @@ def add_tokenizer(parser: ArgumentParser) -> None:
 def add_cleaning(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--lowercase", action="store_true", help="lower-case the text, now and in every query")
-    add("--strip-punctuation", action="store_true", help="delete punctuation, likewise")
+    add(
+        "--strip-punctuation",
+        action="store_true",
+        help="delete punctuation, now and in every query",
+    )
 
 
 def add_index(parser: ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""From shared flags to the library's objects."""
+"""Turn the flags that several commands share into the library's objects."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ Result = dict[str, Any]  # what a command returns, for the last line
 
 
 def corpus_of(paths: list[str], args: Namespace, progress: Progress) -> Corpus:
+    """The corpus of these paths, which reports its reading to `progress`."""
     inputs = [path for name in ("train", "data", "tune") for path in vars(args).get(name) or ()]
     if [*inputs, vars(args).get("vocab")].count("-") > 1:
         raise ValueError("standard input can be read only once, but `-` is given twice")
@@ -40,6 +41,7 @@ def load_options_of(args: Namespace) -> LoadOptions:
 
 
 def loaded(args: Namespace, progress: Progress, then: str) -> TextLM:
+    """The model of `--model`. `then` names the stage that follows the loading."""
     progress.stage("loading the model")
     model = TextLM.load(args.model, **load_options_of(args)._asdict())
     progress.stage(then)
@@ -47,6 +49,7 @@ def loaded(args: Namespace, progress: Progress, then: str) -> TextLM:
 
 
 def settings_of(model: TextLM) -> Result:
+    """The fields by which a command's last line says which model it used."""
     return {"n": model.lm.n, "vocab_size": model.lm.vocab_size, "tokenizer": model.tokenizer.name}
 
 
@@ -58,7 +61,7 @@ def limits_of(args: Namespace) -> Limits:
 
 
 def check_ids(corpus: Corpus, id_field: str | None) -> list[str]:
-    """The fields to read besides the text."""
+    """Refuse `--id-field` for plain lines. Returns the fields to read besides the text."""
     for file in corpus.files:
         if id_field is not None and file.field is None:
             raise ValueError(f"{file.path}: plain lines have no `id_field=`; records do")
@@ -66,7 +69,7 @@ def check_ids(corpus: Corpus, id_field: str | None) -> list[str]:
 
 
 def places_of(corpus: Corpus, file: File, records: Records, id_field: str | None) -> list[str]:
-    """For each document, the fields of JSON that say which it is."""
+    """For each document, the fields of JSON that say where it is: its file, line and id."""
     whose = f'"file": {json.dumps(file.path)}, ' if len(corpus.files) > 1 else ""
     places = [f'{whose}"line": {line}' for line in records.numbers]
     if id_field is None:

@@ -21,6 +21,7 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, or on the command line, and return its exit code."""
     args = parse(argv)
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -63,7 +64,7 @@ def _fail(reason: str, code: int = 1) -> int:
 
 @contextmanager
 def _stopping_like_ctrl_c() -> Iterator[None]:
-    """So that a job stopped by a scheduler, or a closed terminal, removes its temporary files."""
+    """Treat SIGTERM and SIGHUP as Ctrl-C, so that a stopped job removes its temporary files."""
     stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     if threading.current_thread() is not threading.main_thread():
         stops = []

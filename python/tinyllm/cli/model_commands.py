@@ -1,4 +1,4 @@
-"""The commands that write a model."""
+"""The commands that make a model, convert one, or look inside it."""
 
 from __future__ import annotations
 
@@ -91,17 +91,20 @@ def mix(args: Namespace, progress: Progress) -> Result:
 
 @contextmanager
 def _resources(args: Namespace) -> Iterator[dict[str, Any]]:
+    """The library's arguments for `--memory`, `--temp-dir` and `--scheduler`."""
     with dask_executor(args.scheduler) as executor:
         yield {"memory": args.memory, "temp_dir": args.temp_dir, "executor": executor}
 
 
 def _refining(args: Namespace, progress: Progress) -> dict[str, Any]:
+    """The library's arguments for opening a model, and for tuning or pruning it."""
     dev = corpus_of(args.tune, args, progress) if args.tune else None
     how = {"prune": args.prune, "max_grams": args.max_grams, "tune": dev}
     return {**how, **load_options_of(args)._asdict()}
 
 
 def _written(args: Namespace, written: Written) -> Result:
+    """The last line of a command that has written counts."""
     return {
         "out": args.out,
         "arch": "ngram",
@@ -117,7 +120,7 @@ def _written(args: Namespace, written: Written) -> Result:
     }
 
 
-# The commands that look inside a model, or compare estimators.
+# Looking inside.
 
 
 def info(args: Namespace, progress: Progress) -> Result:

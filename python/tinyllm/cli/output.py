@@ -17,7 +17,7 @@ def json_line(result: dict[str, Any]) -> str:
 
 
 class Progress:
-    """A line on stderr that says what is going on. Only a terminal gets it, and only slow work."""
+    """A line on stderr that says what is going on. It shows only on a terminal, for slow work."""
 
     def __init__(self) -> None:
         self._stage, self._read, self._shown = "working", 0, 0

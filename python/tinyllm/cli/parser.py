@@ -270,6 +270,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
 
 
 def described(summary: str, examples: Sequence[str]) -> dict[str, Any]:
+    """The arguments that give a parser its summary and its examples."""
     epilog = "examples:\n" + "".join(f"  {example}\n" for example in examples)
     return {
         "description": summary,
@@ -279,12 +280,13 @@ def described(summary: str, examples: Sequence[str]) -> dict[str, Any]:
 
 
 def group(parent: Any, name: str, summary: str, *examples: str) -> ArgumentParser:
+    """Add a command that has commands of its own."""
     parser: ArgumentParser = parent.add_parser(name, **described(summary, examples))
     return parser
 
 
 def add_commands(parser: ArgumentParser, groups: dict[str, list[Callable[[Any], None]]]) -> None:
-    """In the help they are listed under these headings, which argparse cannot do by itself."""
+    """Add commands, which the help lists under these headings. argparse cannot do that itself."""
     commands = parser.add_subparsers(required=True, metavar="COMMAND", help="one of those above")
     lines = [parser.description or ""]
     for heading, adders in groups.items():
@@ -297,6 +299,7 @@ def add_commands(parser: ArgumentParser, groups: dict[str, list[Callable[[Any], 
 
 
 def command(parent: Any, name: str, run: str, summary: str, *examples: str) -> ArgumentParser:
+    """Add a command. `run` names the module and the function that carry it out."""
     parser = group(parent, name, summary, *examples)
     parser.register("action", None, Once)
     parser.set_defaults(run=run, parser=parser)

@@ -1,4 +1,4 @@
-"""The commands that apply a model to text."""
+"""The commands that apply a model to text: eval, score, predict, generate and filter."""
 
 from __future__ import annotations
 
@@ -90,10 +90,9 @@ def filter_documents(args: Namespace, progress: Progress) -> Result:
     return {"out": args.out, **counts}
 
 
-# The output of `lm score`: a line of JSON for each document, then a summary.
-
-
 class ScoreReport:
+    """The output of `lm score`: a line of JSON for each document, then a summary."""
+
     def __init__(self, model: TextLM, per_token: bool, id_field: str | None) -> None:
         self._id_field = id_field
         self._model = model
@@ -104,7 +103,7 @@ class ScoreReport:
         self._tokens = self._oov = 0
 
     def lines(self, corpus: Corpus) -> Iterator[str]:
-        """The lines of JSON, many in each string."""
+        """Score the corpus. Each string has the lines of a batch of documents."""
         others = check_ids(corpus, self._id_field)
         for file in corpus.files:
             records = documents(file, self._tokenizer, others=others)
@@ -116,6 +115,7 @@ class ScoreReport:
                 yield text
 
     def summary(self) -> dict[str, Any]:
+        """The fields of the last line, once `lines` has been read to its end."""
         ppl = np.concatenate([[], *self._ppl])
         return {
             "documents": len(ppl),

@@ -1,6 +1,6 @@
 """The toolkit's limits, and its checks of callers' arguments.
 
-The module, `lm/ngram.py`, must be complete by itself, and so has checks of its own.
+`lm/ngram.py` must work without the toolkit, and so has checks of its own.
 """
 
 from __future__ import annotations

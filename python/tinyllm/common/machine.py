@@ -14,7 +14,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 
 
 def memory() -> int | None:
-    """The least of the machine's, the control groups' and the process's limits, if any is known."""
+    """The bytes that this process may use, by the tightest limit that is known, if any is."""
     limits = []
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
@@ -28,6 +28,7 @@ def memory() -> int | None:
 
 
 def cores() -> int:
+    """How many cores this process may use, given its affinity and its control groups' quotas."""
     affinity = getattr(os, "sched_getaffinity", None)
     allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
     return min([allowed, *cpu_quotas()])
@@ -57,7 +58,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """Nothing for a missing file, or for one that says "max"."""
+    """The integers in a file. There are none if it is missing or says "max"."""
     try:
         return list(map(int, path.read_bytes().split()))
     except (OSError, ValueError):

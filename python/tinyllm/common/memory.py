@@ -15,7 +15,7 @@ MIN_BUDGET = 200 * MB
 INTERPRETER = 45 * MB
 PER_THREAD = 32 * MB  # the least that a thread needs to split text and sort a small run
 MAX_SPOOL = 64 * MB
-SHARD_ROWS = 1 << 19
+SHARD_ROWS = 1 << 19  # the usual number of grams in a shard
 
 # Peak memory, measured on word 5-grams.
 BYTES_PER_GRAM = {
@@ -33,12 +33,12 @@ BYTES_PER_WORD = 220
 
 
 def needed(job: str, sizes: Sequence[int]) -> int:
-    """For a model with this many grams of each order."""
+    """The peak bytes of a job on a model that has this many grams of each order."""
     return INTERPRETER + sizes[0] * BYTES_PER_WORD + sum(sizes) * BYTES_PER_GRAM[job]
 
 
 def costliest(jobs: Iterable[str]) -> str | None:
-    """Of these jobs, the one that takes the most memory."""
+    """The one of these jobs that takes the most memory."""
     return max(jobs, key=BYTES_PER_GRAM.__getitem__, default=None)
 
 
@@ -70,13 +70,14 @@ def require_memory(
 
 
 def parse_size(text: str) -> int:
-    if found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGT])(?:I?B)?", text.upper()):
-        return int(float(found[1]) * 1024 ** (1 + "KMGT".index(found[2])))
+    """The bytes in a size such as "500M" or "1.5G", in which K is 1024."""
+    if match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGT])(?:I?B)?", text.upper()):
+        return int(float(match[1]) * 1024 ** (1 + "KMGT".index(match[2])))
     raise ValueError(f"{text!r} is not a size such as 500M or 1.5G")
 
 
 def size_text(size: int) -> str:
-    """Rounded up, in the form that `parse_size` takes."""
+    """A number of bytes as text that `parse_size` takes, rounded up."""
     return f"{-(-size // MB)}M" if size < 10_000 * MB else f"{-(-size // (MB << 10))}G"
 
 
@@ -88,7 +89,7 @@ class Budget(NamedTuple):
 
     @classmethod
     def of(cls, total: int | str | None, temp_dir: str | os.PathLike[str] | None) -> Budget:
-        """`total` is in bytes, or a size such as "2G". By default, half of the machine."""
+        """Check a caller's budget: bytes, a size such as "2G", or None for half of the machine."""
         import tempfile  # slow to import, and small jobs never need it
 
         temp_dir = temp_dir or tempfile.gettempdir()
@@ -113,10 +114,12 @@ class Budget(NamedTuple):
 
     @property
     def sorting(self) -> int:
+        """The bytes that all threads together may use for sorting."""
         return min(self.total // 4, self.threads * 6 * PER_THREAD)
 
     @property
     def vocabulary(self) -> int:
+        """The bytes that are left for the vocabulary."""
         return self.total - INTERPRETER - 2 * self.spool - self.sorting
 
     def sortable(self, order: int) -> int:

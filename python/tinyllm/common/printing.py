@@ -12,31 +12,32 @@ if TYPE_CHECKING:  # the command line prints its help without numpy
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> str:
+    """The rows as a table, with each column aligned to the right."""
     cells = [[visible(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in cells)
 
 
 def visible(text: str) -> str:
-    """With escapes in place of newlines and control characters, which would upset a terminal."""
+    """The text with escapes for newlines and control characters, which would upset a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def json_numbers(values: np.ndarray[Any, Any]) -> list[str]:
     """Each value as JSON, which has null in place of infinity."""
     texts = list(map(repr, values.tolist()))
-    for place in (~(abs(values) < math.inf)).nonzero()[0]:
-        texts[place] = "null"
+    for i in (~(abs(values) < math.inf)).nonzero()[0]:
+        texts[i] = "null"
     return texts
 
 
 def strict_json(value: Any) -> str:
-    """With null in place of infinity, and with dates, decimals and the like as strings."""
+    """Standard JSON, with null for infinity and NaN, and with dates and the like as strings."""
     return json.dumps(_finite(value), default=_as_string)
 
 
 def record_json(record: dict[str, Any]) -> str:
-    """As `strict_json`, for a user's data: infinity and NaN are refused, and text is unescaped."""
+    """A user's record as JSON. Infinity and NaN are refused, and non-ASCII text is not escaped."""
     return json.dumps(record, ensure_ascii=False, allow_nan=False, default=_as_string)
 
 

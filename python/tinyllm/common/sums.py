@@ -11,7 +11,7 @@ FSUM_LIMIT = 512  # up to this many values, plain fsum is the faster way
 
 
 def exact_sum(values: Floats) -> float:
-    """The sum of NLLs, which are not negative."""
+    """The sum of values that are not negative, such as NLLs, without the drift of rounding."""
     try:
         if len(values) <= FSUM_LIMIT:
             return math.fsum(values.tolist())
@@ -32,8 +32,8 @@ def _partial_sums(values: Floats) -> list[float]:
     if not largest < 1e300:
         return [*values.tolist()]
     shift = math.ldexp(2.0, math.frexp(largest * len(values))[1])
-    parts = values + shift
-    parts -= shift
-    coarse = float(parts.sum())
-    parts -= values
-    return [coarse, -float(parts.sum())]
+    rounded = values + shift
+    rounded -= shift
+    coarse = float(rounded.sum())
+    rounded -= values  # Now it holds what the rounding added to each value.
+    return [coarse, -float(rounded.sum())]

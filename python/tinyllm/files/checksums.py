@@ -36,7 +36,7 @@ def checksum(file: BinaryIO) -> int:
 
 
 def checksum_of_map(file: BinaryIO) -> int:
-    """In one call, which needs no copy and leaves the GIL free throughout."""
+    """The CRC-32 of a whole file, by one call that copies nothing and leaves the GIL free."""
     if not os.fstat(file.fileno()).st_size:
         return 0  # an empty file cannot be mapped
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as memory:
@@ -44,10 +44,13 @@ def checksum_of_map(file: BinaryIO) -> int:
 
 
 def listing(path: StrPath) -> tuple[Path, dict[str, object]] | None:
-    """Where the file is, and its folder's checksums, if it has one of them or is their config."""
-    for place in links(path):
+    """Look for a config that lists this file's checksum, or is this file, following links.
+
+    Returns the file's path in that config's folder, and all the checksums that the config lists.
+    """
+    for link in links(path):
         with suppress(OSError, ValueError):
-            listed = json_object((place.parent / CONFIG_FILE).read_bytes()).get("crc32")
-            if isinstance(listed, dict) and place.name in (CONFIG_FILE, *listed):
-                return place, listed
+            listed = json_object((link.parent / CONFIG_FILE).read_bytes()).get("crc32")
+            if isinstance(listed, dict) and link.name in (CONFIG_FILE, *listed):
+                return link, listed
     return None

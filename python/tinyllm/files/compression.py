@@ -33,7 +33,7 @@ def suffixes(path: str) -> tuple[str, str]:
 
 
 def compressor(path: str) -> Callable[[bytes], bytes]:
-    """What the path's suffix asks for. Parts compressed one by one make a valid file together."""
+    """The function that compresses as the path's suffix asks. Its results may be concatenated."""
     suffix = suffixes(path)[1]
     if not suffix:
         return bytes
@@ -47,7 +47,7 @@ def compressor(path: str) -> Callable[[bytes], bytes]:
 
 @contextmanager
 def open_bytes(path: str) -> Iterator[io.BufferedReader[Any]]:
-    """The decompressed content. `peek` sees HEAD_BYTES ahead, even on a pipe. `-` is stdin."""
+    """Open a file, or stdin for `-`, decompressed. `peek` sees HEAD_BYTES, even on a pipe."""
     if path == "-" and sys.stdin is None:
         raise ValueError("it is closed; name a file instead")
     with ExitStack() as stack:
@@ -80,7 +80,7 @@ def _decompressed(module: Any, source: IO[bytes]) -> Any:
 
 
 class _Streams(io.BufferedIOBase):
-    """Compressed streams end to end, perhaps with zeros between them.
+    """Decompresses streams that lie end to end, perhaps with zeros between them.
 
     `lzma.open` and `bz2.open` take padding, or a later stream's damage, for the end of the file.
     """
@@ -93,14 +93,14 @@ class _Streams(io.BufferedIOBase):
         return True
 
     def read(self, size: int | None = -1) -> bytes:
-        parts, left = [], sys.maxsize if size is None or size < 0 else size
+        blocks, left = [], sys.maxsize if size is None or size < 0 else size
         while left and (data := self._input()) is not None:
             try:
-                parts.append(self._decompressor.decompress(data, left))
+                blocks.append(self._decompressor.decompress(data, left))
             except self._damage as error:
                 raise ValueError(f"damaged or cut short: {error}") from None
-            left -= len(parts[-1])
-        return b"".join(parts)
+            left -= len(blocks[-1])
+        return b"".join(blocks)
 
     def _input(self) -> bytes | None:
         """What to give the decompressor next, or None at the end of the last stream."""

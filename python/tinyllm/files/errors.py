@@ -30,12 +30,12 @@ def json_object(data: bytes | str) -> dict[str, Any]:
     """Parse JSON that must be an object, and in which no object may repeat a key."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+        members: dict[str, Any] = {}
         for key, value in pairs:
-            if key in found:
+            if key in members:
                 raise ValueError(f"the key {key!r} is repeated")
-            found[key] = value
-        return found
+            members[key] = value
+        return members
 
     try:
         parsed = json.loads(data, object_pairs_hook=unique)

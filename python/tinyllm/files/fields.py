@@ -1,4 +1,4 @@
-"""A field's name may reach into a record, as `meta.text` does, if no key has that very name."""
+"""Find a record's field by name. `meta.text` reaches inside `meta`, unless it is itself a key."""
 
 from __future__ import annotations
 

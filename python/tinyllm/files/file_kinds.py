@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from tinyllm.files.compression import COMPRESSED, HEAD_BYTES, suffixes
 from tinyllm.files.errors import blame
 
-# suffix: (how its files begin, the way out)
+# Formats that are refused. suffix: (how its files begin, the advice that the error gives)
 PACKED = {
     ".lz4": (rb"\x04\x22\x4d\x18", "pipe it in: lz4 -dc FILE | tinyllm ... -"),
     ".lzma": (rb"\x5d\x00\x00.{2}\xff{8}", "pipe it in: xz -dc FILE | tinyllm ... -"),
@@ -52,11 +52,12 @@ def reading(path: str) -> Iterator[None]:
 
 
 def model_kind(head: bytes) -> str | None:
+    """Which of MODELS a file that begins with these bytes is, if any."""
     return next((kind for kind, magic in MODELS.items() if re.search(magic, head)), None)
 
 
 def refuse_packed(path: str, head: bytes) -> None:
-    """`head` is already decompressed."""
+    """Refuse an input in one of the PACKED formats, or whose decompressed `head` is compressed."""
     for suffix, (magic, way_out) in PACKED.items():
         if suffixes(path)[0] == suffix or re.match(magic, head):
             raise ValueError(f"{suffix} files cannot be read directly; {way_out}")
@@ -65,6 +66,7 @@ def refuse_packed(path: str, head: bytes) -> None:
 
 
 def refuse_packing(path: str) -> None:
+    """Refuse an output whose name asks for one of the PACKED formats."""
     if (suffix := suffixes(path)[0]) in PACKED:
         raise ValueError(f"{path}: {suffix} cannot be written; use {', '.join(COMPRESSED)} or none")
 

@@ -21,7 +21,7 @@ SWAP = ".tinyllm-swap"
 
 @contextmanager
 def settled(folder: Path, names: Sequence[str]) -> Iterator[None]:
-    """Inside the block the folder holds one whole set, and no one else swaps it."""
+    """Lock the folder for the block, and undo any unfinished swap, so that it holds one set."""
     with ExitStack() as stack:
         # Windows and some network file systems have no such lock. Checksums still catch a mixture.
         with suppress(ImportError, OSError):
@@ -36,7 +36,7 @@ def settled(folder: Path, names: Sequence[str]) -> Iterator[None]:
 
 
 def swap(staging: Path, folder: Path, names: Sequence[str]) -> None:
-    """Put the files of `staging` in place of those of `folder`, which must be `settled`."""
+    """Replace the files of `folder` with those of `staging`. The folder must be `settled`."""
     old = [name for name in names if (folder / name).is_file()]
     new = [name for name in names if (staging / name).is_file()]
     if old:

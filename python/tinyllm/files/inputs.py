@@ -1,4 +1,8 @@
-"""One input file, or standard input. Nothing is read whole."""
+"""Read one input file, or standard input, as a stream of ids, chunks of text or documents.
+
+A `File` tells its kind from its name and first bytes. Plain text and JSON Lines can also be cut
+into ranges of whole lines, so that workers can each read one.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,7 @@ from tinyllm.files.records import Records, Text, from_rows, parse_records
 
 CHUNK = 1 << 20  # characters or bytes
 MAX_DOCUMENTS = 1 << 15  # in a batch
+LONG_LINE = 1 << 16  # the most bytes that are read at once in looking for a line's end
 RECORD_SUFFIXES = ".jsonl", ".ndjson", ".json"
 BOM = "\ufeff"
 
@@ -28,7 +33,7 @@ class Reading(NamedTuple):
     untouched: bool = False  # with its own line ends, when it is not taken as lines
     cr_ends_line: bool = True  # otherwise a lone CR does so only in a file that has no LF
     drops_later_boms: bool = True  # files that were joined keep theirs, so one may open any line
-    takes_json: bool = False  # as any other text, when it is not taken as lines
+    takes_json: bool = False  # whether untouched text may look like JSON Lines
 
 
 class File:
@@ -41,7 +46,7 @@ class File:
         self.header: dict[str, int] | None = None
         self.field: str | None = None
         self.schema: parquet.Schema | None = None  # of Parquet
-        self.start = 0  # in bytes, if it is a part of a file
+        self.start = 0  # in bytes, if this is a range of a file
         self._stop: int | None = None
         self._keys: list[str] = []  # if it looks like JSON Lines, but nothing says what to read
         self.on_read: Callable[[int], object] | None = None
@@ -53,6 +58,7 @@ class File:
                 self._pipe = stack.pop_all(), stream
 
     def _classify(self, head: bytes, field: str | None) -> None:
+        """Tell the file's kind from its name and first bytes, and refuse what cannot be read."""
         suffix = suffixes(self.path)[0]
         file_kinds.refuse_packed(self.path, head)
         if kind := file_kinds.model_kind(head):
@@ -81,19 +87,22 @@ class File:
         self._has_lf, self._is_wide = b"\n" in head, file_kinds.is_wide(head)
 
     def parts(self, size: int) -> list[File]:
-        """Of about `size` bytes, if it is UTF-8 text that can be read from the middle."""
+        """Cut the file into ranges of whole lines, each a `File` of about `size` bytes.
+
+        Only uncompressed UTF-8 text can be read from the middle. Any other file is one range.
+        """
         is_text = not self.header and self.schema is None and not self._is_wide
         if not is_text or self.encoding not in (None, "utf-8") or is_compressed(self.path):
             return [self]
-        parts = []
+        ranges = []
         for start, stop in pairwise(line_cuts(self.path, size)):
-            parts.append(copy(self))
-            parts[-1].start, parts[-1]._stop = start, stop
-        return parts
+            ranges.append(copy(self))
+            ranges[-1].start, ranges[-1]._stop = start, stop
+        return ranges
 
     @property
     def name(self) -> str:
-        """For errors, in which a part counts its lines from its own beginning."""
+        """The name for errors. A range gives its start, since it numbers its lines from there."""
         return f"{self.path}, from byte {self.start}" if self.start else self.path
 
     @contextmanager
@@ -114,6 +123,7 @@ class File:
             yield stream
 
     def ids(self, vocab_size: int) -> Iterator[tokens.Ids]:
+        """The ids of a token file in blocks, checked against the model's vocabulary."""
         with self._open() as stream:
             header = tokens.parse_header(stream)
             if header["vocab_size"] not in (0, vocab_size):
@@ -189,11 +199,13 @@ class File:
                 first += len(rows)
 
     def _report(self, size: int) -> None:
+        """Tell `on_read`, if it is set, that this many more bytes or characters were read."""
         if self.on_read:
             self.on_read(size)
 
 
 def _as_it_is(stream: IO[Any]) -> Iterator[Text]:
+    """The stream in chunks, unchanged except that decoded text loses its opening BOM."""
     chunk = stream.read(CHUNK)
     chunk = chunk.removeprefix(BOM) if isinstance(chunk, str) else chunk
     while chunk:
@@ -202,6 +214,7 @@ def _as_it_is(stream: IO[Any]) -> Iterator[Text]:
 
 
 def _with_plain_lines(stream: IO[Any], cr_ends_line: bool, later_boms: bool) -> Iterator[Text]:
+    """The stream in chunks, with LF for line ends and no BOM. `later_boms` drops any line's."""
     marks = "\r", "\n", BOM
     cr, lf, bom = marks if isinstance(stream, io.TextIOBase) else map(str.encode, marks)
     may_open_with_bom = True
@@ -233,13 +246,14 @@ def split_lines(chunks: Iterable[Text]) -> Iterator[list[Text]]:
         yield [empty.join(held)]
 
 
-# Cut a text file at the beginnings of lines, so that workers can each read a part.
-
-LONG_LINE = 1 << 16
+# Ranges of a file.
 
 
 def line_cuts(path: str, size: int) -> list[int]:
-    """About every `size` bytes, and at both ends. No later part opens with a byte-order mark."""
+    """Byte offsets that cut a file at line starts, about `size` apart, with both its ends.
+
+    No cut is made before a byte-order mark, which a range would take for the one that opens a file.
+    """
     cuts, end = [0], os.path.getsize(path)
     with open(path, "rb") as file:
         while file.seek(cuts[-1] + size) < end:
@@ -251,7 +265,7 @@ def line_cuts(path: str, size: int) -> list[int]:
 
 
 class FileRange(io.RawIOBase):
-    """Some of a file, as if that were all."""
+    """A range of a file's bytes, read as if it were the whole file."""
 
     def __init__(self, path: str, start: int, stop: int) -> None:
         self._file, self._left = open(path, "rb", buffering=0), stop - start  # noqa: SIM115

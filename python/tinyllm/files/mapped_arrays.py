@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 def aligned_bytes(
     opening: bytes, arrays: Iterable[Iterable[NDArray[Any]]], alignment: int
 ) -> Iterator[bytes | memoryview]:
-    """A file for `MappedArrays` to read. Each array comes in blocks."""
+    """The bytes of a file for `MappedArrays`: `opening`, then each array's blocks, aligned."""
     yield opening
     size = len(opening)
     for blocks in arrays:
@@ -26,7 +26,7 @@ def aligned_bytes(
 
 
 class MappedArrays:
-    """Each begins at a multiple of `alignment`, the first at `start` or after it."""
+    """Maps a file's arrays in turn, from `start` on. Each begins at a multiple of `alignment`."""
 
     def __init__(self, file: BinaryIO, start: int, alignment: int) -> None:
         self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

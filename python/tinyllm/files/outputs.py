@@ -18,22 +18,22 @@ MAX_LINKS = 40  # as in Linux
 
 
 def links(path: StrPath) -> Iterator[Path]:
-    """The path, then each place that its symbolic links lead to."""
-    place = Path(path)
+    """The path, then each path that its symbolic links lead to in turn."""
+    link = Path(path)
     for _ in range(MAX_LINKS):
-        yield place
-        if not place.is_symlink():
+        yield link
+        if not link.is_symlink():
             return
-        place = place.parent / place.readlink()
+        link = link.parent / link.readlink()
 
 
 def descriptor(path: StrPath) -> int | None:
     """The descriptor of this process that `path` stands for, as `-` and /dev/stdout do for 1."""
     if os.fspath(path) == "-":
         return STDOUT
-    for place in links(path):
-        if place.name.isdecimal() and os.path.realpath(place.parent) == os.path.realpath("/dev/fd"):
-            return int(place.name)
+    for link in links(path):
+        if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):
+            return int(link.name)
     # Replacing the file that the shell has opened for us would lose all that we print.
     for standard in STDOUT, STDERR:
         with suppress(OSError):
@@ -48,15 +48,15 @@ def is_stdout(path: StrPath) -> bool:
 
 
 def is_stream(path: StrPath) -> bool:
-    """A pipe, a device or a descriptor, even another process's."""
+    """Whether the path is a pipe, a device or a descriptor, even another process's."""
     if descriptor(path) is not None or (os.path.exists(path) and not os.path.isfile(path)):
         return True
-    return any(re.fullmatch(r"/proc/.+/fd/\d+", str(place)) for place in links(path))
+    return any(re.fullmatch(r"/proc/.+/fd/\d+", str(link)) for link in links(path))
 
 
 @contextmanager
 def scratch_folder(parent: StrPath, serving: StrPath, *, shared: bool = False) -> Iterator[Path]:
-    """A folder for the block. An OSError about it names the output that it is `serving`.
+    """A temporary folder in `parent`. An OSError about it names the output that it is `serving`.
 
     It is private, unless it is `shared` with workers. They may run as another user, so then it
     follows the umask.
@@ -78,7 +78,7 @@ def scratch_folder(parent: StrPath, serving: StrPath, *, shared: bool = False) -
 
 @contextmanager
 def naming_full_disk(folder: str | None) -> Iterator[None]:
-    """A temporary file has no name, so its errors are given that of its folder."""
+    """Give the folder's name to any OSError in the block, since a temporary file has none."""
     try:
         yield
     except OSError as error:
@@ -116,9 +116,9 @@ def copy_mode(old: Path, new: Path) -> None:
     try:
         shutil.copymode(old, new)
     except PermissionError:  # another user's worker wrote it, and only an owner may change a mode
-        own = shutil.copyfile(new, new.with_name(f"{new.name}.own"))
-        shutil.copymode(old, own)
-        os.replace(own, new)
+        copy = shutil.copyfile(new, new.with_name(f"{new.name}.own"))
+        shutil.copymode(old, copy)
+        os.replace(copy, new)
 
 
 @contextmanager
@@ -142,13 +142,15 @@ def _open_stream(path: StrPath) -> BinaryIO:
     if sys.stdout:
         sys.stdout.flush()  # what was printed earlier comes first
     try:
-        # Opened again by its name, a descriptor would lose its place in the file.
+        # Opened again by its name, a descriptor would lose its position in the file.
         return open(number, "wb", closefd=False)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def refuse_overwriting(outputs: Iterable[StrPath], inputs: Iterable[StrPath]) -> None:
+    """Refuse an output that is the same file as an input, under whatever name."""
+
     def identity(path: StrPath) -> tuple[int, int]:
         return os.stat(path).st_dev, os.stat(path).st_ino
 

@@ -24,16 +24,19 @@ GROUP_BYTES = 1 << 24  # of a row group that is written
 
 
 def is_named(path: str) -> bool:
+    """Whether the path's suffix says Parquet."""
     return suffixes(path)[0] == SUFFIX
 
 
 def arrow() -> Any:
+    """The `pyarrow` module, with its `parquet` submodule loaded."""
     require("pyarrow.parquet")
     return require("pyarrow")
 
 
 @contextmanager
 def as_value_errors(doing: str) -> Iterator[None]:
+    """Turn pyarrow's errors in the block into a ValueError that begins with `doing`."""
     try:
         yield
     except (arrow().ArrowException, OverflowError, UnicodeEncodeError) as error:
@@ -51,12 +54,12 @@ def _opened(source: BinaryIO) -> Any:
 
 
 def schema_of(path: str) -> Schema:
-    """With a column for an index that pandas has stored only as a range."""
+    """The file's schema, with a column added for row labels that pandas stored only as a range."""
     with as_value_errors("not a usable Parquet file"), open(path, "rb") as file:
         schema = _opened(file).schema_arrow
-    if (index := _range_index(schema)) is None:
+    if (label_range := _range_index(schema)) is None:
         return schema
-    notes, name = schema.pandas_metadata, index[0]
+    notes, name = schema.pandas_metadata, label_range[0]
     described = {
         "field_name": name,
         "pandas_type": "int64",
@@ -69,7 +72,7 @@ def schema_of(path: str) -> Schema:
 
 
 def _range_index(schema: Schema) -> tuple[str, int, int] | None:
-    """Its column's name, its start and its step. One that only numbers the rows is left out."""
+    """The column name, start and step of pandas' range of row labels. None for plain 0, 1, 2."""
     match schema.pandas_metadata:
         case {
             "columns": list(),
@@ -96,18 +99,19 @@ def route_to(field: str, schema: Schema) -> list[str]:
 
 
 def values(rows: Rows, field: str) -> list[Any]:
+    """The field's value in each row, as Python objects."""
     column, *members = route_to(field, rows.schema)
-    found = rows.column(column)
+    array = rows.column(column)
     for name in members:  # unlike `field`, `flatten` knows where the struct itself is null
-        found = found.flatten()[found.type.get_field_index(name)]
+        array = array.flatten()[array.type.get_field_index(name)]
     try:
-        return list(found.to_pylist())
+        return list(array.to_pylist())
     except OverflowError as error:  # as for a date past the year 9999
         raise ValueError(f"the column {field!r} cannot be read: {error}") from None
 
 
 def json_lines(rows: Rows) -> bytes:
-    """A record for each row. A column that JSON cannot hold is refused by its name."""
+    """The rows as JSON Lines. A column that JSON cannot hold is refused by its name."""
     pa = arrow()
     faults = ValueError, OverflowError, pa.ArrowException
 
@@ -120,9 +124,9 @@ def json_lines(rows: Rows) -> bytes:
     try:
         return lines(rows)
     except faults:
-        for place, name in enumerate(rows.schema.names):
+        for i, name in enumerate(rows.schema.names):
             try:
-                lines(rows.select([place]))
+                lines(rows.select([i]))
             except faults as error:
                 raise ValueError(
                     f"JSON cannot hold the column {name!r}, so write Parquet instead: {error}"
@@ -131,16 +135,16 @@ def json_lines(rows: Rows) -> bytes:
 
 
 def batches(path: str, fields: Sequence[str] | None, size: int) -> Iterator[Rows]:
-    """The columns that hold these fields, or all. Each batch has about `size` bytes of them."""
+    """Read the columns that hold these fields, or all, in batches of about `size` bytes."""
     schema, done = schema_of(path), 0
     wanted = schema.names if fields is None else [route_to(field, schema)[0] for field in fields]
     with as_value_errors("damaged or cut short"), open(path, "rb") as source:
         file = _opened(source)
-        index = _range_index(file.schema_arrow)
+        label_range = _range_index(file.schema_arrow)
         names = fields and [name for name in file.schema_arrow.names if name in wanted]
         for rows in file.iter_batches(FIRST_ROWS, columns=names, use_threads=False):
-            if index:
-                name, start, step = index
+            if label_range:
+                name, start, step = label_range
                 labels = start + step * np.arange(done, done + len(rows), dtype=np.int64)
                 rows = rows.append_column(name, arrow().array(labels))
             yield rows
@@ -149,64 +153,67 @@ def batches(path: str, fields: Sequence[str] | None, size: int) -> Iterator[Rows
 
 
 def only(rows: Rows, chosen: Any) -> Rows:
+    """The rows for which the mask `chosen` is true."""
     try:
         return rows if chosen.all() else rows.filter(chosen)
     except NotImplementedError:  # as for string_view
-        kept = [rows.slice(place, 1) for place in chosen.nonzero()[0]]
+        kept = [rows.slice(i, 1) for i in chosen.nonzero()[0]]
         return arrow().concat_batches([rows.slice(0, 0), *kept])
 
 
 def joint_schema(schemas: Sequence[Schema]) -> Schema:
-    """Every column of any. Where their types differ, it has the wider."""
+    """A schema with every column of any of these. Where types differ, it has the wider."""
     with as_value_errors("the inputs' columns do not fit in one Parquet file, so write to DIR/"):
         return arrow().unify_schemas(schemas, promote_options="permissive")
 
 
 def from_records(records: list[dict[str, Any]], schema: Schema | None = None) -> Rows:
-    """Without a schema, the values show the types. A field that has two is refused by its name."""
+    """Records as rows. Without a schema, types are inferred, and a field of two is refused."""
     pa, columns = arrow(), {}
     for name in schema.names if schema else dict.fromkeys(chain.from_iterable(records)):
-        found = [record.get(name) for record in records]
+        column = [record.get(name) for record in records]
         fault = (
             f"the field {name!r} does not fit in Parquet, where a field has one type, "
             f"so write JSON Lines instead"
         )
         with as_value_errors(fault):
-            columns[name] = pa.array(found, schema.field(name).type if schema else None)
-        if not schema and _has_boolean_as_float(found, columns[name].type):
+            columns[name] = pa.array(column, schema.field(name).type if schema else None)
+        if not schema and _has_boolean_as_float(column, columns[name].type):
             raise ValueError(f"{fault}: it has both numbers and true or false")
     with as_value_errors("it cannot be Parquet"):
         return pa.RecordBatch.from_pydict(columns, schema)
 
 
-def _has_boolean_as_float(found: list[Any], kind: Any) -> bool:
-    """Arrow refuses other mixtures of types, but after a float it takes true for 1.0."""
+def _has_boolean_as_float(column: list[Any], kind: Any) -> bool:
+    """Whether Arrow took true for 1.0, as it does after a float. It refuses other mixtures."""
     types = arrow().types
     if types.is_list(kind):
-        items = list(chain.from_iterable(filter(None, found)))
+        items = list(chain.from_iterable(filter(None, column)))
         return _has_boolean_as_float(items, kind.value_type)
     if types.is_struct(kind):
         return any(
-            _has_boolean_as_float([x.get(member.name) for x in found if x], member.type)
+            _has_boolean_as_float(
+                [struct.get(member.name) for struct in column if struct], member.type
+            )
             for member in kind
         )
-    return bool(types.is_floating(kind)) and bool in map(type, found)
+    return bool(types.is_floating(kind)) and bool in map(type, column)
 
 
 def write(file: BinaryIO, schema: Schema, all_rows: Iterable[Rows]) -> None:
-    """Columns that some rows lack are null there."""
+    """Write batches of rows as one Parquet file. A column that a batch lacks is null there."""
     pa = arrow()
 
     def fitted(rows: Rows) -> Rows:
         if rows.schema.equals(schema):
             return rows
-        return pa.RecordBatch.from_arrays([column(rows, own) for own in schema], schema=schema)
+        return pa.RecordBatch.from_arrays([column(rows, field) for field in schema], schema=schema)
 
-    def column(rows: Rows, own: Any) -> Any:
-        if own.name not in rows.schema.names:
-            return pa.nulls(len(rows), own.type)
-        with as_value_errors(f"the column {own.name!r} fits no one type, so write to DIR/"):
-            return rows.column(own.name).cast(own.type)
+    def column(rows: Rows, field: Any) -> Any:
+        if field.name not in rows.schema.names:
+            return pa.nulls(len(rows), field.type)
+        with as_value_errors(f"the column {field.name!r} fits no one type, so write to DIR/"):
+            return rows.column(field.name).cast(field.type)
 
     with as_value_errors("it cannot be Parquet"), pa.parquet.ParquetWriter(file, schema) as writer:
         held, size = [], 0

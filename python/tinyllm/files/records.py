@@ -17,32 +17,32 @@ _raw_decode = json.JSONDecoder(parse_int=float).raw_decode
 
 
 class Records(NamedTuple):
-    """Consecutive lines of a file, each of them one document."""
+    """Consecutive lines or rows of a file, each of them one document."""
 
     numbers: Iterable[int]  # of the lines, from 1
     lines: list[Text]
     texts: list[Text]
     objects: list[Any]  # of JSON Lines; None for a malformed record
-    malformed: Sequence[int] = ()  # their places
+    malformed: Sequence[int] = ()  # the positions of the malformed records
     rows: parquet.Rows | None = None
 
     def values(self, field: str) -> list[Any]:
-        """Of another field than the text."""
+        """Each record's value of a field other than the text."""
         if self.rows is not None:
             return parquet.values(self.rows, field)
-        found = []
+        values = []
         for number, line, record in zip(self.numbers, self.lines, self.objects):
             try:
                 value = reach(record, field)
             except KeyError:
                 raise ValueError(f"line {number} has no field {field!r}") from None
             # Its integers were read as floats, which would round a long id.
-            found.append(value if isinstance(value, str) else reach(json.loads(line), field))
-        return found
+            values.append(value if isinstance(value, str) else reach(json.loads(line), field))
+        return values
 
 
 def parse_records(numbers: Iterable[int], lines: list[str], field: str, lenient: bool) -> Records:
-    """A malformed record is an error, unless `lenient`, which gives it an empty text."""
+    """Parse JSON Lines. A malformed record is an error, or if `lenient` has an empty text."""
     kept = list[int]()
     malformed = []
     records = Records([], [], [], [])
@@ -72,22 +72,23 @@ def parse_records(numbers: Iterable[int], lines: list[str], field: str, lenient:
 
 
 def from_rows(first: int, rows: parquet.Rows, field: str, lenient: bool) -> Records:
-    """A row without text is malformed."""
+    """Rows of Parquet as records, numbered from `first`. A row without text is malformed."""
     texts = parquet.values(rows, field)
     if bytes in map(type, texts):  # older writers do not mark their text as such
         texts = [text.decode() if isinstance(text, bytes) else text for text in texts]
-    malformed = [place for place, text in enumerate(texts) if type(text) is not str]
-    for place in malformed:
+    malformed = [i for i, text in enumerate(texts) if type(text) is not str]
+    for i in malformed:
         if not lenient:
             raise ValueError(
-                f"row {first + place} has {texts[place]!r:.40} in {field!r}, and not a string. "
+                f"row {first + i} has {texts[i]!r:.40} in {field!r}, and not a string. "
                 f"`field=` names the column of the text"
             )
-        texts[place] = ""
+        texts[i] = ""
     return Records(range(first, first + len(texts)), texts, texts, [], malformed, rows)
 
 
 def _fault(line: str, field: str) -> str:
+    """What is wrong with a malformed line, for its error."""
     if re.search("[\udc80-\udcff]", line):
         return "has bytes that are not text; name the file's encoding with `encoding=`"
     return (

@@ -27,6 +27,8 @@ Layout = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's dtype and shape
 
 
 class Entry(NamedTuple):
+    """One tensor, as the header describes it."""
+
     dtype: str
     shape: tuple[int, ...]
     offset: int  # from the start of the file
@@ -56,11 +58,13 @@ def save_rows(
                 waiting[name], layout[name] = stack.enter_context(spool), (dtype, (0,))
             layout[name] = dtype, (layout[name][1][0] + len(block), *block.shape[1:])
             waiting[name].write(block.ravel().data)
-        return save_streams(path, layout, {name: contents(x) for name, x in waiting.items()}, meta)
+        return save_streams(
+            path, layout, {name: contents(file) for name, file in waiting.items()}, meta
+        )
 
 
 def contents(file: IO[bytes]) -> Iterator[bytes]:
-    """From its start, in blocks. It is closed at the end."""
+    """The file's bytes from its start, in blocks. The file is closed at the end."""
     with file:
         file.seek(0)
         while data := file.read(COPY_BYTES):
@@ -76,6 +80,7 @@ def save_streams(
 
 
 def little_endian(name: str, tensor: NDArray[Any]) -> tuple[str, NDArray[Any]]:
+    """The format's name for the tensor's dtype, and the tensor in little-endian bytes."""
     tensor = np.asarray(tensor)
     for dtype, code in DTYPES.items():
         if tensor.dtype.str[1:] == code[1:]:
@@ -103,7 +108,7 @@ def canonical_header(layout: Layout, meta: Mapping[str, str]) -> tuple[bytes, li
 
 
 def map_tensors(file: BinaryIO) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """Read-only views of the tensors. Each costs memory only from its first use until it goes."""
+    """Read-only views of the tensors, which take no memory until used, and the metadata."""
 
     def mapped(entry: Entry) -> NDArray[Any]:
         if not entry.nbytes:
@@ -116,7 +121,7 @@ def map_tensors(file: BinaryIO) -> tuple[dict[str, NDArray[Any]], dict[str, str]
 
 
 def read_entries(file: BinaryIO) -> tuple[dict[str, Entry], dict[str, str]]:
-    """The header, checked against the file's size before anything is allocated."""
+    """The header's entries and metadata, checked against the file's size before any allocation."""
     size = os.fstat(file.fileno()).st_size
     file.seek(0)
     length = int.from_bytes(file.read(8), "little")

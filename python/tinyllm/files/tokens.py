@@ -22,6 +22,7 @@ def has_magic(head: bytes) -> bool:
 
 
 def parse_header(stream: IO[bytes]) -> dict[str, int]:
+    """Read and check the header. A `vocab_size` of 0 means that the file states none."""
     data = stream.read(HEADER_BYTES)
     magic = int.from_bytes(data[:4], "little")
     if magic == LLAMA_MAGIC:

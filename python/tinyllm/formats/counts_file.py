@@ -1,4 +1,7 @@
-"""`model.safetensors` for the toolkit: streamed out, and mapped in. `lm/ngram.py` defines it."""
+"""The file of counts, `model.safetensors`, written as a stream and read whole or in blocks.
+
+`lm/ngram.py` defines the format.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +34,8 @@ MAX_COUNT = 2**31 - 1
 
 
 class Settings(NamedTuple):
+    """What a file of counts states about its model, beside the grams."""
+
     n: int
     discount: Discount
     vocab_size: int
@@ -59,7 +64,7 @@ def tensors_of(grams: Grams) -> dict[str, Ints]:
 
 
 def layout(sizes: list[int]) -> Layout:
-    """Of a file with this many grams of each order."""
+    """The dtype and shape of each tensor, in a file with this many grams of each order."""
     shapes: Layout = {}
     for k, size in enumerate(sizes, 1):
         shapes[f"order{k}.grams"] = "I32", (size, k)
@@ -68,7 +73,7 @@ def layout(sizes: list[int]) -> Layout:
 
 
 def check_counts_fit(counts: Ints) -> None:
-    """Given at least how often each token occurs, so that a long job can stop early."""
+    """Refuse counts too large for the file. No gram outnumbers its tokens, so theirs will do."""
     if counts.max(initial=0) > MAX_COUNT:
         raise ValueError(
             f"a token occurs over {MAX_COUNT:,} times, which a model's file cannot hold: train on "
@@ -77,14 +82,14 @@ def check_counts_fit(counts: Ints) -> None:
 
 
 class CountsFile:
-    """A file of counts whose header is checked. It is read again only if it is still the same."""
+    """A file of counts with a checked header. Reading fails if the file has since been replaced."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._identity = file, _identity(file)
         self._name, self._path = file.name, os.path.abspath(file.name)
         with self.blamed():
             self._entries, meta = read_entries(file)
-            shapes = {  # arrays that take no memory, and no addresses either
+            shapes = {  # Only shapes and dtypes are checked, so these arrays take no memory.
                 name: np.broadcast_to(np.zeros((), DTYPES[entry.dtype]), entry.shape)
                 for name, entry in self._entries.items()
             }
@@ -92,10 +97,11 @@ class CountsFile:
         self.sizes = [len(shapes[f"order{k}.counts"]) for k in range(1, self.settings.n + 1)]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process can `read` it, but not `load` it."""
+        """A pickle leaves out the open file, so another process can `read` but not `load`."""
         return {name: value for name, value in vars(self).items() if name != "_file"}
 
     def blamed(self) -> AbstractContextManager[None]:
+        """A block in which any ValueError is given this file's name."""
         return blame(self._name)
 
     def load(self) -> Tables:
@@ -122,5 +128,6 @@ class CountsFile:
 
 
 def _identity(file: BinaryIO) -> tuple[int, ...]:
+    """What changes when a file is replaced or rewritten."""
     status = os.fstat(file.fileno())
     return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,4 +1,9 @@
-"""A directory: `config.json`; counts, compiled tables or an index; and the tokenizer's file."""
+"""The directory in which a model or a phrase index is saved.
+
+It holds one large file (counts, compiled tables or the index), perhaps a tokenizer's file, and
+`config.json`, which describes them and has their checksums. The `write_` and `describe_` functions
+fill a folder, and `open_directory` reads one.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +38,7 @@ INDEX_FILE = "index.phrases"
 WORDS_FILE = "model.words.txt"
 SUBWORDS_FILE = "model.tokenizer.json"
 SENTENCEPIECE_FILE = "model.sentencepiece"
-OWN_FILES = (
+OWN_FILES = (  # Saving replaces these. The config is first, as the key of `folder_swap`.
     CONFIG_FILE,
     COUNTS_FILE,
     TABLES_FILE,
@@ -41,9 +46,9 @@ OWN_FILES = (
     WORDS_FILE,
     SUBWORDS_FILE,
     SENTENCEPIECE_FILE,
-)  # saving replaces these
+)
 COURSE_TOKENIZER_FILE = "tokenizer.json"  # which the course's tools may add
-LARGE_BYTES = 1 << 24
+LARGE_BYTES = 1 << 24  # above this, a checksum is worth a thread of its own
 
 
 class Preprocessing(NamedTuple):
@@ -64,6 +69,8 @@ NOTHING_LEFT_OUT = LeftOut()
 
 
 class Written(NamedTuple):
+    """A summary of a model of counts that has just been written."""
+
     tokens: int
     grams: list[int]  # of each order
     settings: Settings
@@ -78,13 +85,15 @@ def write_counts(
     blocks: Iterable[Grams],
     left_out: LeftOut,
 ) -> Written:
+    """Write a model's counts, its tokenizer and its config into `folder`."""
     tokens, sizes = 0, [0] * settings.n
 
     def measured() -> Iterator[Grams]:
         nonlocal tokens
         for grams in blocks:
             sizes[grams.order - 1] += grams.size
-            tokens += int(grams.counts.sum(dtype="int64")) if grams.order == 1 else 0
+            if grams.order == 1:
+                tokens += int(grams.counts.sum(dtype="int64"))
             yield grams
 
     crc = write_model(folder / COUNTS_FILE, settings, measured())
@@ -95,7 +104,7 @@ def write_counts(
 def describe_counts(
     folder: Path, tokenizer: Preprocessing, settings: Settings, crc: int, left_out: LeftOut
 ) -> None:
-    """Write all but the counts, whose checksum is `crc`."""
+    """Write the config and the tokenizer beside a file of counts whose checksum is `crc`."""
     model: dict[str, Any] = {
         "vocab_size": settings.vocab_size,
         "n": settings.n,
@@ -114,7 +123,7 @@ def write_compiled(folder: Path, tokenizer: Preprocessing, tables: Tables) -> No
 def describe_compiled(
     folder: Path, tokenizer: Preprocessing, vocab_size: int, n: int, crc: int
 ) -> None:
-    """Write all but the tables, whose checksum is `crc`."""
+    """Write the config and the tokenizer beside a file of tables whose checksum is `crc`."""
     model = {"vocab_size": vocab_size, "n": n, "compiled": True}
     _write_config(folder, tokenizer, model, {TABLES_FILE: crc})
 
@@ -122,6 +131,7 @@ def describe_compiled(
 def describe_index(
     folder: Path, tokenizer: Preprocessing, vocab_size: int, sources: list[Any], crc: int
 ) -> None:
+    """Write the config and the tokenizer beside a phrase index whose checksum is `crc`."""
     entries = {"tl_arch": INDEX, "vocab_size": vocab_size, "sources": sources}
     _write_config(folder, tokenizer, entries, {INDEX_FILE: crc})
 
@@ -146,16 +156,16 @@ def _write_config(
 
 def model_directory(path: StrPath) -> Path | None:
     """The directory that `path` names: itself, or by one of its files, or by a link to one."""
-    for place in links(path):
-        if place.name in OWN_FILES and not place.is_dir():
-            with settled(place.parent, OWN_FILES):
-                if (place.parent / CONFIG_FILE).exists() and place.is_file():
-                    return place.parent
+    for link in links(path):
+        if link.name in OWN_FILES and not link.is_dir():
+            with settled(link.parent, OWN_FILES):
+                if (link.parent / CONFIG_FILE).exists() and link.is_file():
+                    return link.parent
     return Path(path) if os.path.isdir(path) else None
 
 
 def model_files(path: StrPath) -> list[str]:
-    """Whatever belongs to the model at `path`, so that no output overwrites it."""
+    """Every path that may belong to the model at `path`, so that no output overwrites one."""
     folder = model_directory(path)
     names = [*OWN_FILES, COURSE_TOKENIZER_FILE]
     paths = [folder / name for name in names] if folder else [Path(path)]
@@ -163,7 +173,7 @@ def model_files(path: StrPath) -> list[str]:
 
 
 class Place(NamedTuple):
-    """Enough to open a directory again, and to know that it still holds the same model."""
+    """What it takes to open a directory again, and to know that it still holds the same model."""
 
     folder: str
     arch: str
@@ -172,7 +182,7 @@ class Place(NamedTuple):
 
 
 class Directory:
-    """The files of one model, all opened at one moment. So a later save cannot mix them."""
+    """The files of one model, all opened at one moment, so that a later save cannot mix them."""
 
     def __init__(self, folder: Path, stack: ExitStack, verify: bool, arch: str) -> None:
         self.folder = folder
@@ -195,14 +205,14 @@ class Directory:
         self._unchecked = {name: self._begin_check(name) for name in self._checksums if verify}
 
     def _begin_check(self, name: str) -> Callable[[], int]:
-        """Large tables are checked on another core, while this one builds the vocabulary."""
+        """A function that gives the file's checksum. A large file's is begun on another thread."""
         file = self._opened(name)
         if name in (TABLES_FILE, INDEX_FILE) and os.fstat(file.fileno()).st_size > LARGE_BYTES:
             return started(partial(checksum_of_map, file))
         return partial(checksum, file)
 
     def finish_checks(self, *names: str) -> None:
-        """Of these files, or of all."""
+        """Compare the checksums of the named files, or of all that are still unchecked."""
         for name in names or list(self._unchecked):
             if name in self._unchecked and self._unchecked.pop(name)() != self._checksums[name]:
                 raise FileError(
@@ -224,6 +234,7 @@ class Directory:
         return file
 
     def load(self) -> Tables:
+        """The model's tables: mapped if it is compiled, and otherwise estimated from its counts."""
         if not self.is_compiled:
             return self.counts_file().load()
         tables = MappedTables(self.place, open_tables(self.file(TABLES_FILE)))
@@ -249,8 +260,10 @@ class Directory:
         return self._files[name]
 
     def file(self, name: str) -> BinaryIO:
+        """The open file, at its start, once any check of its checksum has passed."""
         self.finish_checks(name)
-        self.verified &= name in self._checksums
+        if name not in self._checksums:
+            self.verified = False
         self._opened(name).seek(0)
         return self._opened(name)
 
@@ -264,7 +277,7 @@ class Directory:
 
 @contextmanager
 def open_directory(folder: StrPath, verify: bool, arch: str = MODEL) -> Iterator[Directory]:
-    """With `verify`, every file that has a checksum is checked: before its use, if it is used."""
+    """Open a directory. `verify` checks each file before its use, and unused ones at the end."""
     with ExitStack() as stack:
         directory = Directory(Path(folder), stack, verify, arch)
         yield directory
@@ -272,7 +285,7 @@ def open_directory(folder: StrPath, verify: bool, arch: str = MODEL) -> Iterator
 
 
 def reopened(place: Place, read: Callable[[Directory], T]) -> T:
-    """Unpickle what was pickled as its place. `read` makes it from the open directory."""
+    """Unpickle an object that was pickled as its `Place`. `read` makes it from the directory."""
     with open_directory(place.folder, place.verify, place.arch) as directory:
         if directory.place != place:
             raise ValueError(f"{place.folder} has another checksum than what was pickled")
@@ -280,7 +293,7 @@ def reopened(place: Place, read: Callable[[Directory], T]) -> T:
 
 
 class MappedTables(Tables):
-    """A compiled model's tables. They pickle as their place, so that processes share the file."""
+    """A compiled model's tables. They pickle as their `Place`, so that processes share the file."""
 
     def __init__(self, place: Place, tables: Tables) -> None:
         super().__init__(tables.trie, tables.probs, tables.gammas, tables.estimated)

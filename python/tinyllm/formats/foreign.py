@@ -1,4 +1,8 @@
-"""What other toolkits' files have in common: they name tokens by words, which must be given ids."""
+"""What the readers of other toolkits' files, ARPA and KenLM's binaries, have in common.
+
+Such a file names tokens by words, and a `ForeignFile` gives those ids. Its reader lists the grams
+as `Entries`, unsorted and perhaps pruned, and an `Assembly` turns them into tables.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +24,11 @@ from tinyllm.parallel import for_each, spans
 # of a repeated word. It also stands for the first word of a gram that no text reaches.
 UNUSED = -4
 
+Repeat = Callable[[Ints, Ints], ValueError]  # makes the error for a gram that two lines both have
+
 
 class ForeignFile:
-    """It is read once, by one of the two public methods."""
+    """Another toolkit's model file. It can be read once, by `with_own_words` or `with_ids`."""
 
     sizes: list[int]  # how many grams of each order its header promises
     note: dict[str, Any] | None = None  # how text was prepared, if the file says so
@@ -34,9 +40,10 @@ class ForeignFile:
         raise NotImplementedError
 
     def with_own_words(self, *, as_exported: bool) -> tuple[Tables, list[bytes]]:
-        """The model, and its vocabulary after </s> and <unk>.
+        """The model, and the words that follow </s> and <unk> in its vocabulary.
 
-        To KenLM, <UNK> is <unk>. Read `as_exported` by us, a file that has both keeps them apart.
+        To KenLM, <UNK> is <unk>. With `as_exported`, which is for a file that this library wrote,
+        they stay two words if the file has both.
         """
         listed, id_of = self._words(), {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
         if not (as_exported and b"<unk>" in listed):
@@ -55,8 +62,8 @@ class ForeignFile:
         """
         id_of = {b"<s>": START, b"</s>": UNUSED, b"<unk>": UNUSED, b"<UNK>": UNUSED}
         for word in self._words():
-            if (found := token(word)) is not None:
-                id_of[word] = found
+            if (word_id := token(word)) is not None:
+                id_of[word] = word_id
             elif word not in id_of:
                 raise ValueError(
                     f"its word {shown(word)} is no token of the tokenizer: leave out `tokenizer=`"
@@ -69,23 +76,24 @@ class ForeignFile:
 
 
 def shown(data: bytes) -> str:
+    """The beginning of some bytes, quoted for an error message."""
     return f"'{data[:60].decode(errors='backslashreplace')}'"
 
 
-# Turn the entries of another toolkit's file, in any order and perhaps pruned, into tables.
-
-Repeat = Callable[[Ints, Ints], ValueError]  # the error for a gram, and the two lines that have it
+# From entries to tables.
 
 
 class Entries(NamedTuple):
+    """Grams of one order as a file lists them, one in each column, with their values."""
+
     columns: Ints
     probs: Floats
     gammas: Floats
-    lines: Ints
+    lines: Ints  # each gram's line in the file, for errors, or 0
 
     @classmethod
     def added(cls, columns: Ints, probs: float | Floats) -> Entries:
-        """Entries that the file lacks. They back off for free."""
+        """Entries that no line of the file has. Their gammas are 1."""
         size = columns.shape[1]
         return cls(columns, np.full(size, probs), np.ones(size), np.zeros(size, np.int64))
 
@@ -94,17 +102,17 @@ class Entries(NamedTuple):
         return len(self.probs)
 
     def reachable(self) -> Entries:
-        """Without grams such as `<s> <s>` and `</s> <s>`, which no sentence contains."""
+        """The entries without grams that no sentence contains, such as `<s> <s>` and `</s> <s>`."""
         unreachable = (self.columns[1:] < 0).any(0) | (self.columns[0] == UNUSED)
         return self.at((~unreachable).nonzero()[0]) if unreachable.any() else self
 
-    def at(self, places: Ints | Mask) -> Entries:
-        return Entries._make(field[..., places] for field in self)
+    def at(self, chosen: Ints | Mask) -> Entries:
+        return Entries._make(field[..., chosen] for field in self)
 
 
-def concatenated(k: int, parts: Iterable[Entries]) -> Entries:
-    parts = [Entries.added(np.empty((k, 0), np.int32), 0.0), *parts]
-    return Entries._make(np.concatenate(field, -1) for field in zip(*parts))
+def concatenated(k: int, blocks: Iterable[Entries]) -> Entries:
+    blocks = [Entries.added(np.empty((k, 0), np.int32), 0.0), *blocks]
+    return Entries._make(np.concatenate(field, -1) for field in zip(*blocks))
 
 
 class Block(NamedTuple):
@@ -118,7 +126,7 @@ class Block(NamedTuple):
 
 
 class Assembly:
-    """Takes one order after another. Each is held in as little memory as will let it be sorted."""
+    """Builds tables one order after another, in as little memory as lets each be sorted."""
 
     def __init__(self, vocab_size: int, sizes: Sequence[int], repeat: Repeat) -> None:
         self._repeat, self._order = repeat, len(sizes)
@@ -135,14 +143,14 @@ class Assembly:
         return tables
 
     def from_log10(self, logs: Floats) -> Floats:
-        """10 to each power. A power that is too low for a float, such as -999, is remembered."""
+        """10 to each power. If one underflows, as -999 does, it is kept for `Tables.log_zero`."""
         values: Floats = 10.0**logs
         if not values.all():
             self._logs_of_zero.add(float(logs.min()))
         return values
 
     def block(self, entries: Entries) -> Block:
-        """For `add`. It may run on any thread."""
+        """Turn entries into a block for `add`, by finding their parents. Any thread may call it."""
         k = len(entries.columns)
         parents = self.trie.find(entries.columns[:-1])
         if self.trie.has_suffixes and not self.trie.find(entries.columns[1:]).all():
@@ -153,14 +161,14 @@ class Assembly:
         return Block(places, orphans, entries.probs, gammas, entries.lines.astype(np.uint32))
 
     def add(self, blocks: list[Block]) -> None:
-        """Add the next order. It empties `blocks`."""
+        """Sort the blocks' grams and add them as the next order. It empties `blocks`."""
         k = self.trie.order + 1
         blocks.append(self.block(concatenated(k, [])))
-        parts = dict(zip(Block._fields, map(list, zip(*blocks))))
+        fields = dict(zip(Block._fields, map(list, zip(*blocks))))
         blocks.clear()
 
         def joined(field: str) -> Any:
-            return np.concatenate(parts.pop(field), axis=-1)
+            return np.concatenate(fields.pop(field), axis=-1)
 
         places, orphans = joined("places"), joined("orphans")
         if orphans.size:
@@ -174,7 +182,7 @@ class Assembly:
             gammas = self._gammas.append(len(places) + 1)
             gammas[ABSENT] = 1
             _ranked(joined("gammas"), ranking, gammas[1:])
-        parts.clear()
+        fields.clear()
         del ranking
         parents, tokens = parents_of(places).astype(np.int32), tokens_of(places)
         del places
@@ -186,7 +194,10 @@ class Assembly:
         raise self._repeat(np.array([*prefix, tokens_of(place).item()]), lines)
 
     def _adopt(self, places: Ints, orphans: Ints) -> None:
-        """The trie needs every gram's prefix. Each gets the probability that backing off gives."""
+        """Rebuild the last order with the parents that `orphans` lack, and correct `places`.
+
+        The trie needs every gram's parent. A new one gets the probability that backing off gave it.
+        """
         trie, k = self.trie, self.trie.order
         missing = tally(orphans[:-1]).columns
         probs = np.exp(-self.tables().nll_of_stream([missing.T.ravel()])[k - 1 :: k])
@@ -200,4 +211,5 @@ class Assembly:
 
 
 def _ranked(values: Floats, ranking: Ints, out: Floats) -> None:
+    """Fill `out` with `values[ranking]`, on all threads."""
     for_each(lambda s: values.take(ranking[s], out=out[s], mode="clip"), spans(0, len(ranking)))

@@ -1,4 +1,8 @@
-"""What an output may replace. Counts give way only to counts, and a source never to its product."""
+"""Refuse outputs that would destroy something.
+
+Only counts may replace counts, no output may replace one of its own inputs, and a model's directory
+may not replace another program's files.
+"""
 
 from __future__ import annotations
 
@@ -32,9 +36,10 @@ def replacing_model(
     arch: str = MODEL,
     shared: bool = False,
 ) -> Iterator[Path]:
-    """A folder in which to write a model. It replaces the one in `out` if the block succeeds.
+    """Yield a folder in which to write a model. It replaces the one in `out` if the block succeeds.
 
-    `shared` says that workers write in it.
+    `with_counts` says that the new model has counts, `sources` are the files that it is made from,
+    and `shared` says that workers write in the folder.
     """
     if descriptor(out) is not None:
         raise ValueError(
@@ -52,6 +57,7 @@ def replacing_model(
 
 
 def _check_folder(folder: Path, with_counts: bool, sources: Sequence[StrPath], arch: str) -> None:
+    """Refuse to replace foreign files, counts by a model without any, or one of `sources`."""
     _refuse_foreign(folder, arch)
     if not with_counts and (folder / COUNTS_FILE).exists():
         raise ValueError(
@@ -64,7 +70,7 @@ def _check_folder(folder: Path, with_counts: bool, sources: Sequence[StrPath], a
 def check_outputs(
     outputs: Iterable[StrPath], sources: Iterable[StrPath], *, documents: bool = False
 ) -> None:
-    """For outputs that are no model directory: ARPA, documents or JSON."""
+    """Check outputs that are single files, such as ARPA, documents or JSON, before any work."""
     names = [os.fspath(output) for output in outputs]
     for output in names:
         file_kinds.refuse_packing(output)
@@ -75,7 +81,7 @@ def check_outputs(
         compressor(output)  # so that a missing package shows before the work
         if output.endswith(("/", os.sep)):
             raise ValueError(f"{output} names a directory, but this output is one file")
-        if output != "-" and os.path.isfile(output) and _is_part_of_model(output):
+        if output != "-" and os.path.isfile(output) and _belongs_to_model(output):
             raise ValueError(
                 f"{output} is part of a model, whose counts or tables would be lost: "
                 f"choose another output"
@@ -83,10 +89,11 @@ def check_outputs(
     refuse_overwriting(names, sources)
 
 
-def _is_part_of_model(path: StrPath) -> bool:
-    for place in links(path):
-        config = place.parent / CONFIG_FILE
-        if place.name in (*OWN_FILES, COURSE_TOKENIZER_FILE) and config.is_file():
+def _belongs_to_model(path: StrPath) -> bool:
+    """Whether the path leads to a file of a model's directory, or to a model's file elsewhere."""
+    for link in links(path):
+        config = link.parent / CONFIG_FILE
+        if link.name in (*OWN_FILES, COURSE_TOKENIZER_FILE) and config.is_file():
             return any(_says(config, arch) for arch in KINDS) or _holds_a_model(path)
     return _holds_a_model(path)
 
@@ -100,7 +107,7 @@ def _holds_a_model(path: StrPath) -> bool:
 
 
 def _refuse_foreign(folder: Path, arch: str) -> None:
-    """Other programs also call their files config.json and model.safetensors."""
+    """Refuse a folder whose config.json or model.safetensors is not that of this kind of model."""
     telling = next(filter(Path.is_file, [folder / name for name in OWN_FILES]), None)
     if telling and not _says(telling, arch):
         raise ValueError(
@@ -109,6 +116,7 @@ def _refuse_foreign(folder: Path, arch: str) -> None:
 
 
 def _says(path: Path, arch: str) -> bool:
+    """Whether the beginning of the file gives `arch` as its "tl_arch"."""
     return bool(re.search(rb'"tl_arch"\s*:\s*"%s"' % arch.encode(), _head(path)))
 
 

@@ -3,8 +3,9 @@
     MAGIC, u32 version, u32 length of the header, u32 CRC-32 of the header, the header (JSON),
     then the arrays, little-endian, each starting at a multiple of 64.
 
-`layouts` says which arrays those are. A change to them, or to how grams are hashed or packed, needs
-a new VERSION.
+`exact_layout` and `quantized_layout` say which arrays those are, and `_exact` and `_quantized` map
+them again. A change to them, or to how grams are hashed or packed, needs a new VERSION. The
+header's "levels" has an entry for each order.
 """
 
 from __future__ import annotations
@@ -38,16 +39,22 @@ VERSION = 2
 ALIGNMENT = 64
 MAX_HEADER_BYTES = 1 << 16
 _PREFIX = struct.Struct("<16s3I")
+UNDESCRIBED = "its header does not describe a model"
+
+Blocks = Iterable[Array]  # one array of the file, which need not be in memory all at once
+NextArray = Callable[[str, int], Array]  # maps the file's next array, given its dtype and length
+Stored = tuple[Trie | PackedTrie, Values, Values]  # the trie, the probabilities and the gammas
 
 
 def write_tables(path: StrPath, tables: Tables) -> int:
+    """Write tables that are in memory, and return the file's CRC-32."""
     return write_arrays(path, laid_out(tables), tables.vocab_size, tables.estimated)
 
 
 def write_arrays(
     path: StrPath, contents: Contents, vocab_size: int, estimated: list[Discounts | None]
 ) -> int:
-    """Write the file, and return its CRC-32."""
+    """Write arrays that are already laid out, and return the file's CRC-32."""
     header = json.dumps(
         contents.fields | {"vocab_size": vocab_size, "discounts": estimated}
     ).encode()
@@ -61,22 +68,22 @@ def _little_endian(block: Array) -> Array:
 
 
 def open_tables(file: BinaryIO) -> Tables:
-    """Check the version, the header and the size. The arrays are read only as queries need them."""
+    """Map the file, checking its version, header and size. Arrays are read only by queries."""
     with blame(file.name):
         version, text = _checked_header(file.read(MAX_HEADER_BYTES))
         arrays = MappedArrays(file, _PREFIX.size + len(text), ALIGNMENT)
         header = json_object(text)
         size = checked_int("vocab_size", header.get("vocab_size"), 1, MAX_VOCAB_SIZE)
-        levels, discounts = header.get("levels"), header.get("discounts")
+        orders, discounts = header.get("levels"), header.get("discounts")
         if not (
-            isinstance(levels, list)
+            isinstance(orders, list)
             and isinstance(discounts, list)
-            and 1 <= len(levels) <= MAX_ORDER
-            and len(discounts) in (0, len(levels))
+            and 1 <= len(orders) <= MAX_ORDER
+            and len(discounts) in (0, len(orders))
             and all(map(_are_discounts, discounts))
         ):
             raise ValueError(UNDESCRIBED)
-        trie, probs, gammas = read(version, size, header, arrays.next)
+        trie, probs, gammas = _stored(version, size, header, arrays.next)
         arrays.check_size(arrays.end)
     tables = Tables(trie, probs, gammas, [d and tuple(d) for d in discounts])
     tables.is_unverified = True  # until its directory has compared the checksum
@@ -84,6 +91,7 @@ def open_tables(file: BinaryIO) -> Tables:
 
 
 def _checked_header(head: bytes) -> tuple[int, bytes]:
+    """The format's version and the header's JSON, from the first bytes of the file."""
     if len(head) < _PREFIX.size or not head.startswith(MAGIC):
         raise ValueError(f"not the tables of a compiled model: it begins with {head[:16]!r}")
     _, version, length, checksum = _PREFIX.unpack_from(head)
@@ -99,15 +107,7 @@ def _are_discounts(value: Any) -> bool:
     return value is None or (isinstance(value, list) and list(map(type, value)) == [float] * 3)
 
 
-# Which arrays a file of tables holds: exact ones, quantized ones, or those of version 1.
-#
-# Each reader gets the header, and a function that maps the next array given its dtype and length.
-
-Blocks = Iterable[Array]  # one array of the file, which need not be in memory all at once
-NextArray = Callable[[str, int], Array]
-Parts = tuple[Trie | PackedTrie, Values, Values]  # with the probabilities and the gammas
-
-UNDESCRIBED = "its header does not describe a model"
+# Laying out the arrays, to write them.
 
 
 class Contents(NamedTuple):
@@ -118,6 +118,8 @@ class Contents(NamedTuple):
 
 
 class RoundedArrays(NamedTuple):
+    """The probabilities or the gammas of quantized tables, as the fields of `Rounded`."""
+
     exact: Blocks
     levels: Array
     codes: Blocks
@@ -132,23 +134,26 @@ def exact_layout(
     has_suffixes: bool,
     **arrays: Blocks,
 ) -> Contents:
+    """The contents of a file of exact tables."""
     fields = {"levels": sizes, "moduli": moduli, "seed": seed, "suffixes": has_suffixes}
     names = "keys", "ends", "pilots", "slots", "probs", "gammas"
     return Contents(fields, [arrays[name] for name in names])
 
 
 def quantized_layout(
-    levels: Sequence[tuple[list[int], Blocks, Blocks]], bits: int, *values: RoundedArrays
+    orders: Sequence[tuple[list[int], Blocks, Blocks]], bits: int, *values: RoundedArrays
 ) -> Contents:
-    """`levels` has each order's band sizes, table and low bits."""
-    arrays = [array for _, table, lows in levels for array in (table, lows)]
-    for own in values:
-        arrays += [own.exact, [own.levels], own.codes]
-    rounding = [[own.levels.shape[1], own.errors] for own in values]
-    return Contents({"levels": [x[0] for x in levels], "bits": bits, "rounding": rounding}, arrays)
+    """The contents of a quantized file. `orders` has each one's band sizes, table and low bits."""
+    arrays = [array for _, table, lows in orders for array in (table, lows)]
+    for rounded in values:
+        arrays += [rounded.exact, [rounded.levels], rounded.codes]
+    rounding = [[rounded.levels.shape[1], rounded.errors] for rounded in values]
+    sizes = [band_sizes for band_sizes, _, _ in orders]
+    return Contents({"levels": sizes, "bits": bits, "rounding": rounding}, arrays)
 
 
 def laid_out(tables: Tables) -> Contents:
+    """The contents of the file for tables that are in memory, exact or quantized."""
     match tables.listed_trie(), tables.probs, tables.gammas:
         case Trie() as trie, ByOrder() as probs, ByOrder() as gammas:
             return exact_layout(
@@ -164,16 +169,19 @@ def laid_out(tables: Tables) -> Contents:
                 gammas=[gammas.used],
             )
         case PackedTrie() as trie, Rounded() as probs, Rounded() as gammas:
-            levels = [(level.band_sizes, [level.table], [level.lows]) for level in trie.orders]
+            orders = [(order.band_sizes, [order.table], [order.lows]) for order in trie.orders]
             values = (
-                RoundedArrays([x.exact], x.levels, [x.codes.data], x.errors)
-                for x in (probs, gammas)
+                RoundedArrays([rounded.exact], rounded.levels, [rounded.codes.data], rounded.errors)
+                for rounded in (probs, gammas)
             )
-            return quantized_layout(levels, probs.bits, *values)
+            return quantized_layout(orders, probs.bits, *values)
     raise ValueError("these tables cannot be compiled")
 
 
-def read(version: int, vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
+# Mapping the arrays again, as the header describes them.
+
+
+def _stored(version: int, vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Stored:
     if version == 1:
         return _version_1(vocab_size, header, next_array)
     if "bits" in header:
@@ -181,41 +189,41 @@ def read(version: int, vocab_size: int, header: dict[str, Any], next_array: Next
     return _exact(vocab_size, header, next_array)
 
 
-def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
-    """`levels` has the number of nodes of each order from 1, and `moduli` one from order 0."""
+def _exact(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Stored:
+    """Map exact tables. "levels" counts the nodes from order 1, but "moduli" begins at order 0."""
     sizes = [2, *_counts(header["levels"], 1)]
     moduli = _counts(header.get("moduli"), 1)
-    stretches = [slots_for(size - 1) for size in sizes]
-    if len(moduli) != len(sizes) or any(x > most for x, most in zip(moduli, stretches)):
+    n_slots = [slots_for(size - 1) for size in sizes]
+    if len(moduli) != len(sizes) or any(modulus > most for modulus, most in zip(moduli, n_slots)):
         raise ValueError(UNDESCRIBED)
 
     seed = checked_int("its seed", header.get("seed"), 0, len(MULTIPLIERS) - 1)
 
-    def levels(dtype: str, lengths: list[int]) -> ByOrder:
+    def by_order(dtype: str, lengths: list[int]) -> ByOrder:
         return ByOrder(next_array(dtype, sum(lengths)), lengths)
 
-    keys, ends = levels("<u8", sizes), levels("<i4", sizes[:-1])
-    pilots, slots = levels("u1", stretches), levels("<i4", stretches)
+    keys, ends = by_order("<u8", sizes), by_order("<i4", sizes[:-1])
+    pilots, slots = by_order("u1", n_slots), by_order("<i4", n_slots)
     trie = Trie(vocab_size, keys, ends, pilots, slots, moduli, header.get("suffixes") is True, seed)
-    return trie, levels("<f8", sizes), levels("<f8", sizes[:-1])
+    return trie, by_order("<f8", sizes), by_order("<f8", sizes[:-1])
 
 
-def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
-    """`levels` has the sizes of each order's bands.
+def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Stored:
+    """Map quantized tables. "levels" has the sizes of each order's bands.
 
-    For the probabilities and for the gammas, `rounding` has the most codes that an order uses, and
+    For the probabilities and for the gammas, "rounding" has the most codes that an order uses, and
     each order's worst error.
     """
-    levels, n_parents = [], 2
+    orders, n_parents = [], 2
     for band_sizes in header["levels"]:
         if len(_counts(band_sizes, 0)) != n_bands(vocab_size):
             raise ValueError(UNDESCRIBED)
         layout = BandLayout.of(band_sizes, n_parents)
         table = next_array("<i4", int(layout.tables[-1]) + 1)
         lows = next_array("u1", layout.n_bytes)
-        levels.append(PackedOrder(band_sizes, n_parents, table, lows))
+        orders.append(PackedOrder(band_sizes, n_parents, table, lows))
         n_parents = sum(band_sizes) + 1
-    trie = PackedTrie(vocab_size, levels)
+    trie = PackedTrie(vocab_size, orders)
 
     bits = checked_int("its bits", header["bits"], MIN_BITS, MAX_BITS)
 
@@ -235,18 +243,18 @@ def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -
     raise ValueError(UNDESCRIBED)
 
 
-def _version_1(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Parts:
-    """Its keys were `parent * (V + 2) + token`. They are read into today's trie, in memory."""
+def _version_1(vocab_size: int, header: dict[str, Any], next_array: NextArray) -> Stored:
+    """Read version 1, whose keys were `parent * (V + 2) + token`, into a trie in memory."""
     probs, gammas, all_keys = [next_array("<f8", 2)], [], []
-    for level in header["levels"]:
-        if not isinstance(level, list) or len(level) != 3:
+    for order in header["levels"]:
+        if not isinstance(order, list) or len(order) != 3:
             raise ValueError(UNDESCRIBED)
-        nodes, slots = _counts(level[:2], 1)
+        nodes, slots = _counts(order[:2], 1)
         gammas.append(next_array("<f8", len(probs[-1])))
         all_keys.append(next_array("<i8", nodes))
         probs.append(next_array("<f8", nodes))
-        next_array("<i4", slots)  # its index, in two arrays
-        next_array("<i2", 0 if level[2] is None else slots)
+        next_array("<i4", slots)  # Its hash table, in two arrays, is skipped.
+        next_array("<i2", 0 if order[2] is None else slots)
     sizes = [len(keys) - first_gram(k) for k, keys in enumerate(all_keys, 1)]
     require_memory("load", sizes)
     trie = Trie.rooted(vocab_size, sizes)
@@ -262,6 +270,7 @@ def _version_1(vocab_size: int, header: dict[str, Any], next_array: NextArray) -
 
 
 def _counts(values: Any, least: int) -> list[int]:
+    """Check that a field of the header lists integers, none below `least`, with a sane sum."""
     if not isinstance(values, list) or not all(type(x) is int and x >= least for x in values):
         raise ValueError(UNDESCRIBED)
     if sum(values) > 2 * MAX_ROWS:

@@ -1,6 +1,7 @@
 """Count or merge on a cluster. Workers sort runs of grams, then each adds up a stretch of them.
 
-A stretch is the grams whose first symbol lies in one range, so it is one stretch of the model file.
+A stretch is the grams whose first symbol lies in one range. Those are neighbours in every run and
+in the file of counts, so that file is just the stretches' sums, end to end.
 """
 
 from __future__ import annotations
@@ -45,10 +46,11 @@ class RunFile(NamedTuple):
 
     files: Files
     number: int
-    cuts: Ints
+    cuts: Ints  # where each run begins, and then the file's length
 
 
 def write_runs(folder: Path, number: int, order: int, tallies: Iterable[Grams]) -> RunFile:
+    """Write each of `tallies` as a run, all in the file of task `number`."""
     files, sizes = Files(str(folder / f"runs{order}"), record_type(order)), []
 
     def records(grams: Grams) -> RunRecords:
@@ -69,18 +71,22 @@ def write_sum(
     budget: Budget,
     job: Job,
 ) -> Written:
-    """`runs` has those of every order, or only those of windows. `counts` has each token's."""
+    """Add up the runs, and write the model's directory in `staging`.
+
+    `runs` has a list for each order, or else one list of runs of windows. `counts` says how often
+    each token occurs, so that the stretches can be made about equally large.
+    """
     running = counts.cumsum()
     n_stretches = min(int(running[-1]) // STRETCH_TOKENS + 1, MAX_STRETCHES)
-    inner = running.searchsorted(
+    inner_firsts = running.searchsorted(
         np.arange(1, n_stretches, dtype=np.int64) * (running[-1] // n_stretches), "right"
     )
-    firsts = sorted({START, *inner.tolist(), len(counts)})
+    firsts = sorted({START, *inner_firsts.tolist(), len(counts)})
     stretches = range(len(firsts) - 1)
     add_up = partial(_add_up, runs, job.folder, settings.n, budget)
     sizes = list(map(sum, zip(*job.map(add_up, stretches, firsts, firsts[1:]))))
-    for own in runs:
-        own[0].files.remove()
+    for run_files in runs:
+        run_files[0].files.remove()
     tensors = _tensors(job.folder, settings.n)
     streams = {name: files.drained(stretches) for name, files in tensors.items()}
     crc = write_tensors(staging / COUNTS_FILE, settings, sizes, streams)
@@ -91,26 +97,26 @@ def write_sum(
 
 
 def _tensors(folder: Path, n: int) -> dict[str, Files]:
-    """Where each tensor of the model's file waits, a stretch in each file."""
+    """The files in which each tensor of the file of counts waits, a stretch in each."""
     return {name: Files(str(folder / f"sum {name}"), np.dtype("<i4")) for name in layout([0] * n)}
 
 
 def _add_up(
     runs: list[list[RunFile]], folder: Path, n: int, budget: Budget, i: int, first: int, stop: int
 ) -> list[int]:
-    """Returns how many grams of each order the stretch has."""
+    """Sum stretch i, whose first symbols are `first` to `stop - 1`. Returns each order's size."""
     sizes = [0] * n
     with ExitStack() as stack:
         files = {
-            name: stack.enter_context(writing(own.path(i), durable=False))
-            for name, own in _tensors(folder, n).items()
+            name: stack.enter_context(writing(waiting.path(i), durable=False))
+            for name, waiting in _tensors(folder, n).items()
         }
-        if len(runs) == 1:  # of windows, which hold the grams of every order
+        if len(runs) == 1:  # The runs are of windows, which hold the grams of every order.
             windows = merge_runs(_stretches(runs[0], first, stop), n, budget)
             blocks = grams_of_windows(windows, n, budget)
         else:
-            stretches = enumerate((_stretches(own, first, stop) for own in runs), 1)
-            blocks = chain.from_iterable(merge_runs(own, k, budget) for k, own in stretches)
+            stretches = enumerate((_stretches(of_order, first, stop) for of_order in runs), 1)
+            blocks = chain.from_iterable(merge_runs(cut, k, budget) for k, cut in stretches)
         for grams in blocks:
             sizes[grams.order - 1] += grams.size
             for name, tensor in tensors_of(grams).items():
@@ -119,12 +125,13 @@ def _add_up(
 
 
 def _stretches(runs: list[RunFile], first: int, stop: int) -> Iterator[Grams]:
+    """From each run, the grams whose first symbol is from `first` to `stop - 1`."""
     for files, number, cuts in runs:
         if not cuts[-1]:
             continue  # an empty file cannot be mapped
-        openers = np.asarray(np.memmap(files.path(number), files.dtype, "r"))["gram"][:, 0]
+        first_symbols = np.asarray(np.memmap(files.path(number), files.dtype, "r"))["gram"][:, 0]
         for start, end in pairwise(cuts.tolist()):
-            ends = [bisect_left(openers, x, start, end) for x in (first, stop)]
+            ends = [bisect_left(first_symbols, symbol, start, end) for symbol in (first, stop)]
             if ends[0] < ends[1]:
-                records = files.get(number, *ends)
-                yield Grams(records["gram"].T, records["count"])
+                rows = files.get(number, *ends)
+                yield Grams(rows["gram"].T, rows["count"])

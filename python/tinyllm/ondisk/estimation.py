@@ -1,4 +1,9 @@
-"""Estimate, and perhaps prune, a model in shards. The numbers are those that memory would give."""
+"""Estimate, and perhaps prune, a model in shards. The numbers are those that memory would give.
+
+The orders are estimated from 1 up. Each gram needs the probability of its suffix, so the exchange
+of `linking.py` is answered again: `_lend` sends probabilities in place of positions, and
+`_interpolate` collects them.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +26,8 @@ from tinyllm.parallel import spans
 
 
 class ShardedOrder(NamedTuple):
+    """One order's grams and their values. The gammas may be cut differently from the rest."""
+
     places: Shards
     probs: Shards
     gammas: Shards | None  # None at the top order
@@ -40,7 +47,8 @@ class ShardedModel(NamedTuple):
 
     @property
     def sizes(self) -> list[int]:
-        unigrams, *longer = (level.places.size for level in self.orders)
+        """The number of grams of each order, without <s>."""
+        unigrams, *longer = (order.places.size for order in self.orders)
         return [unigrams - 1, *longer]
 
     @property
@@ -49,7 +57,7 @@ class ShardedModel(NamedTuple):
         return self.root_gamma * (1 / self.vocab_size)
 
     def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
-        """Some of order k, with one in each column, and their values."""
+        """Some grams of order k, one in each column, with their probabilities and gammas."""
         places, probs, gammas = self.orders[k - 1]
         columns = np.empty((k, span.stop - span.start), np.int32)
         parents, columns[-1] = links_of(places.read(span))
@@ -59,9 +67,11 @@ class ShardedModel(NamedTuple):
 
 
 class Pruning(NamedTuple):
-    limits: list[int]  # for each order
-    unigrams: Mask  # which are kept, after <s>
-    tokens: Ints  # that stay in the vocabulary
+    """Which grams and tokens survive pruning by count."""
+
+    limits: list[int]  # for each order, the count that a gram must exceed
+    unigrams: Mask  # which unigrams are kept, not counting <s>
+    tokens: Ints  # the tokens that stay in the vocabulary
 
 
 class _Discounting(NamedTuple):
@@ -73,13 +83,16 @@ class _Discounting(NamedTuple):
 
 
 def estimate(file: CountsFile, job: Job, pruning: Pruning | None) -> ShardedModel:
+    """Estimate Kneser-Ney from a file of counts, leaving the tables in the job's folder."""
     orders, adjusted = linked(file, job)
-    found = [estimated_discounts(own.counts_of_counts, file.settings.discount) for own in adjusted]
-    takes = [discounting(discounts or kn.FALLBACK_DISCOUNTS) for discounts in found]
+    estimated = [estimated_discounts(n, file.settings.discount) for _, n in adjusted]
+    takes = [discounting(discounts or kn.FALLBACK_DISCOUNTS) for discounts in estimated]
     vocab_size = len(pruning.tokens) if pruning else file.settings.vocab_size
-    probs = [job.shards(f"p{k}", float, x.grams.places.cuts) for k, x in enumerate(orders, 1)]
+    probs = [
+        job.shards(f"p{k}", float, order.grams.places.cuts) for k, order in enumerate(orders, 1)
+    ]
 
-    counts = adjusted[0].counts.get(0)[1:]
+    counts = adjusted[0].counts.get(0)[1:]  # Order 1 is one shard, and its <s> has no count.
     history = np.zeros(len(counts), np.int64)
     uniform = np.full(len(counts), 1 / vocab_size)
     kept = pruning.unigrams if pruning else None
@@ -92,50 +105,59 @@ def estimate(file: CountsFile, job: Job, pruning: Pruning | None) -> ShardedMode
         job.map(partial(_lend, below.files, order.suffixes, lent), below.numbers)
         # A shard writes the gammas from its first history up to the next shard's.
         cuts = np.concatenate([[0], parents_of(order.grams.firsts[1:]), [below.size]])
-        gammas.append(own := job.shards(f"gamma{k - 1}", float, cuts))
+        gammas_below = job.shards(f"gamma{k - 1}", float, cuts)
+        gammas.append(gammas_below)
         if not order.grams.places.size:
-            own.files.put(0, _gammas(own.span(0), np.empty(0, np.int64), np.empty(0)))
+            gammas_below.files.put(
+                0, _gammas(gammas_below.span(0), np.empty(0, np.int64), np.empty(0))
+            )
         limit = pruning.limits[k - 1] if pruning else None
-        how = _Discounting(adjusted[k - 1].counts, takes[k - 1], limit)
-        task = partial(_interpolate, order.without_routes(), how, lent, probs[k - 1].files, own)
+        rule = _Discounting(adjusted[k - 1].counts, takes[k - 1], limit)
+        task = partial(
+            _interpolate, order.without_routes(), rule, lent, probs[k - 1].files, gammas_below
+        )
         job.map(task, order.grams.places.numbers, order.routes.back().inboxes())
         for used in lent, order.suffixes, order.ranking:
             used.remove()
-    for own_counts in adjusted[:-1]:
-        own_counts.counts.remove()
-    sharded = list(map(ShardedOrder, [x.grams.places for x in orders], probs, [*gammas, None]))
+    for used, _ in adjusted[:-1]:  # The top order's are its raw counts, which pruning needs.
+        used.remove()
+    sharded = list(
+        map(ShardedOrder, [order.grams.places for order in orders], probs, [*gammas, None])
+    )
     if pruning:
         sharded = list(_pruned(sharded, orders, pruning, file.settings.vocab_size, job))
     for order in orders:
         order.raw.remove()
-    return ShardedModel(vocab_size, float(root_gamma), sharded, found)
+    return ShardedModel(vocab_size, float(root_gamma), sharded, estimated)
 
 
 def _lend(probs: Files, asked_for: Files, lent: Files, i: int) -> None:
+    """Answer with the probability of each gram that shard i was asked for as a suffix."""
     lent.put(i, map(probs.get(i).take, asked_for.blocks(i)))
 
 
 def _interpolate(
     order: LinkedOrder,
-    how: _Discounting,
+    rule: _Discounting,
     lent: Files,
     probs: Files,
     gammas: Shards,
     i: int,
     inbox: Ints,
 ) -> None:
+    """Write the probabilities of shard i, and the gammas of its histories in the order below."""
     parents = parents_of(order.grams.places.files.get(i))
-    eldest = changes(parents)
+    opens_history = changes(parents)
     p_lower = unsorted(lent.all_received(inbox), order.ranking.get(i))
-    kept = None if how.limit is None else order.raw.get(i) > how.limit
-    history = eldest.astype(np.int64).cumsum() - 1
-    p, gamma = interpolate_pruned(how.adjusted.get(i), how.take, kept, history, p_lower)
+    kept = None if rule.limit is None else order.raw.get(i) > rule.limit
+    history = opens_history.astype(np.int64).cumsum() - 1
+    p, gamma = interpolate_pruned(rule.adjusted.get(i), rule.take, kept, history, p_lower)
     probs.put(i, p)
-    gammas.files.put(i, _gammas(gammas.span(i), parents.take(eldest.nonzero()[0]), gamma))
+    gammas.files.put(i, _gammas(gammas.span(i), parents.take(opens_history.nonzero()[0]), gamma))
 
 
 def _gammas(nodes: slice, histories: Ints, gamma: Floats) -> Iterator[Floats]:
-    """Of all these nodes. One that is never continued passes on all its mass."""
+    """The gamma of each of `nodes`, in blocks. It is 1 for a node that is not in `histories`."""
     for span in spans(nodes.start, nodes.stop):
         first, stop = histories.searchsorted([span.start, span.stop])
         values = np.ones(span.stop - span.start)
@@ -150,7 +172,7 @@ def _pruned(
     vocab_size: int,
     job: Job,
 ) -> Iterator[ShardedOrder]:
-    """Only the kept grams, numbered afresh."""
+    """Each order with only its kept grams, and with its parents and tokens numbered afresh."""
     new_ids, new_parents = job.files("ids", np.int32), None
     ids = np.full(vocab_size + 1, START)  # the last entry is what START indexes
     ids[pruning.tokens] = np.arange(len(pruning.tokens))
@@ -174,6 +196,7 @@ def _pruned(
 
 
 def _kept(raw: Files, limit: int, unigrams: Mask | None, i: int) -> Mask:
+    """Which grams of shard i are kept. `unigrams` is given only for order 1, where <s> stays."""
     return raw.get(i) > limit if unigrams is None else np.append(True, unigrams)
 
 
@@ -190,6 +213,7 @@ def _compact(
     new_nodes: Shards,
     i: int,
 ) -> None:
+    """Copy the kept grams of shard i, and write their new positions for the order above."""
     kept = keep(i)
     parents, tokens = links_of(old.places.files.get(i)[kept])
     parents = new_parents.take(parents) if new_parents else parents

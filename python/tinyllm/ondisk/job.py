@@ -2,6 +2,26 @@
 
 A task reads what earlier tasks wrote, and writes whole files of its own. So it can run on any
 machine that sees the folder, and can safely be run twice.
+
+A shard that needs values from all over another array gets them by an **exchange**, in three rounds
+of tasks. Say that receivers 0 and 1 hold the shards `10 20 30` and `40 50`, and two senders ask for
+the positions of some values. First each sender sorts its questions into a file, so that each
+receiver's are one stretch. It keeps the `ranking` that sorted them, and reports the stretches'
+ends.
+
+                questions    ranking    its file       its row of `Routes`
+    sender 0    50 10 30     1 2 0      10 30 | 50     0 2 3
+    sender 1    40 20 50     1 0 2      20 | 40 50     0 1 3
+
+Then each receiver reads its stretch of every sender's file, which its **inbox** lists as a start
+and a stop. It writes the answers in the same order.
+
+                  inbox         it reads       its file    its row of `Routes.back()`
+    receiver 0    0:2  0:1      10 30 | 20     0 2 | 1     0 2 3
+    receiver 1    2:3  1:3      50 | 40 50     4 | 3 4     0 1 3
+
+Last, each sender collects its answers in the same way, and undoes its sort. Sender 0 reads `0 2`
+and `4`, which `unsorted` turns into `4 0 2`.
 """
 
 from __future__ import annotations
@@ -31,7 +51,7 @@ R = TypeVar("R")
 
 
 class Files(NamedTuple):
-    """Numbered files of one type of value."""
+    """Numbered files, `stem.0`, `stem.1` and so on, each a bare array of one dtype."""
 
     stem: str
     dtype: np.dtype[Any]
@@ -59,13 +79,13 @@ class Files(NamedTuple):
         return (self.get(i, span.start, span.stop) for span in spans(0, self.size(i), size))
 
     def drained(self, numbers: Iterable[int]) -> Iterator[bytes]:
-        """Their bytes. Each file goes once it is read, so that its copy can take its room."""
+        """The bytes of these files. Each is deleted once it is read, to make room for its copy."""
         for i in numbers:
             yield from contents(open(self.path(i), "rb", buffering=0))  # noqa: SIM115
             os.remove(self.path(i))
 
     def received(self, inbox: Ints) -> Iterator[Array]:
-        """From each file in turn, the stretch that a row of `inbox` gives the two ends of."""
+        """The stretch of each file that `inbox` lists. Its row i is a start and stop in file i."""
         stretches = enumerate(inbox.tolist())
         return (self.get(i, start, stop) for i, (start, stop) in stretches if start < stop)
 
@@ -73,16 +93,17 @@ class Files(NamedTuple):
         return np.concatenate([np.empty(0, self.dtype), *self.received(inbox)])
 
     def remove(self) -> None:
+        """Delete the files from number 0 up to the first that is missing."""
         with suppress(FileNotFoundError):
             for i in count():
                 os.remove(self.path(i))
 
 
 class Shards(NamedTuple):
-    """Files that are one long array."""
+    """One long array, whose shard i is file i."""
 
     files: Files
-    cuts: Ints  # where each begins, and then the length
+    cuts: Ints  # the position at which each shard begins, and then the array's length
 
     @property
     def size(self) -> int:
@@ -104,12 +125,12 @@ class Shards(NamedTuple):
         return (block for i in self.numbers for block in self.files.blocks(i))
 
     def take(self, ascending: Ints) -> Array:
-        """It reads no more of a shard than lies between the first and the last that are wanted."""
+        """The values at ascending positions. Of each shard, it reads only the range they span."""
         values = np.empty(len(ascending), self.files.dtype)
         ends = ascending.searchsorted(self.cuts)
         for i in np.diff(ends).nonzero()[0].tolist():
             wanted = ascending[ends[i] : ends[i + 1]]
-            first, last = (int(place - self.cuts[i]) for place in wanted[[0, -1]])
+            first, last = (int(position - self.cuts[i]) for position in wanted[[0, -1]])
             values[ends[i] : ends[i + 1]] = self.files.get(i, first, last + 1).take(
                 wanted - wanted[0]
             )
@@ -117,11 +138,12 @@ class Shards(NamedTuple):
 
 
 def cuts_of(sizes: Iterable[int]) -> Ints:
+    """Where each of some consecutive stretches begins, and then where the last one ends."""
     return np.array([0, *sizes], np.int64).cumsum()
 
 
 class Routes(NamedTuple):
-    """Every sender has sorted its file by receiver. `ends[s, r]` is where r's stretch begins."""
+    """The stretches of an exchange. Receiver r's begins at `ends[s, r]` in sender s's file."""
 
     ends: Ints
 
@@ -130,27 +152,28 @@ class Routes(NamedTuple):
         return cls(np.array(list(rows), np.int64).reshape(-1, n_receivers + 1))
 
     def inboxes(self) -> list[Ints]:
+        """For each receiver, the start and the stop of its stretch in every sender's file."""
         return [self.ends[:, r : r + 2].copy() for r in range(self.ends.shape[1] - 1)]
 
     def back(self) -> Routes:
-        """The routes of the replies, if each receiver answers in the order in which it received."""
+        """The routes of the answers, if each receiver answers in the order in which it read."""
         return Routes(np.pad(np.diff(self.ends).T.cumsum(1), [(0, 0), (1, 0)]))
 
 
 def stretch_ends(ascending: Array, firsts: Array) -> Ints:
-    """A sender's row of `Routes`, for receivers whose shares begin at these values."""
+    """A sender's row of `Routes`, from its sorted questions and each receiver's first value."""
     return np.concatenate([[0], ascending.searchsorted(firsts[1:]), [len(ascending)]])
 
 
 def unsorted(answers: Array, ranking: Ints) -> Array:
-    """Back in the order in which the questions were before `ranking` sorted them."""
-    found = np.empty_like(answers)
-    found[ranking] = answers
-    return found
+    """Put answers in the order that their questions had before `ranking` sorted them."""
+    restored = np.empty_like(answers)
+    restored[ranking] = answers
+    return restored
 
 
 def save(path: Path, value: object) -> None:
-    """For what is too large to be sent with every task, or back from one."""
+    """Pickle to a file a value that is too large to be sent with every task, or back from one."""
     with writing(path, durable=False) as file:
         pickle.dump(value, file)
 
@@ -161,10 +184,10 @@ def load(path: Path) -> Any:
 
 
 class Job(NamedTuple):
-    """Where shards wait, who works on them, and how many rows each may have."""
+    """Where shards wait, who runs the tasks, and about how many grams a shard may have."""
 
     folder: Path
-    executor: Executor | None
+    executor: Executor | None  # None for the threads of this process
     rows: int = SHARD_ROWS
 
     def files(self, name: str, dtype: Any) -> Files:
@@ -177,20 +200,20 @@ class Job(NamedTuple):
         return list(self.results(task, *arguments))
 
     def results(self, task: Callable[..., R], *arguments: Iterable[Any]) -> Iterator[R]:
-        """In order, each as soon as it is there."""
-        calls = [partial(task, *own) for own in zip(*arguments)]
+        """Run a task for each set of arguments, and yield the results in order as they come."""
+        calls = [partial(task, *values) for values in zip(*arguments)]
         if self.executor is None:
             return pmap(lambda call: call(), calls)
-        # Sending a task has its cost. With batches of this size, there are still many to share.
-        batches = [calls[span] for span in spans(0, len(calls), math.isqrt(len(calls) // 8) or 1)]
-        return chain.from_iterable(self.executor.map(_on_one_thread, batches))
+        # Sending has a cost, so calls go in bundles, small enough that there are many to share.
+        bundles = [calls[span] for span in spans(0, len(calls), math.isqrt(len(calls) // 8) or 1)]
+        return chain.from_iterable(self.executor.map(_on_one_thread, bundles))
 
     def run(self, task: Callable[[], R]) -> R:
-        """One task by itself, which may use all of its machine's cores."""
+        """Run one task by itself. It may use all of its machine's cores."""
         return task() if self.executor is None else self.executor.submit(task).result()
 
 
 def _on_one_thread(calls: Iterable[Callable[[], R]]) -> list[R]:
-    """It is for the workers to decide how many tasks share a machine."""
+    """Make the calls on one thread, since the cluster decides how many tasks share a machine."""
     with max_threads(1):
         return [call() for call in calls]

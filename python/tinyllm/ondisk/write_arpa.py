@@ -21,6 +21,7 @@ PORTIONS_FOR_A_TASK = 16
 def export(
     path: str, model: ShardedModel, names: list[str] | None, note: dict[str, Any] | None, job: Job
 ) -> None:
+    """Write the ARPA file. Each task makes and compresses some portions, which are then joined."""
     if job.executor is None:
         return write_arpa(path, model, names, note)
     longer, plan = Longer(model, names), job.folder / "plan"
@@ -34,6 +35,7 @@ def export(
 
 
 def _make(plan: Path, name: str, texts: Files, i: int, share: slice) -> int:
+    """Write a share of the portions to file i, compressed as the output's `name` asks."""
     with writing(texts.path(i), durable=False) as file:
         file.writelines(compressor(name)(make()) for make in _portions(plan)[share])
     return i
@@ -41,6 +43,9 @@ def _make(plan: Path, name: str, texts: Files, i: int, share: slice) -> int:
 
 @lru_cache(maxsize=1)
 def _portions(plan: Path) -> list[Portion]:
-    """It has every word, so a worker reads it only once. No two jobs share a folder."""
+    """The portions of a saved plan, which a worker reads only once because it has every word.
+
+    The path is a safe key for the cache, since no two jobs share a folder.
+    """
     longer: Longer = load(plan)
     return longer.portions()

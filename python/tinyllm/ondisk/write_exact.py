@@ -1,4 +1,9 @@
-"""The file of exact tables, from a model in shards. The index is filled a stretch at a time."""
+"""Write the file of exact tables from a model in shards.
+
+The work is in each order's perfect hash, which is filled by an exchange without answers (see
+`job.py`): `_send` sorts a shard's keys by the stretch of slots that they fall in, and `_fill` fills
+one stretch.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,7 @@ from tinyllm.ondisk.job import Files, Job, Routes, Shards, cuts_of
 
 
 class _Hash(NamedTuple):
-    """Of one order."""
+    """One order's keys, and the perfect hash that finds them."""
 
     keys: Shards
     modulus: int
@@ -33,25 +38,30 @@ def write_exact(path: Path, model: ShardedModel, job: Job) -> int:
     root = job.shards("keys0", np.uint64, cuts_of([1]))
     root.files.put(0, np.array([ROOT_KEY], np.uint64))
     for seed, multiplier in enumerate(MULTIPLIERS):
-        indexes, keys, first_row = [], root, 3
+        hashes, keys, first_row = [], root, 3  # after order 0's two rows and order 1's ABSENT
         for k, order in enumerate(model.orders, 1):
             below, keys = keys, job.shards(f"keys{k}", np.uint64, order.places.cuts)
-            job.map(partial(_hash, order.places.files, below, multiplier, keys.files), keys.numbers)
-            if (found := _hashed(keys, first_row, k, job)) is None:
+            job.map(
+                partial(_write_keys, order.places.files, below, multiplier, keys.files),
+                keys.numbers,
+            )
+            if (hashed := _hashed(keys, first_row, k, job)) is None:
                 break
-            indexes.append(found)
+            hashes.append(hashed)
             first_row += keys.size + 1
         else:
-            return job.run(partial(_write, path, model, indexes, seed))
+            return job.run(partial(_write, path, model, hashes, seed))
     raise ValueError(f"its grams of order {k} share keys under every hash")
 
 
-def _hash(places: Files, below: Shards, multiplier: int, keys: Files, i: int) -> None:
+def _write_keys(places: Files, below: Shards, multiplier: int, keys: Files, i: int) -> None:
+    """Write the keys of shard i. Each is its parent's key, extended by its last token."""
     parents, tokens = links_of(places.get(i))
     keys.put(i, extended(below.take(parents), tokens, multiplier))
 
 
 def _hashed(keys: Shards, first_row: int, k: int, job: Job) -> _Hash | None:
+    """Build the perfect hash of order k. None if two keys are equal, or no modulus works."""
     n_slots = perfect_hash.slots_for(keys.size)
     stretch = (job.rows // perfect_hash.PAGE + 1) * perfect_hash.PAGE
     cuts = np.append(np.arange(0, n_slots, stretch, dtype=np.int64), n_slots)
@@ -74,11 +84,12 @@ def _hashed(keys: Shards, first_row: int, k: int, job: Job) -> _Hash | None:
 def _send(
     keys: Shards, first_row: int, modulus: int, cuts: Ints, sent: Files, rows: Files, i: int
 ) -> Ints:
-    own = keys.files.get(i)
-    stretches = perfect_hash.remainder(own, modulus).view(np.int64) // cuts[1]
+    """Sort shard i's keys and rows by their stretch of slots. Returns its row of `Routes`."""
+    shard = keys.files.get(i)
+    stretches = perfect_hash.remainder(shard, modulus).view(np.int64) // cuts[1]
     # Stable, since which key wins a slot depends on their order. A narrow type sorts by radix.
     ranking = stretches.astype(np.min_scalar_type(len(cuts))).argsort(kind="stable")
-    sent.put(i, own.take(ranking))
+    sent.put(i, shard.take(ranking))
     rows.put(i, ranking + (first_row + keys.cuts[i]))
     return cuts_of(np.bincount(stretches, minlength=len(cuts) - 1))
 
@@ -86,8 +97,9 @@ def _send(
 def _fill(
     sent: Files, rows: Files, modulus: int, pilots: Shards, slots: Shards, i: int, inbox: Ints
 ) -> str:
+    """Try to fill stretch i. Returns "filled", or why not: "repeated" keys, or "crowded" slots."""
     keys, span = sent.all_received(inbox), slots.span(i)
-    arrays = [np.empty(span.stop - span.start, own.files.dtype) for own in (pilots, slots)]
+    arrays = [np.empty(span.stop - span.start, shards.files.dtype) for shards in (pilots, slots)]
     if not perfect_hash.filled(keys, rows.all_received(inbox).take, modulus, span.start, *arrays):
         return "repeated" if perfect_hash.has_repeats(keys) else "crowded"
     pilots.files.put(i, arrays[0])
@@ -95,7 +107,8 @@ def _fill(
     return "filled"
 
 
-def _write(path: Path, model: ShardedModel, indexes: list[_Hash], seed: int) -> int:
+def _write(path: Path, model: ShardedModel, hashes: list[_Hash], seed: int) -> int:
+    """Join the shards into the file, each order after its ABSENT node. Returns the CRC-32."""
     root = Trie.rooted(model.vocab_size)
     sizes = [order.places.size for order in model.orders]
 
@@ -109,16 +122,16 @@ def _write(path: Path, model: ShardedModel, indexes: list[_Hash], seed: int) -> 
             yield np.ones(1, np.int32)
             yield from running_ends(map(parents_of, order.places.blocks()), n_parents)
 
-    places, probs, gammas = zip(*model.orders)
+    _, probs, gammas = zip(*model.orders)
     layout = exact_layout(
-        sizes=[own.size + 1 for own in places],
-        moduli=[*root.moduli, *(own.modulus for own in indexes)],
+        sizes=[size + 1 for size in sizes],
+        moduli=[*root.moduli, *(hashed.modulus for hashed in hashes)],
         seed=seed,
         has_suffixes=True,
-        keys=chain([root.keys.used], with_absent(0, (own.keys for own in indexes))),
+        keys=chain([root.keys.used], with_absent(0, (hashed.keys for hashed in hashes))),
         ends=ends(),
-        pilots=chain([root.pilots.used], *(own.pilots.blocks() for own in indexes)),
-        slots=chain([root.slots.used], *(own.slots.blocks() for own in indexes)),
+        pilots=chain([root.pilots.used], *(hashed.pilots.blocks() for hashed in hashes)),
+        slots=chain([root.slots.used], *(hashed.slots.blocks() for hashed in hashes)),
         probs=chain([np.array([0, 1 / model.vocab_size])], with_absent(0, probs)),
         gammas=chain([np.array([1, model.root_gamma])], with_absent(1, gammas)),
     )

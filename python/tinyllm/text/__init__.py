@@ -1,4 +1,4 @@
-"""Language models of text: `TextLM`; `PhraseIndex`; and `Corpus` for files."""
+"""Models of text (`TextLM`), indexes of phrases (`PhraseIndex`), and their files (`Corpus`)."""
 
 from tinyllm.lm import ngram
 

@@ -1,6 +1,8 @@
-"""Train on a cluster. Workers turn parts of the text into ids, and count once those are final.
+"""Train on a cluster, in three steps.
 
-All that this process does is to join the parts' vocabularies, in the order of the text.
+Workers each turn one range of a file into ids, with a vocabulary of their own. This process then
+joins those vocabularies in the order of the text, which gives every word its final id. Last, the
+workers count their ranges again in the final ids, and add the counts up.
 """
 
 from __future__ import annotations
@@ -30,11 +32,11 @@ from tinyllm.text.tokenizer.fixed_vocabulary import Limits
 from tinyllm.text.tokenizer.raw_bytes import Bytes
 from tinyllm.text.vocabulary import refuse_unsegmented
 
-MIN_PART_BYTES, MAX_PART_BYTES = 1 << 23, 1 << 30
+MIN_RANGE_BYTES, MAX_RANGE_BYTES = 1 << 23, 1 << 30
 
 
 class _Encoded(NamedTuple):
-    """What a worker has learned of one part, in that part's own ids."""
+    """What a worker has learned of one range of text, in that range's own ids."""
 
     tokenizer: Tokenizer
     counts: Ints
@@ -50,24 +52,24 @@ def train_shared(
     budget: Budget,
     job: Job,
 ) -> Written:
-    """The `vocab_size` of the `settings` is yet to be found."""
-    parts, n = _parts(corpus, learner), settings.n
+    """Write the corpus's counts into `staging`. The `vocab_size` in `settings` is ignored."""
+    ranges, n = _ranges(corpus, learner), settings.n
     symbols = job.files("symbols", np.int32)
     new_ids = job.files("ids", np.int32)
     save(job.folder / "learner", learner)
     encode = partial(_encode, job.folder, n, budget, symbols)
-    encoded = job.results(encode, range(len(parts)), parts)
+    encoded = job.results(encode, range(len(ranges)), ranges)
 
     joint, counts, leads = deepcopy(learner), np.zeros(0, np.int64), [no_history(n - 1)]
     for i, path in enumerate(encoded):
-        part: _Encoded = load(path)
-        ids = joint.absorb(part.tokenizer)
-        budget.check_vocabulary(joint.nbytes + part.tokenizer.nbytes)
+        learned: _Encoded = load(path)
+        ids = joint.absorb(learned.tokenizer)
+        budget.check_vocabulary(joint.nbytes + learned.tokenizer.nbytes)
         ids = np.append(np.arange(joint.vocab_size) if ids is None else ids, [START])
         new_ids.put(i, ids)
         counts = np.pad(counts, (0, joint.vocab_size - len(counts)))
-        counts[ids[:-1]] += part.counts
-        leads.append(np.append(leads[-1], ids[part.ending])[len(part.ending) :])
+        counts[ids[:-1]] += learned.counts
+        leads.append(np.append(leads[-1], ids[learned.ending])[len(learned.ending) :])
     if not counts.any():
         raise ValueError(NO_TOKEN)
     refuse_unsegmented(joint, int(counts[UNK:].sum()))
@@ -76,34 +78,36 @@ def train_shared(
         joint, final_ids, left_out = limits.applied(joint, counts)
         counts = np.bincount(final_ids[: len(counts)], counts, joint.vocab_size).astype(np.int64)
     check_counts_fit(counts)
-    new_ids.put(len(parts), final_ids)
+    new_ids.put(len(ranges), final_ids)
 
-    sort = partial(_sort, job.folder, n, budget, symbols, new_ids, len(parts))
-    runs = job.map(sort, range(len(parts)), leads)
+    sort = partial(_sort, job.folder, n, budget, symbols, new_ids, len(ranges))
+    runs = job.map(sort, range(len(ranges)), leads)
     symbols.remove()
     settings = settings._replace(vocab_size=joint.vocab_size)
     return write_sum(staging, joint.stored(), left_out, settings, [runs], counts, budget, job)
 
 
-def _parts(corpus: Corpus, tokenizer: Tokenizer) -> list[File]:
+def _ranges(corpus: Corpus, tokenizer: Tokenizer) -> list[File]:
+    """The corpus cut into ranges of its files, one for each task."""
     files = corpus.portable_files()
-    # Each part learns the common words anew, so a larger text gets larger parts as well as more.
-    size = math.isqrt(sum(os.path.getsize(file.path) for file in files) * MIN_PART_BYTES // 4)
-    size = min(max(size, MIN_PART_BYTES), MAX_PART_BYTES)
+    # Each range learns the common words anew, so a larger text gets larger ranges as well as more.
+    size = math.isqrt(sum(os.path.getsize(file.path) for file in files) * MIN_RANGE_BYTES // 4)
+    size = min(max(size, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
     if tokenizer.options.whole_files and not isinstance(tokenizer, Bytes):
         return files  # subwords may span a line break
-    return [part for file in files for part in file.parts(size)]
+    return [section for file in files for section in file.parts(size)]
 
 
-def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, part: File) -> Path:
+def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, file: File) -> Path:
+    """A task: write one range's symbols, and return the path of its `_Encoded`."""
     learner = load(folder / "learner")
     counts, ending = np.zeros(0, np.int64), np.zeros(0, np.int32)
 
     def blocks() -> Iterator[Ints]:
         nonlocal counts, ending
-        found = learned_symbols(part, learner, budget)
-        if part.start and part.field is None and isinstance(learner, Bytes) and learner.eos is None:
-            next(found)  # <s>, but the file is one sequence, which began in an earlier part
+        found = learned_symbols(file, learner, budget)
+        if file.start and file.field is None and isinstance(learner, Bytes) and learner.eos is None:
+            next(found)  # <s>, but the file is one sequence, which began in an earlier range
         for block in found:
             counts = tallied(counts, block, learner.vocab_size)
             ending = np.append(ending, block[-n:])
@@ -123,14 +127,14 @@ def _sort(
     budget: Budget,
     symbols: Files,
     new_ids: Files,
-    n_parts: int,
+    n_ranges: int,
     i: int,
     lead: Ints,
 ) -> RunFile:
-    """It takes the windows that end in this part. `lead` is what comes before it."""
-    final_ids = new_ids.get(n_parts)
+    """A task: tally the windows that end in one range. `lead` has the symbols before it."""
+    final_ids = new_ids.get(n_ranges)
     ids = final_ids[new_ids.get(i)]
     stream = (narrowed(ids[block]) for block in symbols.blocks(i))
     lead = narrowed(np.where(lead < 0, lead, final_ids[lead.clip(0)]))  # or it would widen them all
-    tallies = window_tallies(stream, n, budget, lead, is_end=i + 1 == n_parts)
+    tallies = window_tallies(stream, n, budget, lead, is_end=i + 1 == n_ranges)
     return write_runs(folder, i, n, tallies)

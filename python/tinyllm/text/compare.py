@@ -22,6 +22,8 @@ from tinyllm.text.tokenizer.base import Tokenizer
 
 
 class Estimator(NamedTuple):
+    """One way to make a model from counts, with its names."""
+
     name: str  # in the rows
     heading: str  # in the table of `lm compare`
     make: Callable[[Counts], NGramLM]
@@ -31,7 +33,10 @@ class Estimator(NamedTuple):
 def estimators(
     delta: float, discount: float, dev: Sequence[Ints] = (), unk: int | None = None
 ) -> list[Estimator]:
-    """From the plainest up. Two of them learn from the symbols of a `dev` text."""
+    """Every estimator that is compared, from the plainest up.
+
+    Two of them learn from `dev`, the symbols of a held-out text, in which `unk` is the id of <unk>.
+    """
 
     def interpolation(counts: Counts) -> NGramLM:
         return smoothers.linear_interpolation(counts, smoothers.learned_weights(counts, dev, unk))
@@ -62,10 +67,13 @@ def compare(
     discount: float = 0.75,
     tune: Texts | None = None,
 ) -> list[dict[str, Any]]:
-    """A row for each order and estimator. `zero_prob` counts the tokens that make `ppl` infinite.
+    """The perplexity of `held_out` under each estimator, as a row for each order and estimator.
 
     For a trained `model`, pass `model.lm.counts` and `model.tokenizer`. By default every order up
-    to the model's is compared. Estimators learn only from `tune`, never from `held_out`.
+    to the model's is compared. `delta` is that of add-delta, and `discount` the fixed one. With a
+    text to `tune` on, four more estimators are added, and two of them learn from it.
+
+    In a row, `zero_prob` counts the tokens that make `ppl` infinite.
     """
     check_counts(counts)
     checked_discount(discount)
@@ -76,7 +84,7 @@ def compare(
     if tune is not None:
         refuse_reuse(tune, paths_of(held_out), "judged on")
         dev = held_out_symbols(tune, tokenizer)
-    symbols = [part.symbols for part in stream(held_out, tokenizer)]  # it may come from a pipe
+    symbols = [block.symbols for block in stream(held_out, tokenizer)]  # it may come from a pipe
     everything = estimators(delta, discount, dev, tokenizer.unk)
     chosen = [x for x in everything if x.by_default or tune is not None]
     rows = []

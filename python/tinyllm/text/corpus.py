@@ -27,10 +27,12 @@ _SUFFIX = re.compile(r"\.\w+")
 
 
 class Corpus:
-    """Files to read in place of `texts`. Each is opened and checked at once, and streamed later.
+    """Files to read in place of a list of texts. Each is checked at once, and streamed later.
 
-    `-` is standard input. `field` says that the files hold records, and where their text is.
-    `plain` says that they hold plain text, even if they are named or look like JSON Lines.
+    A file is plain text, JSON Lines, Parquet or a token file, and may be compressed. `-` is
+    standard input. `field` says that the files hold records, and which field has their text.
+    `plain` says that they hold plain text, even if they look like JSON Lines. `encoding` is UTF-8
+    by default.
     """
 
     def __init__(
@@ -56,8 +58,13 @@ class Corpus:
 
     @property
     def paths(self) -> list[str]:
-        """What no output may overwrite. Standard input can be a file, too."""
+        """The files' absolute paths, which no output may replace. Standard input can be a file."""
         return ["/dev/stdin" if f.path == "-" else os.path.abspath(f.path) for f in self.files]
+
+    def __repr__(self) -> str:
+        paths = [repr(file.path) for file in self.files]
+        more = [f"and {len(paths) - 3} more"] if len(paths) > 3 else []
+        return f"Corpus({', '.join(paths[:3] + more)})"
 
     def portable_files(self) -> list[File]:
         """The files, in a form that another process can open."""
@@ -74,11 +81,15 @@ Texts = Corpus | Iterable[Text]
 
 
 def paths_of(texts: Texts | None) -> list[str]:
+    """The files behind an argument `texts`, if it is a corpus."""
     return texts.paths if isinstance(texts, Corpus) else []
 
 
 def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) -> Iterator[Encoded]:
-    """All the symbols, for training or one perplexity. With `learn`, the vocabulary grows."""
+    """The texts as one stream of symbols, for training or for a corpus's perplexity.
+
+    With `learn`, new words join the tokenizer's vocabulary.
+    """
     for source in _sources(texts):
         if not isinstance(source, File) or source.field is not None:
             batches = (records.texts for records in documents(source, tokenizer))
@@ -95,10 +106,11 @@ def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) ->
 def learned_symbols(
     texts: Texts | File, learner: Tokenizer, budget: Budget | None
 ) -> Iterator[Ints]:
-    for part in stream(texts, learner, learn=True):
+    """The stream for training. It stops if the vocabulary outgrows its share of the budget."""
+    for block in stream(texts, learner, learn=True):
         if budget:
             budget.check_vocabulary(learner.nbytes)
-        yield part.symbols
+        yield block.symbols
 
 
 def documents(
@@ -108,7 +120,7 @@ def documents(
     lenient: bool = False,
     others: Sequence[str] | None = (),
 ) -> Iterator[Records]:
-    """Each string, line or record by itself, in batches. The rest is as for `File.records`."""
+    """Each string, line or record by itself, in batches. See `File.records` for the options."""
     for source in _sources(texts):
         if isinstance(source, File):
             yield from source.records(tokenizer.reading, lenient=lenient, others=others)
@@ -146,7 +158,7 @@ def checked_iterable(texts: Iterable[Text]) -> Iterable[Text]:
 
 
 def _columns(texts: Any) -> list[Any]:
-    """The names of the columns, if it is a table."""
+    """The names of the columns of `texts` if it is a table, and otherwise none."""
     if isinstance(texts, Mapping):
         values = texts.values()
         if not all(isinstance(x, Sized) and not isinstance(x, str | bytes) for x in values):
@@ -168,7 +180,7 @@ def _names_a_file(text: object) -> bool:
 
 
 def _batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
-    """Strings, in lists of about half a CHUNK."""
+    """The strings in batches of about half a CHUNK of characters."""
     limit, least = inputs.CHUNK // 2, inputs.CHUNK // inputs.MAX_DOCUMENTS
     if type(texts) is list and set(map(type, texts)) == {str} and not _names_a_file(texts[0]):
         # With the sizes known, each thread can get an equal share.
@@ -231,7 +243,10 @@ def _cleaned(
     blocks: Iterable[Any],
     learn: bool,
 ) -> Iterator[Encoded]:
-    """Stream the prepared blocks. If any has changed, the size of the text is unknown."""
+    """Stream the blocks once `prepare` has cleaned them.
+
+    If that changes any, the tokens no longer spell the caller's text, so its size is unknown.
+    """
     has_changed = False
 
     def prepared() -> Iterator[Any]:
@@ -242,7 +257,7 @@ def _cleaned(
             yield cleaned
 
     yield from stream(prepared(), learn)
-    if has_changed:  # the tokens no longer spell the caller's bytes
+    if has_changed:
         yield Encoded(np.empty(0, np.int8), None)
 
 

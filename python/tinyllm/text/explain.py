@@ -1,4 +1,4 @@
-"""A text, with each token shaded by how much it surprised the model."""
+"""`TextLM.explain` of a text: each token, shaded by how much it surprised the model."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ DARKEST_BITS = 16
 
 
 class Token(NamedTuple):
+    """One token of an explained text."""
+
     text: str
     nll: float
     order: int  # of the longest gram that matched
@@ -22,14 +24,18 @@ class Token(NamedTuple):
 
     @property
     def bits(self) -> float:
+        """Its surprise, -log2 p."""
         return self.nll / math.log(2)
 
     @property
     def shade(self) -> float:
+        """How dark it is drawn, from 0 to 1."""
         return max(0.0, min(1.0, self.bits / DARKEST_BITS))
 
 
 class Surprises:
+    """A text's `tokens` and its `perplexity`. It shows as a table, or in a notebook as HTML."""
+
     def __init__(self, text: Text, scored: Scored) -> None:
         tokenizer, (ids, token_nll, orders) = scored.tokenizer, scored.tokens()
         nll = token_nll.tolist()
@@ -67,6 +73,7 @@ class Surprises:
 
 
 def _span(token: Token) -> str:
+    """A token as shaded HTML."""
     style = f"background: rgba(240, 110, 30, {0.85 * token.shade:.2f}); padding: 2px 0"
     style += "" if token.known else "; text-decoration: underline wavy"
     title = f"{token.bits:.2f} bits, order {token.order}"

@@ -1,6 +1,7 @@
-"""Take a model of text to ARPA, and back from that or from KenLM's binaries.
+"""Match a tokenizer to the words of an ARPA or KenLM file, in both directions.
 
-A comment in the ARPA file, its note, says how text is prepared.
+Those files name their tokens as text, and do not say how text was prepared. So our own ARPA files
+begin with a comment, the **note**, which records the tokenizer.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ AS_WORDS = 'To score text that is already split into its tokens, pass `tokenizer
 
 
 def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict[str, Any] | None]:
-    """The tokens' names, unless all are numbers; and the note, unless it is needless."""
+    """What ARPA is to call each token, and the note. Either is None where it is needless."""
     if not ids and not tokenizer.has_names:
         raise ValueError(
             f"ARPA spells its tokens as text, but this is a model of {tokenizer.name}: pass "
@@ -46,7 +47,7 @@ def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict
 
 
 def room_for_grams(max_grams: object, tokenizer: Tokenizer) -> int:
-    """How many may be longer than one token, if the header is to count at most `max_grams`."""
+    """How many grams above order 1 may stay, if ARPA's header is to count at most `max_grams`."""
     limit = checked_int("`max_grams=`", max_grams, 1, sys.maxsize)
     lacking = {"<s>", "</s>", "<unk>"} - set(_markers(tokenizer).values())
     unigrams = tokenizer.vocab_size + len(lacking)
@@ -61,9 +62,10 @@ def room_for_grams(max_grams: object, tokenizer: Tokenizer) -> int:
 def imported(
     file: ForeignFile, given: Tokenizer | None, options: Options
 ) -> tuple[Tables, Tokenizer]:
-    """`given` and `options` say how to prepare text, or supply what the file's note cannot hold.
+    """The file's tables, and the tokenizer that goes with them.
 
-    `verbatim` overrides the note.
+    The caller's tokenizer, `given`, and `options` are used if the file has no note, or supply what
+    a note cannot hold, such as a model of subwords. `verbatim` overrides the note.
     """
     overridden = given is not None and given.name == "verbatim" and _has_no_words(given)
     if file.note is None or overridden:
@@ -92,11 +94,12 @@ def imported(
 
 
 def _has_no_words(given: Tokenizer) -> bool:
+    """Whether the caller gave only a tokenizer's name, and not one that has a vocabulary."""
     return given.vocab_size == given.reserved
 
 
 def _as_told(file: ForeignFile, given: Tokenizer) -> tuple[Tables, Tokenizer]:
-    """For a file whose note is missing, or is overridden."""
+    """Import a file whose note is missing or overridden, with the caller's tokenizer."""
     if isinstance(given, Subwords):
         given = Pieces(given.segmenter, replace(given.options, lines=False, whole_files=False))
     if not isinstance(given, VocabularyTokenizer):
@@ -125,6 +128,7 @@ def _check_kind(given: Tokenizer | None, name: str) -> None:
 
 
 def _needed(kind: type[Tokenizer]) -> str:
+    """The advice that says which `tokenizer=` a file of this kind needs."""
     if kind.name in vocabulary.BY_NAME:
         return (
             "give `tokenizer=` the path of the model's directory, such as ./words, compiled with "
@@ -147,6 +151,7 @@ def _arpa_names(tokenizer: Tokenizer) -> list[str]:
 
 
 def _with_ids(file: ForeignFile, tokenizer: Tokenizer, numbered: bool) -> Tables:
+    """Import a file into the fixed vocabulary of a tokenizer, by its names or by their numbers."""
     size = tokenizer.vocab_size
 
     def number(word: bytes) -> int | None:

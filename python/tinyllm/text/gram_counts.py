@@ -17,7 +17,10 @@ from tinyllm.text.tokenizer.base import Tokenizer
 
 
 def count(counts: Counts, tokenizer: Tokenizer, gram: Text | Sequence[str]) -> int:
-    """A word outside the vocabulary occurred 0 times: the count of <unk> is not its own."""
+    """How often the training text held a gram, which is a text or a list of tokens.
+
+    A word outside the vocabulary occurred 0 times: the count of <unk> is not its own.
+    """
     symbols, n = _symbols(tokenizer, gram), counts.trie.order
     if not 1 <= len(symbols) <= n:
         raise ValueError(
@@ -33,6 +36,7 @@ def count(counts: Counts, tokenizer: Tokenizer, gram: Text | Sequence[str]) -> i
 
 
 def _symbols(tokenizer: Tokenizer, gram: Text | Sequence[str]) -> list[int]:
+    """The symbols of a gram, with any <s> and </s> that were typed."""
     if isinstance(gram, list | tuple):
         return [START if word == "<s>" else tokenizer.token(word) for word in gram]
     text, newline = tokenizer.document(gram), "\n" if isinstance(gram, str) else b"\n"
@@ -47,11 +51,11 @@ def _symbols(tokenizer: Tokenizer, gram: Text | Sequence[str]) -> list[int]:
 
 
 def commonest(blocks: Iterable[Grams], order: int, top: int | None) -> Grams:
-    """Of ascending blocks, the `top` grams or all, most frequent first. Ties stay as they came."""
+    """The `top` most frequent grams in these blocks, or all of them. Ties keep their order."""
     top = sys.maxsize if top is None else checked_int("`top=`", top, 1, sys.maxsize)
 
-    def ranked(parts: list[Grams]) -> Grams:
-        grams = joined_grams(parts)
+    def ranked(some: list[Grams]) -> Grams:
+        grams = joined_grams(some)
         best = np.argsort(-grams.counts, kind="stable")[:top]
         return Grams(grams.columns.take(best, 1), grams.counts[best])
 

@@ -35,7 +35,7 @@ COURSE_CHARACTERS_FILE = "tinyllm_char.json"
 
 
 class Mixture(NamedTuple):
-    """How a model was mixed. The rest is about the text that the weights were learned from."""
+    """How a model was mixed. The last three fields are about the text that it was tuned on."""
 
     method: str
     weights: list[float]
@@ -45,7 +45,7 @@ class Mixture(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Where a model came from."""
+    """Where a model came from, so that no output replaces its sources."""
 
     files: tuple[str, ...] = ()  # of the model and its tokenizer
     texts: tuple[str, ...] = ()  # that it was trained or tuned on
@@ -57,11 +57,11 @@ class Origin(NamedTuple):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        """What nothing that is made from the model may replace."""
+        """The files that nothing which is made from the model may replace."""
         return self.files + self.texts
 
     def derived(self, *texts: str) -> Origin:
-        """That of a model which is made from this one, and perhaps from more texts."""
+        """The origin of a model that is made from this one, and perhaps from more texts."""
         return Origin(self.files, self.texts + texts)
 
 
@@ -222,7 +222,7 @@ class _OpenedForeign(Opened):
 
 
 def is_foreign(path: str) -> bool:
-    """Whether it is a file for other toolkits: ARPA, or a KenLM binary."""
+    """Whether a path holds another toolkit's kind of model: ARPA, or a KenLM binary."""
     if directory.model_directory(path):
         return False
     if not os.path.isfile(path):  # a pipe must not be read twice
@@ -232,6 +232,7 @@ def is_foreign(path: str) -> bool:
 
 
 def _kind(path: str, head: bytes) -> str:
+    """The kind of a model's file, by its first bytes or else by its name."""
     by_name = file_kinds.SAFETENSORS if path.endswith(".safetensors") else file_kinds.ARPA
     return file_kinds.model_kind(head) or by_name
 
@@ -252,6 +253,7 @@ def tokenizer_paths(tokenizer: Any) -> list[str]:
 
 
 def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenizer | None:
+    """The tokenizer that an argument `tokenizer` stands for, if it is not None."""
     if tokenizer is None:
         return None
     if tokenizer_paths(tokenizer) and (folder := directory.model_directory(tokenizer)):
@@ -266,6 +268,7 @@ def _given_tokenizer(tokenizer: Any, options: Options, verify: bool) -> Tokenize
 
 
 def stored_tokenizer(stored: Directory) -> Tokenizer:
+    """The tokenizer of a directory, whether we or the course's own tools wrote it."""
     description, size = stored.config.get("tokenizer"), stored.vocab_size
     with blame(stored.folder / CONFIG_FILE):
         if description is None:
@@ -282,7 +285,7 @@ def stored_tokenizer(stored: Directory) -> Tokenizer:
 
 
 def _course_description(kind: object, vocab_size: int) -> dict[str, Any]:
-    """The course's own tools say only "bytes" or "file", and may add the tokenizer's file."""
+    """Our description of a tokenizer that the course's tools call only "bytes" or "file"."""
     if kind not in ("bytes", "file"):
         raise ValueError(f'its tl_tokenizer is {kind!r:.60}, not "bytes" or "file"')
     tokenizer = default_tokenizer(256) if kind == "bytes" else Tokenizer(vocab_size)

@@ -34,6 +34,8 @@ SHARE_ROWS = 1 << 22
 
 
 class _Addend(NamedTuple):
+    """One of the models whose counts are added up."""
+
     file: CountsFile
     new_ids: Ints | None  # for each of its ids; the last entry is what START indexes
 
@@ -55,21 +57,21 @@ def merge(
         raise ValueError(f"expected a list of models' paths, but found {models!r}")
     with replacing_model(out, with_counts=True, shared=executor is not None) as staging:
         budget = Budget.of(memory, temp_dir or staging)
-        parts, joint, left_out = _joined(models, budget, verify)
-        settings = parts[0].file.settings._replace(vocab_size=joint.vocab_size)
+        addends, joint, left_out = _joined(models, budget, verify)
+        settings = addends[0].file.settings._replace(vocab_size=joint.vocab_size)
         counts = np.zeros(joint.vocab_size, np.int64)
         orders = range(1, settings.n + 1)
-        for unigrams in chain.from_iterable(_blocks(part, 1, budget) for part in parts):
+        for unigrams in chain.from_iterable(_blocks(addend, 1, budget) for addend in addends):
             np.add.at(counts, unigrams.columns[0], unigrams.counts)
         check_counts_fit(counts)
         if executor is None:
             with max_threads(budget.threads):
-                blocks = (grams for k in orders for grams in _merged(parts, k, budget))
+                blocks = (grams for k in orders for grams in _merged(addends, k, budget))
                 return write_counts(staging, joint.stored(), settings, blocks, left_out)
         with scratch_folder(budget.temp_dir, temp_dir or out, shared=True) as folder:
             job, runs = Job(folder, executor), []
             for k in orders:
-                shares = [(part, span) for part in parts for span in _shares(part, k)]
+                shares = [(addend, span) for addend in addends for span in _shares(addend, k)]
                 runs.append(job.map(partial(_sort, folder, k, budget), count(), *zip(*shares)))
             return write_sum(staging, joint.stored(), left_out, settings, runs, counts, budget, job)
 
@@ -77,27 +79,28 @@ def merge(
 def _joined(
     models: Sequence[StrPath], budget: Budget, verify: bool
 ) -> tuple[list[_Addend], Tokenizer, LeftOut]:
+    """Open the models and join their vocabularies. Models that cannot be added are refused."""
     first, joint, left_out = _open_counts(models[0], verify)
-    parts = [_Addend(first, None)]
+    addends = [_Addend(first, None)]
     limits = [left_out.limits]
     expected = models[0], _identity(first.settings, joint)
     for model in models[1:]:
         file, tokenizer, left_out = _open_counts(model, verify)
         refuse_differences("merge", expected, (model, _identity(file.settings, tokenizer)))
         new_ids = joint.absorb(tokenizer)
-        parts.append(
+        addends.append(
             _Addend(file, None if new_ids is None else np.append(new_ids, np.int32(START)))
         )
         limits.append(left_out.limits)
         budget.check_vocabulary(joint.nbytes + tokenizer.nbytes)
-    for model, part, own in zip(models, parts, limits):
-        lacks_words = part.file.settings.vocab_size < joint.vocab_size
+    for model, addend, own in zip(models, addends, limits):
+        lacks_words = addend.file.settings.vocab_size < joint.vocab_size
         if len(models) > 1 and own and (own != ("vocab",) or lacks_words):
             raise ValueError(
                 f"cannot merge: `{own[-1]}=` turned words of {os.fspath(model)} into <unk>, so "
                 f"their counts are lost. Train each with one shared `vocab=`, and no other limit"
             )
-    return parts, joint, LeftOut(max(limits))
+    return addends, joint, LeftOut(max(limits))
 
 
 def _open_counts(model: StrPath, verify: bool) -> tuple[CountsFile, Tokenizer, LeftOut]:
@@ -106,28 +109,30 @@ def _open_counts(model: StrPath, verify: bool) -> tuple[CountsFile, Tokenizer, L
 
 
 def _identity(settings: Settings, tokenizer: Tokenizer) -> dict[str, object]:
-    """What models must share."""
+    """What models must share to be merged."""
     return {"order": settings.n, "discount": settings.discount, **tokenizer.identity()}
 
 
-def _blocks(part: _Addend, k: int, budget: Budget, share: slice | None = None) -> Iterator[Grams]:
-    """Its grams of order k, or a share of them, in the joint ids."""
-    file, new_ids = part
+def _blocks(addend: _Addend, k: int, budget: Budget, share: slice | None = None) -> Iterator[Grams]:
+    """One model's grams of order k, or a share of them, in the joint ids."""
+    file, new_ids = addend
     share = share or slice(0, file.sizes[k - 1])
     for span in spans(share.start, share.stop, run_rows(k, budget)):
         grams = file.read(k, span)
         yield grams if new_ids is None else Grams(new_ids[grams.columns], grams.counts)
 
 
-def _merged(parts: list[_Addend], k: int, budget: Budget) -> Iterator[Grams]:
-    blocks = (grams for part in parts for grams in _blocks(part, k, budget))
+def _merged(addends: list[_Addend], k: int, budget: Budget) -> Iterator[Grams]:
+    """The sum of all the models' grams of order k, in ascending blocks."""
+    blocks = (grams for addend in addends for grams in _blocks(addend, k, budget))
     return merge_runs(pmap(lambda grams: tally(*grams), blocks), k, budget)
 
 
-def _shares(part: _Addend, k: int) -> list[slice]:
-    """One for each task."""
-    return spans(0, part.file.sizes[k - 1], SHARE_ROWS) or [slice(0, 0)]
+def _shares(addend: _Addend, k: int) -> list[slice]:
+    """One model's grams of order k, cut into a share for each task."""
+    return spans(0, addend.file.sizes[k - 1], SHARE_ROWS) or [slice(0, 0)]
 
 
-def _sort(folder: Path, k: int, budget: Budget, i: int, part: _Addend, share: slice) -> RunFile:
-    return write_runs(folder, i, k, (tally(*grams) for grams in _blocks(part, k, budget, share)))
+def _sort(folder: Path, k: int, budget: Budget, i: int, addend: _Addend, share: slice) -> RunFile:
+    """A task: write one share of a model's grams as sorted runs, in the joint ids."""
+    return write_runs(folder, i, k, (tally(*grams) for grams in _blocks(addend, k, budget, share)))

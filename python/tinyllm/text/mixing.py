@@ -95,6 +95,7 @@ def mixed(
 
 
 def _joined(models: Sequence[Loaded], names: Sequence[str]) -> tuple[list[Part], Tokenizer]:
+    """The models as parts of a mixture, and a tokenizer with all their words."""
     joint, parts = deepcopy(models[0][1]), []
     for (tables, tokenizer, _), name in zip(models, names):
         with blame(name):

@@ -1,4 +1,4 @@
-"""From a sentence so far to the symbols that a model conditions on."""
+"""What predicting needs of a prompt: its last symbols, and the words that could complete it."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from tinyllm.text.tokenizer.base import NEWLINES, Tokenizer
 def last_symbols(
     tokenizer: Tokenizer, length: int, context: Text | Sequence[str], bos: bool = True
 ) -> tuple[int, ...]:
-    """Of a text, or of a list of its tokens. The rest of it is not looked at.
+    """The last `length` symbols of a context, which is a text or a list of its tokens.
 
-    Without `bos`, nothing comes before the context, unless it opens with a <s> of its own.
+    The rest is not looked at. Without `bos`, nothing comes before the context, unless it opens with
+    a <s> of its own.
     """
     if isinstance(context, list | tuple):
         ids: list[int] = []
@@ -34,10 +35,9 @@ def last_symbols(
     return symbols[max(len(symbols) - length, 0) :]
 
 
-# Find the tokens that begin with what has been typed.
-
-
 class Completions:
+    """The vocabulary in alphabetical order, for finding the tokens that begin in some way."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._labels = tokenizer.labels(list(range(tokenizer.vocab_size)))
@@ -46,7 +46,7 @@ class Completions:
         self._ids = np.setdiff1d(ids, [x for x in markers if x is not None], assume_unique=True)
 
     def of(self, beginning: str) -> Ints:
-        """Their ids, ascending. The beginning is prepared as any text is."""
+        """The ascending ids of the tokens that begin so. The beginning is prepared as text is."""
         if not isinstance(beginning, str):
             raise ValueError(f"`starts_with=` takes a str, but found {beginning!r:.60}")
         typed = self._tokenizer.clean(self._tokenizer.document(beginning))

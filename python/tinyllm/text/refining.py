@@ -39,7 +39,10 @@ def pruned(model: Loaded, thresholds: Sequence[int] | None, max_grams: int | Non
 
 
 def refuse_reuse(texts: Texts, others: Iterable[str], use: str) -> None:
-    """`others` are the files that the model is made from or judged on, as `use` says."""
+    """Refuse to tune on one of the `others`, files that the model is made from or judged on.
+
+    `use` says which of those, in the words of the error.
+    """
     files = [path for path in others if os.path.isfile(path)]
     for path in paths_of(texts):
         if os.path.isfile(path) and any(os.path.samefile(path, other) for other in files):
@@ -47,10 +50,11 @@ def refuse_reuse(texts: Texts, others: Iterable[str], use: str) -> None:
 
 
 def held_out_symbols(texts: Texts, tokenizer: Tokenizer) -> list[Ints]:
+    """A text to tune on, as symbols in memory. One that is too long is refused."""
     blocks, length = [], 0
-    for part in stream(texts, tokenizer):
-        blocks.append(part.symbols)
-        length += len(part.symbols)
+    for block in stream(texts, tokenizer):
+        blocks.append(block.symbols)
+        length += len(block.symbols)
         if length > MAX_SYMBOLS:
             raise ValueError(
                 f"the text to tune on may have {MAX_SYMBOLS:,} tokens, but it has more: give a "

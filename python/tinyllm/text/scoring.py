@@ -25,11 +25,11 @@ def perplexity(nll: float, tokens: int) -> float:
     return math.exp(nll / tokens) if tokens and nll < MAX_EXPONENT * tokens else math.inf
 
 
-def quantiles(values: Floats, parts: int) -> list[float]:
-    """The values that cut a sample into equal parts: each is the largest of the part below it."""
+def quantiles(values: Floats, shares: int) -> list[float]:
+    """The values that cut a sample into equal shares: each is the largest of the share below it."""
     if not len(values):
         return []
-    ranks = [(len(values) * i - 1) // parts for i in range(1, parts)]
+    ranks = [(len(values) * i - 1) // shares for i in range(1, shares)]
     return [*np.partition(values, ranks)[ranks].tolist()]
 
 
@@ -100,6 +100,8 @@ def _places(symbols: Ints, token: int | None) -> Ints:
 
 
 class Totals(NamedTuple):
+    """The sums over a stream, from which its perplexities follow."""
+
     sequences: int
     tokens: int
     oov: int
@@ -113,7 +115,7 @@ class Totals(NamedTuple):
 
 
 def totals(tables: Tables, unk: int | None, symbols: Iterable[Ints]) -> Totals:
-    """Of a whole stream."""
+    """Score a whole stream, a block at a time. `unk` is the id whose NLLs are summed apart."""
     lead = tables.order
 
     def of_block(block: Ints) -> Totals:
@@ -132,25 +134,25 @@ def totals(tables: Tables, unk: int | None, symbols: Iterable[Ints]) -> Totals:
         tokens = len(own) - len(unpredicted)
         return Totals(int(sequences), tokens, len(unknown), int(impossible), *sums)
 
-    parts = list(pmap(of_block, overlapping(symbols, 2 * BLOCK, lead)))
+    blocks = list(pmap(of_block, overlapping(symbols, 2 * BLOCK, lead)))
     return Totals(
-        sequences=sum(part.sequences for part in parts),
-        tokens=sum(part.tokens for part in parts),
-        oov=sum(part.oov for part in parts),
-        impossible=sum(part.impossible for part in parts),
-        known_nll=exact_sum(np.array([part.known_nll for part in parts])),
-        unknown_nll=exact_sum(np.array([part.unknown_nll for part in parts])),
+        sequences=sum(block.sequences for block in blocks),
+        tokens=sum(block.tokens for block in blocks),
+        oov=sum(block.oov for block in blocks),
+        impossible=sum(block.impossible for block in blocks),
+        known_nll=exact_sum(np.array([block.known_nll for block in blocks])),
+        unknown_nll=exact_sum(np.array([block.unknown_nll for block in blocks])),
     )
 
 
 def evaluate(tables: Tables, tokenizer: Tokenizer, texts: Texts) -> dict[str, Any]:
-    """Corpus perplexity: all the NLLs over all the tokens, never a mean over documents."""
+    """What `eval` reports. Perplexity is all the NLL over all the tokens, never a mean of means."""
     sizes: list[int | None] = []
 
     def symbols() -> Iterator[Ints]:
-        for part in stream(texts, tokenizer):
-            sizes.append(part.n_bytes)
-            yield part.symbols
+        for block in stream(texts, tokenizer):
+            sizes.append(block.n_bytes)
+            yield block.symbols
 
     total = totals(tables, tokenizer.unk, symbols())
     if not total.tokens:

@@ -43,7 +43,7 @@ def count_texts(
     budget: Budget | None = None,
     limits: Limits = NO_LIMITS,
 ) -> tuple[Counts, Tokenizer, LeftOut]:
-    """The counts in memory, and a copy of the tokenizer that has learned the vocabulary."""
+    """The counts in memory, a copy of the tokenizer that has learned the words, and any limits."""
     with max_threads(budget.threads if budget else thread_count()):
         blocks, learned, left_out = _count(texts, n, limits.learner(tokenizer), budget, limits)
         return collect(blocks, n, learned.vocab_size), learned, left_out
@@ -95,7 +95,10 @@ def _count(
     limits: Limits,
     for_a_file: bool = False,
 ) -> tuple[Iterator[Grams], Tokenizer, LeftOut]:
-    """All the text is read before this returns, so the vocabulary is complete."""
+    """Blocks of counted grams, the learned tokenizer, and what its limits left out.
+
+    All the text is read before this returns, so the vocabulary is complete.
+    """
     learner = deepcopy(tokenizer)
     symbols = _if_segmented(learned_symbols(texts, learner, budget), learner)
     if for_a_file:
@@ -117,7 +120,10 @@ def _if_segmented(symbols: Iterator[Ints], learner: Tokenizer) -> Iterator[Ints]
 
 
 def _until_too_many(symbols: Iterator[Ints], learner: Tokenizer) -> Iterator[Ints]:
-    """Stop a hopeless job early. Tallying begins only once the text is long enough to overflow."""
+    """The same stream. It stops early if a token occurs more often than a file can hold.
+
+    Tallying begins only once the text is long enough for that.
+    """
     length, counts = 0, np.zeros(0, np.int64)
     for block in symbols:
         length += len(block)

@@ -10,7 +10,9 @@ from typing import Any
 from tinyllm.files.errors import json_object
 
 NOTE = b"# tinyllm-ngram "
-ANY_BYTES = "surrogateescape"  # by this, a name keeps the bytes of a word that is not UTF-8
+ANY_BYTES = (
+    "surrogateescape"  # the codec's handler that keeps the bytes of a word that is not UTF-8
+)
 
 _OLD_CAPITAL_UNK = "<U+003C>UNK>"  # how release 0.2.0 wrote the word <UNK>
 _UNSAFE_IN_PIECES = re.compile(r"\s|\0|^<(?=(s|/s|unk|UNK)>$)")
@@ -22,7 +24,7 @@ def marker_names(eos: int | None, unk: int | None) -> dict[int, str]:
 
 
 def numbered_names(vocab_size: int, markers: dict[int, str]) -> list[str] | None:
-    """Each token's number, but for the markers. Without those, the writer needs no list."""
+    """Each token's number as its name, but for the markers. None if there are no markers."""
     return [markers.get(token) or str(token) for token in range(vocab_size)] if markers else None
 
 
@@ -38,19 +40,20 @@ def escaped(names: Sequence[str], markers: dict[int, str], *, are_words: bool) -
 
 
 def escaped_piece(name: str) -> str:
+    """Write as <U+XXXX> any space, any NUL, and the < of a piece that looks like a marker."""
     return _UNSAFE_IN_PIECES.sub(_code_point, name)
 
 
-def _code_point(found: re.Match[str]) -> str:
-    return f"<U+{ord(found[0]):04X}>"
+def _code_point(match: re.Match[str]) -> str:
+    return f"<U+{ord(match[0]):04X}>"
 
 
 def unescaped(name: bytes, *, are_words: bool) -> bytes:
-    """A word or a character again."""
+    """The word, or the single character, that a name in an ARPA file stands for."""
     if are_words:
         return b"<UNK>" if name == _OLD_CAPITAL_UNK.encode() else name
-    found = re.fullmatch(rb"<U\+([0-9A-F]{4})>", name)
-    return chr(int(found[1], 16)).encode() if found else name
+    match = re.fullmatch(rb"<U\+([0-9A-F]{4})>", name)
+    return chr(int(match[1], 16)).encode() if match else name
 
 
 def note_line(note: dict[str, Any]) -> bytes:

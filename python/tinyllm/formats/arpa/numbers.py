@@ -16,6 +16,7 @@ _EACH_BYTE = 0x0101010101010101
 
 
 def cells(texts: Iterable[bytes]) -> Hashes:
+    """The texts end to end as cells, which are integers of eight bytes. FILLER pads each text."""
     return np.frombuffer(
         joined_words((text + FILLER * (-len(text) % 8) for text in texts), b""), "<u8"
     )
@@ -27,13 +28,14 @@ _FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % i for i in range(10_000)), "<u4"
 
 
 def log10_cells(values: Floats) -> tuple[Hashes, Hashes]:
-    """A tab, the sign and the whole part in one cell, and eight decimals in another."""
+    """Each value's log10 as two cells: a tab, sign, whole number and point; and eight decimals."""
     logs = np.log10(values, out=np.full(len(values), LOG_ZERO), where=values > 0)
     digits = np.rint(np.abs(logs) * 1e8).astype(np.int64)
     whole, high = digits // 10**8, digits // 10**4
     decimals = _FOUR_DIGITS.take(high - whole * 10**4)
     decimals |= _FOUR_DIGITS.take(digits - high * 10**4) << 32
-    return _SIGNED.take(whole + _WHOLES * (logs < 0), mode="clip"), decimals
+    signed = whole + _WHOLES * (logs < 0)  # The second half of _SIGNED has the minus signs.
+    return _SIGNED.take(signed, mode="clip"), decimals
 
 
 def parse_floats(fields: Fields) -> Floats:
@@ -47,15 +49,16 @@ def parse_floats(fields: Fields) -> Floats:
     low, low_valid = _eight_digits(Fields(fields.text, starts + 10, lengths - 10))
     # At most 14 decimals, so the integer is exact in a float, and the one division rounds it right.
     values: Floats = (units * 1e14 + high * 1e6 + low / 100) / 1e14
-    values *= 1 - 2.0 * negative
+    values *= 1 - 2.0 * negative  # -1 where there was a minus sign, and 1 elsewhere
     others = (~(plain & high_valid & low_valid)).nonzero()[0]
     values[others] = [_float_or_nan(word) for word in fields.at(others).words()]
     return values
 
 
 def _eight_digits(fields: Fields) -> tuple[Hashes, Mask]:
-    """The number that each field begins with, padded with zeros, and whether it is all digits."""
+    """Each field's first eight bytes as a number, zeros appended, and whether all are digits."""
     digits = fields.eight_bytes() ^ (fields.mask() & ord("0") * _EACH_BYTE)
+    # Adding 0x80 - 10 sets the top bit of any byte that is 10 or more.
     valid = (digits | (digits + (0x80 - 10) * _EACH_BYTE)) & 0x80 * _EACH_BYTE == 0
     # Join neighbours: digits into pairs, pairs into fours, fours into the whole.
     digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FF

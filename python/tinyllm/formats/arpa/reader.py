@@ -1,4 +1,8 @@
-"""Parse an ARPA file, as the toolkits really write it."""
+"""Parse an ARPA file, as the toolkits really write it.
+
+`ArpaLines` cuts the stream into blocks of lines, `_entries` parses a block, and `ArpaFile` hands
+each order to an `Assembly`. Where a file is odd, the result is the model that KenLM would load.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +27,17 @@ from tinyllm.formats.foreign import Assembly, Block, Entries, ForeignFile, conca
 from tinyllm.parallel import pmap
 
 MAX_LOG10_PROB = 1e-3  # IRSTLM rounds some probabilities to just above 1
-UNLISTED_UNK = 1e-100  # as in KenLM
-_NO_WORD = -3
+UNLISTED_UNK = 1e-100  # the probability of <unk> in a file that lacks it, as in KenLM
+BLOCK_BYTES = 1 << 20
+MAX_PROSE_BYTES = 1 << 20
+_NO_WORD = -3  # the id of a word that is not among the unigrams
 
+_HEADING = re.compile(rb"^[ \t]*\\", re.MULTILINE)
 _COUNT = re.compile(rb"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
 
 
 class ArpaFile(ForeignFile):
-    """A stream that has been read up to its data."""
+    """An ARPA file. Opening it reads only the header."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._lines = ArpaLines(stream)
@@ -44,7 +51,7 @@ class ArpaFile(ForeignFile):
         return self._listed
 
     def _section(self, k: int) -> Iterable[tuple[int, bytes]]:
-        """The blocks of order k."""
+        """The blocks of lines of order k, each with the number of its first line."""
         heading = b"\\%d-grams:" % k
         if self._heading != heading and not self.sizes[k - 1]:
             return []  # an empty section may be left out
@@ -53,6 +60,7 @@ class ArpaFile(ForeignFile):
         return self._lines.section()
 
     def _end_section(self, k: int, size: int) -> None:
+        """Read the next heading, and check that order k had as many grams as was promised."""
         self._heading = self._heading or self._lines.next_nonblank()
         if size != self.sizes[k - 1]:
             raise ValueError(
@@ -70,7 +78,7 @@ class ArpaFile(ForeignFile):
             )
 
         def parsed(k: int, numbered: tuple[int, bytes]) -> tuple[int, Block, list[Entries]]:
-            """The number of entries, their block, and those that must wait for the others."""
+            """A block's size, its grams, and those with <unk> that may repeat another block's."""
             entries = _entries(k, assembly, id_of, lexicon, numbered)
             size, entries = entries.size, entries.reachable()
             if not spells_unk_twice:
@@ -110,10 +118,10 @@ class ArpaFile(ForeignFile):
 def _header(lines: ArpaLines) -> tuple[list[int], bytes]:
     """The number of grams of each order, and the line after them."""
     sizes: list[int] = []
-    while found := _COUNT.fullmatch(line := lines.next_nonblank()):
-        if int(found[1]) != len(sizes) + 1:
+    while match := _COUNT.fullmatch(line := lines.next_nonblank()):
+        if int(match[1]) != len(sizes) + 1:
             _expect(lines, line, b"ngram %d=" % (len(sizes) + 1))
-        sizes.append(int(found[2]))
+        sizes.append(int(match[2]))
         if len(sizes) > MAX_ORDER or sizes[0] > MAX_VOCAB_SIZE:
             raise ValueError(
                 f"line {lines.number}: the limits are order {MAX_ORDER} and {MAX_VOCAB_SIZE} words"
@@ -130,7 +138,7 @@ def _expect(lines: ArpaLines, line: bytes, wanted: bytes) -> None:
 
 
 class _Block:
-    """The fields of a block's nonblank lines."""
+    """The fields of a block's nonblank lines. A line has `widths` of them, from `firsts` on."""
 
     def __init__(self, k: int, first_number: int, data: bytes) -> None:
         self.fields = fields = Fields.of(data + b"\n")
@@ -144,6 +152,7 @@ class _Block:
         self.refuse(wrong, f"is not a probability, {k} words and perhaps a backoff (cut short?)")
 
     def refuse(self, wrong: Mask, fault: str) -> None:
+        """Raise an error that quotes the first line that is `wrong`, if any is."""
         if wrong.any():
             at = wrong.argmax()
             line = b" ".join(self.fields.at(self.firsts[at] + np.arange(self.widths[at])).words())
@@ -151,6 +160,7 @@ class _Block:
 
 
 def _listed_words(blocks: list[tuple[int, bytes]]) -> dict[bytes, None]:
+    """The distinct words of the unigrams, in the file's order."""
     listed: dict[bytes, None] = {}
     for number, data in blocks:
         block = _Block(1, number, data)
@@ -165,6 +175,7 @@ def _entries(
     lexicon: Lexicon,
     numbered: tuple[int, bytes],
 ) -> Entries:
+    """Parse a block of lines of order k. `numbered` is its first line's number, and its bytes."""
     block = _Block(k, *numbered)
     split = lexicon.split(block.fields.at((block.firsts + np.arange(1, k + 1)[:, None]).ravel()))
     columns = split.ids(map(id_of.get, split.words, repeat(_NO_WORD))).reshape(k, -1)
@@ -181,9 +192,9 @@ def _entries(
 
 
 def _with_one_end(unigrams: Entries, eos: int) -> Entries:
-    """The usual recipe for wav2vec2 copies the line of <s> as a second </s>.
+    """Drop the second of two </s> if one is a copy of <s>, as the wav2vec2 recipe makes it.
 
-    KenLM then finds whichever of the two comes first.
+    KenLM finds whichever of the two comes first.
     """
     tokens = unigrams.columns[0]
     starts, ends = (tokens == START).nonzero()[0], (tokens == eos).nonzero()[0]
@@ -197,32 +208,25 @@ def _with_one_end(unigrams: Entries, eos: int) -> Entries:
 
 
 def _without_earlier_unk(unigrams: Entries, unk: int) -> Entries:
-    """Of the unigrams <unk> and <UNK>, KenLM keeps whichever comes later."""
+    """Drop the earlier of the unigrams <unk> and <UNK>, since KenLM keeps the later."""
     earlier = (unigrams.columns[0] == unk).argmax()
     return unigrams.at(np.arange(unigrams.size) != earlier)
 
 
 def _first_copies(entries: Entries) -> Entries:
-    """Of longer grams that differ only as <unk> and <UNK> do, KenLM finds the first."""
+    """Keep the first of any grams that differ only in <unk> and <UNK>, as KenLM finds that one."""
     _, firsts = np.unique(entries.columns, axis=1, return_index=True)
     return entries.at(firsts)
 
 
 def _completed(unigrams: Entries, needed: list[int]) -> Entries:
+    """The unigrams, with a negligible probability for each `needed` symbol that they lack."""
     missing = [token for token in needed if token not in unigrams.columns]
     return concatenated(1, [unigrams, Entries.added(np.array([missing], np.int32), UNLISTED_UNK)])
 
 
-# The lines of an ARPA file, numbered for its errors.
-
-BLOCK_BYTES = 1 << 20
-MAX_PROSE_BYTES = 1 << 20
-
-_HEADING = re.compile(rb"^[ \t]*\\", re.MULTILINE)
-
-
 class ArpaLines:
-    """A stream of lines, to be read one by one or a section at a time."""
+    """A stream of lines, read one by one or a section at a time, and numbered for errors."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -240,7 +244,7 @@ class ArpaLines:
                 return line
 
     def skip_prose(self) -> dict[str, Any] | None:
-        """Read up to the data. Returns our own note, if one is among the prose."""
+        """Read past the line that opens the data. Returns this library's note, if there was one."""
         left, note = MAX_PROSE_BYTES, None
         while line := self._stream.readline(left):
             left, self.number = left - len(line), self.number + 1

@@ -28,7 +28,7 @@ from tinyllm.parallel import pmap, spans
 
 BLOCK_LINES = 1 << 14
 
-Portion = Callable[[], bytes]  # makes some of the file
+Portion = Callable[[], bytes]  # makes a stretch of the file, on whichever thread or worker
 
 
 class Listing(Protocol):
@@ -45,11 +45,11 @@ class Listing(Protocol):
         """The probability of a token that is no unigram."""
 
     def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
-        """Some of order k, with one in each column; their p; and below the top order, gamma."""
+        """Some grams of order k, one in each column; their p; and below the top order, gamma."""
 
 
 class InMemory:
-    """The `Listing` of tables."""
+    """The `Listing` of tables that are in memory."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables, self._trie = tables, tables.listed_trie()
@@ -68,7 +68,7 @@ class InMemory:
 def write_arpa(
     path: StrPath, model: Listing, names: Sequence[str] | None, note: dict[str, Any] | None
 ) -> None:
-    """Without `names`, tokens are named by their numbers. `note` goes into a comment."""
+    """Write the file. Without `names`, tokens are named by number. `note` goes into a comment."""
     compress = compressor(os.fspath(path))
     with writing(path) as file:
         portions = chain(opening(model, names, note), Longer(model, names).portions())
@@ -78,7 +78,7 @@ def write_arpa(
 def opening(
     model: Listing, names: Sequence[str] | None, note: dict[str, Any] | None
 ) -> list[Portion]:
-    """The header, and a unigram for every token and marker."""
+    """The portions that open the file: the header, and a unigram for every token and marker."""
     size = model.vocab_size
     lacking = [marker for marker in ("</s>", "<unk>") if marker not in (names or ())]
     (seen,), seen_probs, seen_gammas = model.grams(1, slice(0, model.sizes[0] + 1))
@@ -90,19 +90,19 @@ def opening(
 
     def unigrams(span: slice) -> bytes:
         tokens = np.arange(span.start, span.stop)
-        places = np.minimum(seen.searchsorted(tokens.astype(seen.dtype)), len(seen) - 1)
-        found = seen.take(places) == tokens
-        probs = np.where(found, seen_probs.take(places), model.unseen)
+        positions = np.minimum(seen.searchsorted(tokens.astype(seen.dtype)), len(seen) - 1)
+        is_seen = seen.take(positions) == tokens
+        probs = np.where(is_seen, seen_probs.take(positions), model.unseen)
         gammas = np.ones(len(tokens))
         probs[(tokens == START) | (tokens >= size)] = 0
         if seen_gammas is not None:
-            gammas[found] = seen_gammas.take(places[found])
+            gammas[is_seen] = seen_gammas.take(positions[is_seen])
         rows = np.arange(len(tokens))
         return _Spelling(rows, map(name, tokens.tolist())).lines(rows[None], probs, gammas)
 
     listed = size + len(lacking)
     sizes = [listed + 1, *_higher_sizes(model)]
-    header = b"\\data\\" + b"".join(b"\nngram %d=%d" % x for x in enumerate(sizes, 1))
+    header = b"\\data\\" + b"".join(b"\nngram %d=%d" % pair for pair in enumerate(sizes, 1))
     portions: list[Portion] = [
         partial(bytes, note_line(note) + header if note else header),
         _heading(1),
@@ -112,7 +112,7 @@ def opening(
 
 
 class Longer:
-    """The rest of the file."""
+    """The portions that follow `opening`: the grams of order 2 and up, and the closing line."""
 
     def __init__(self, model: Listing, names: Sequence[str] | None) -> None:
         # These grams hold only tokens that were seen, which may be few of a large vocabulary.
@@ -140,6 +140,8 @@ def _heading(k: int) -> Portion:
 
 
 class _Spelling:
+    """The names of some tokens as cells, from which lines are put together."""
+
     def __init__(self, tokens: Ints, names: Iterable[str]) -> None:
         # The entry before the last keeps room for a number, and the last is what START indexes.
         spelled = (b" " + name.encode("utf-8", ANY_BYTES) for name in names)
@@ -147,10 +149,10 @@ class _Spelling:
         self._room = int(tokens.max(initial=0)) + 1
         self._cells = numbers.cells(words)
         widths = (np.fromiter(map(len, words), np.int64) + 7) // 8
-        places = np.append(tokens, [self._room, START])
+        symbols = np.append(tokens, [self._room, START])
         self._widths, self._firsts = np.zeros((2, self._room + 2), np.int64)
-        self._widths[places] = widths
-        self._firsts[places] = widths.cumsum() - widths
+        self._widths[symbols] = widths
+        self._firsts[symbols] = widths.cumsum() - widths
 
     def lines(self, columns: Ints, probs: Floats, gammas: Floats | None) -> bytes:
         """Each gram as a newline, log10 p, a tab, its words, and perhaps a tab and log10 gamma."""
@@ -158,10 +160,11 @@ class _Spelling:
         fields[:, 1 : len(columns) + 1] = columns.T
         widths = self._widths.take(fields.ravel())
         offsets = widths.cumsum() - widths
-        places = np.repeat(self._firsts.take(fields.ravel()) - offsets, widths)
-        cells: Hashes = self._cells.take(places + np.arange(len(places)))
+        shifts = np.repeat(self._firsts.take(fields.ravel()) - offsets, widths)
+        cells: Hashes = self._cells.take(shifts + np.arange(len(shifts)))
         offsets = offsets.reshape(fields.shape)
         cells[offsets[:, 0]], cells[offsets[:, 0] + 1] = log10_cells(probs)
+        # The tab before p becomes a newline, and the space before the first word a tab.
         cells[offsets[:, 0]] ^= ord("\t") ^ ord("\n")
         cells[offsets[:, 1]] ^= ord(" ") ^ ord("\t")
         if gammas is not None:

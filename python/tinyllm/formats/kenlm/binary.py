@@ -1,4 +1,4 @@
-"""A binary file's header and words, and which reader its grams need."""
+"""Open a KenLM binary: read its header and words, then map its hash tables or read its trie."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ ONLY_SCORES = (
 
 
 class KenlmFile(ForeignFile):
-    """It is mapped, and only its words are read at once."""
+    """A KenLM binary, mapped into memory. Opening it reads only the header and the words."""
 
     def __init__(self, path: str) -> None:
         self._path, sections = os.path.abspath(path), Sections(path)
@@ -53,9 +53,8 @@ class KenlmFile(ForeignFile):
             raise ValueError(f"it has rest costs (build_binary -r), which are not read: {REBUILD}")
         if not has_words:
             raise ValueError(NO_WORDS)
-        if not (
-            PROBING <= kind <= BOTH and version == (kind != PROBING) and 2 <= order <= MAX_ORDER
-        ):
+        known_version = 0 if kind == PROBING else 1
+        if not (PROBING <= kind <= BOTH and version == known_version and 2 <= order <= MAX_ORDER):
             raise ValueError(f"{DAMAGED}: it claims type {kind}, version {version}, order {order}")
         self.sizes = sections.array("<u8", order).tolist()
         sections.take(-sections.position % 8)
@@ -66,8 +65,10 @@ class KenlmFile(ForeignFile):
         if self.is_probing:
             n_words, self._grams = _hash_tables(sections, self.sizes, multiplier)
         else:
-            how = {"quantized": kind in (QUANTIZED, BOTH), "compressed": kind in (COMPRESSED, BOTH)}
-            self._grams = ReversedTrie(sections, self.sizes, **how)
+            quantized, compressed = kind in (QUANTIZED, BOTH), kind in (COMPRESSED, BOTH)
+            self._grams = ReversedTrie(
+                sections, self.sizes, quantized=quantized, compressed=compressed
+            )
             n_words = self._grams.n_words
         self._cells = sections.cells()
         self._listed = _listed_words(sections.rest(), n_words)
@@ -84,7 +85,7 @@ class KenlmFile(ForeignFile):
         return self.mapped(ids, vocab_size)
 
     def _unfound_words(self, ids: Ints) -> list[int]:
-        """The file's ids for the copies of a repeated word, but for the copy that KenLM finds."""
+        """The file's ids of the copies of repeated words that KenLM's search never finds."""
         copies = np.bincount(ids - UNUSED).take(ids - UNUSED)
         repeated = ((copies > 1) & (ids != UNUSED)).nonzero()[0].tolist()
         if isinstance(self._grams, ReversedTrie):
@@ -93,21 +94,21 @@ class KenlmFile(ForeignFile):
         return [word for word in repeated if first.setdefault(ids[word], word) != word]
 
     def mapped(self, ids: Ints, vocab_size: int) -> Tables:
-        """A probing file's tables. `ids` has ours for each of its own."""
+        """A probing file's tables, used where they lie. `ids[i]` is our id for its word i."""
         assert isinstance(self._grams, list)
         table = ProbingTable(self._cells, self._grams, self.sizes, ids, vocab_size)
         return _MappedProbing(table, (self._path, self._identity, ids, vocab_size))
 
 
 class _MappedProbing(Tables):
-    """They pickle as their path, so that processes share the file."""
+    """A probing file's tables. They pickle as their path, so that processes share the file."""
 
     is_unverified = True  # KenLM's files have no checksum
 
-    def __init__(self, table: ProbingTable, place: tuple[Any, ...]) -> None:
-        probs, gammas = (Logarithms(table.cells, gammas=which) for which in (False, True))
+    def __init__(self, table: ProbingTable, source: tuple[Any, ...]) -> None:
+        probs, gammas = Logarithms(table.cells, gammas=False), Logarithms(table.cells, gammas=True)
         super().__init__(table, probs, gammas)
-        self._table, self._place = table, place
+        self._table, self._source = table, source
 
     def distribution(self, history: Sequence[int]) -> Floats:
         state = self.state_after(history)
@@ -124,7 +125,7 @@ class _MappedProbing(Tables):
         raise ValueError(ONLY_SCORES)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, self._place
+        return _reopened, self._source
 
 
 def _reopened(path: str, identity: tuple[int, int], ids: Ints, vocab_size: int) -> Tables:
@@ -140,15 +141,15 @@ def _check_opening(opening: bytes) -> None:
         raise ValueError("a KenLM binary is mapped, so it must be decompressed first")
     if opening.startswith(MAGIC + b"incomplete"):
         raise ValueError(f"build_binary did not finish it: build it again, or {REBUILD}")
-    found = re.match(rb"format version (\d+)\n", opening.removeprefix(MAGIC))
-    if found and found[1] != b"5":
-        raise ValueError(f"its format is KenLM's version {int(found[1])}, not 5: {REBUILD}")
+    match = re.match(rb"format version (\d+)\n", opening.removeprefix(MAGIC))
+    if match and match[1] != b"5":
+        raise ValueError(f"its format is KenLM's version {int(match[1])}, not 5: {REBUILD}")
     if opening != _OPENING:
         raise ValueError(f"{DAMAGED}, or from a big-endian or old 32-bit machine: {REBUILD}")
 
 
 def _hash_tables(sections: Sections, sizes: list[int], multiplier: float) -> tuple[int, list[Any]]:
-    """The number of words; and for each order, its first cell and its number of entries."""
+    """Walk a probing file. Returns its number of words, and each order's first cell and length."""
     if not 1 <= multiplier < 2**32:
         raise ValueError(f"{DAMAGED}: its tables claim {multiplier} buckets for each gram")
 
@@ -157,7 +158,8 @@ def _hash_tables(sections: Sections, sizes: list[int], multiplier: float) -> tup
 
     _, n_words = sections.array("<u4", 2).tolist()
     sections.take(12 * buckets(sizes[0]))  # the hashes of the words, which a dict replaces
-    # It has one more if the ARPA file lacked <unk>, and one fewer if that also had <UNK>.
+    # There is a word more than `sizes` says if the ARPA file lacked <unk>, and one fewer if it
+    # had both <unk> and <UNK>.
     if n_words > sizes[0] + 1:
         raise ValueError(f"{DAMAGED}: it claims both {sizes[0]} and {n_words} words")
     stretches = [(sections.position // 4, n_words)]
@@ -169,7 +171,7 @@ def _hash_tables(sections: Sections, sizes: list[int], multiplier: float) -> tup
 
 
 def _listed_words(data: bytes, count: int) -> list[bytes]:
-    """They end the file, so they also show whether all that came before had the right size."""
+    """The words that end the file. They also show whether all before them had the right size."""
     *words, rest = data.split(b"\0", count)
     complete = len(words) == count and not rest
     opens_with_unk = words[:1] == [b"<unk>"] and words.count(b"<unk>") == 1

@@ -13,6 +13,8 @@ DAMAGED = "this KenLM binary is damaged or cut short"
 
 
 class Sections:
+    """A mapped file and a position in it, which `take` and `array` move forward."""
+
     def __init__(self, path: str) -> None:
         if not os.path.isfile(path):
             raise ValueError("a KenLM binary is mapped, so it must be a file, not a pipe")

@@ -1,7 +1,7 @@
 """Read one of KenLM's tries into ordinary tables.
 
-It runs backward: a gram's children are the grams that have one more word in front. Above order 1,
-each gram is a record of packed bits: that word, its values, and where its children begin.
+KenLM's trie runs backward: a gram's children are the grams that have one more word in front. Above
+order 1, each gram is a row of packed bits: that word, its values, and where its children begin.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ MAX_CODE_BITS = 25  # as in KenLM
 
 
 class _Field(NamedTuple):
-    """Where a record has it. With `levels`, it is the code of one of those."""
+    """Where a value lies among a row's bits. With `levels`, it is the code of one of those."""
 
     offset: int
     bits: int
@@ -38,7 +38,7 @@ class _Field(NamedTuple):
 
 
 class _PackedGrams(NamedTuple):
-    """The grams of one order."""
+    """The grams of one order, as rows of `width` bits."""
 
     data: Bits
     width: int
@@ -47,21 +47,21 @@ class _PackedGrams(NamedTuple):
     prob: _Field
     backoff: _Field
     children: _Field
-    high_bits: Ints | None  # if pointers are compressed, the first record with each value of them
+    high_bits: Ints | None  # if pointers are compressed, the first row with each value of them
 
-    def numbers(self, field: _Field, records: slice) -> Ints:
-        places = np.arange(records.start, records.stop, dtype=np.int64) * self.width + field.offset
-        return self.data.read(places, (1 << field.bits) - 1)
+    def numbers(self, field: _Field, rows: slice) -> Ints:
+        bit_offsets = np.arange(rows.start, rows.stop, dtype=np.int64) * self.width + field.offset
+        return self.data.read(bit_offsets, (1 << field.bits) - 1)
 
-    def word_at(self, record: int) -> int:
-        return self.data.read_one(record * self.width, (1 << self.word.bits) - 1)
+    def word_at(self, row: int) -> int:
+        return self.data.read_one(row * self.width, (1 << self.word.bits) - 1)
 
-    def values(self, field: _Field, records: slice) -> Array:
-        numbers = self.numbers(field, records)
+    def values(self, field: _Field, rows: slice) -> Array:
+        numbers = self.numbers(field, rows)
         if field.levels is not None:
             return field.levels.take(numbers)
         values = numbers.astype(np.uint32).view(np.float32)
-        return -values if field.bits == 31 else values  # a probability's sign goes without saying
+        return -values if field.bits == 31 else values  # A log10 p is stored without its sign.
 
     def pointers(self, size: int) -> Ints:
         """Where each gram's children begin, and where the last one's end."""
@@ -73,6 +73,8 @@ class _PackedGrams(NamedTuple):
 
 
 class ReversedTrie:
+    """The sections of a trie file, mapped but not yet read."""
+
     def __init__(
         self, sections: Sections, sizes: list[int], *, quantized: bool, compressed: bool
     ) -> None:
@@ -84,16 +86,17 @@ class ReversedTrie:
         self._hashes = sections.array("<u8", sizes[0])[: self.n_words - 1]
         values = _coded_values(sections, len(sizes)) if quantized else _plain_values(len(sizes))
         self._unigrams = sections.array(_UNIGRAM, sizes[0] + 2)
-        self._records = [_records(sections, sizes, k, *values[k], compressed) for k in higher]
+        self._orders = [_packed_grams(sections, sizes, k, *values[k], compressed) for k in higher]
 
     def finds(self, word: int) -> bool:
         """Whether a search for the word with this id ends at it, and not at a copy of it."""
         return word == 0 or found_hash(self._hashes, int(self._hashes[word - 1])) == word - 1
 
     def tables(self, ids: Ints, vocab_size: int, lacking: list[int]) -> Tables:
-        """`ids` has ours for each of the file's own, and `lacking` for the markers that it lacks.
+        """Read all the grams. `ids[i]` is our id for the file's word i.
 
-        To KenLM such a marker is an unknown word, so it is given copies of the grams of <unk>.
+        `lacking` has the ids of the markers that the file lacks. To KenLM such a marker is an
+        unknown word, so it is given copies of the grams of <unk>.
         """
 
         def block(read: Callable[[slice], Entries], span: slice) -> Block:
@@ -112,66 +115,72 @@ class ReversedTrie:
         markers = entries.at(np.zeros(len(lacking), np.int64))  # <unk> is the file's word 0
         markers.columns[0] = lacking
         assembly.add([assembly.block(some.reachable()) for some in (entries, markers)])
-        for k, (size, records) in enumerate(zip(self._sizes[1:], self._records), 2):
+        for k, (size, grams) in enumerate(zip(self._sizes[1:], self._orders), 2):
             if pointers[0] != 0 or pointers[-1] != size or (np.diff(pointers) < 0).any():
                 raise ValueError(f"{DAMAGED}: its grams of order {k} are out of place")
             longer = np.empty((k, size if k < len(self._sizes) else 0), np.int32)
-            read = partial(_read, assembly, records, ids, pointers, columns, longer)
+            read = partial(_read, assembly, grams, ids, pointers, columns, longer)
             assembly.add(list(pmap(partial(block, read), spans(0, size))))
             if k < len(self._sizes):
-                columns, pointers = longer, records.pointers(size)
+                columns, pointers = longer, grams.pointers(size)
         return assembly.tables()
 
 
 def _read(
     assembly: Assembly,
-    records: _PackedGrams,
+    grams: _PackedGrams,
     ids: Ints,
     pointers: Ints,
     suffixes: Ints,
     kept: Ints,
     span: slice,
 ) -> Entries:
-    """Some grams of one order. They are also put in `kept`, unless that is empty."""
-    words = records.numbers(records.word, span)
+    """Read a span of one order, whose suffixes are the order below, with their `pointers`.
+
+    The grams are also put in `kept`, as the next order's suffixes, unless that array is empty.
+    """
+    words = grams.numbers(grams.word, span)
     if words.max() >= len(ids):
         raise ValueError(f"{DAMAGED}: a gram has the word {words.max()}, of {len(ids)}")
     suffix = pointers.searchsorted(np.arange(span.start, span.stop, dtype=np.int64), "right") - 1
     columns = np.vstack([ids.take(words), suffixes.take(suffix, 1)])
-    columns[0, _unfound_copies(records, pointers, span, words, suffix)] = UNUSED
+    columns[0, _unfound_copies(grams, pointers, span, words, suffix)] = UNUSED
     if kept.size:
         kept[:, span] = columns
-    values = records.values(records.prob, span), records.values(records.backoff, span)
+    values = grams.values(grams.prob, span), grams.values(grams.backoff, span)
     return _entries(assembly, columns, *values)
 
 
 def _unfound_copies(
-    records: _PackedGrams, pointers: Ints, span: slice, words: Ints, suffix: Ints
+    grams: _PackedGrams, pointers: Ints, span: slice, words: Ints, suffix: Ints
 ) -> list[int]:
-    """The places in the span of a repeated gram's copies, but for the copy that KenLM finds."""
+    """The positions in the span of those copies of repeated grams that KenLM never finds."""
     same = ((words[1:] == words[:-1]) & (suffix[1:] == suffix[:-1])).nonzero()[0]
     edges = 0, len(words) - 1  # their copies may be in the neighbouring spans
     unfound = []
-    for place in sorted({*same.tolist(), *(same + 1).tolist(), *edges}):
-        first, stop = pointers[suffix[place] :][:2].tolist()
+    for position in sorted({*same.tolist(), *(same + 1).tolist(), *edges}):
+        first, stop = pointers[suffix[position] :][:2].tolist()
         found = found_word(
-            records.word_at, range(first, stop), int(words[place]), records.n_unigrams
+            grams.word_at, range(first, stop), int(words[position]), grams.n_unigrams
         )
-        if found != span.start + place:
-            unfound.append(place)
+        if found != span.start + position:
+            unfound.append(position)
     return unfound
 
 
 def _with_copies_of_unk(entries: Entries, unk: int, marker: int) -> Entries:
     """The grams, and again with <s> for an <unk> that opens one, or </s> for one that ends it."""
-    place = 0 if marker == START else -1
-    copies = entries.at(entries.columns[place] == unk)
-    copies.columns[place] = marker
+    position = 0 if marker == START else -1
+    copies = entries.at(entries.columns[position] == unk)
+    copies.columns[position] = marker
     return concatenated(len(entries.columns), [entries, copies.reachable()])
 
 
 def _without_orphans(assembly: Assembly, entries: Entries) -> Block:
-    """KenLM reaches a gram only from its prefix, which may have gone with a copy of another."""
+    """A block of the entries whose parents are present, since KenLM can reach no others.
+
+    A parent is missing if it was dropped with the unfound copy of a repeated word or gram.
+    """
     block = assembly.block(entries)
     if not block.orphans.size:
         return block
@@ -192,25 +201,27 @@ def _refuse_repeat(gram: Ints, lines: Ints) -> ValueError:
 
 
 def _plain_values(order: int) -> dict[int, tuple[_Field, _Field]]:
-    """For each order, the probability and the backoff, counted from the end of the word."""
+    """Each order's fields for the probability and the backoff, with offsets from the word's end."""
     values = {k: (_Field(0, 31), _Field(31, 32)) for k in range(2, order)}
     return {**values, order: (_Field(0, 31), _Field(0, 0))}
 
 
 def _coded_values(sections: Sections, order: int) -> dict[int, tuple[_Field, _Field]]:
+    """The same fields as `_plain_values` for a quantized trie, whose levels are read here."""
     version, p_bits, b_bits = sections.take(8)[:3]
     if version != 2 or not (1 <= p_bits <= MAX_CODE_BITS and 1 <= b_bits <= MAX_CODE_BITS):
         raise ValueError(f"{DAMAGED}: it claims codes of {p_bits} and {b_bits} bits")
     values = {}
-    for k in range(2, order):  # in a record, the backoff's code comes first
+    for k in range(2, order):  # in a row, the backoff's code comes first
         prob = _Field(b_bits, p_bits, sections.array("<f4", 1 << p_bits))
         values[k] = prob, _Field(0, b_bits, sections.array("<f4", 1 << b_bits))
     return {**values, order: (_Field(0, p_bits, sections.array("<f4", 1 << p_bits)), _Field(0, 0))}
 
 
-def _records(
+def _packed_grams(
     sections: Sections, sizes: list[int], k: int, prob: _Field, backoff: _Field, compressed: bool
 ) -> _PackedGrams:
+    """Map the rows of order k, which are the file's next section."""
     size, n_children = sizes[k - 1], sizes[k] if k < len(sizes) else 0
     pointer_bits, high_bits = n_children.bit_length(), None
     if pointer_bits > 57:
@@ -226,10 +237,10 @@ def _records(
 
 
 def _high_bits(sections: Sections, size: int, n_children: int) -> tuple[int, Ints]:
-    """How many bits of a pointer stay in its record, and the table that stands for the others."""
+    """How many bits of a pointer stay in its row, and the table that stands for the others."""
     start, bits = sections.position, n_children.bit_length()
     _, limit = sections.take(2)
-    # The file does not say how many went. KenLM takes the number that saves the most room.
+    # The file does not say how many bits were chopped. KenLM chops as many as save the most room.
     chopped = min(
         range(min(bits, limit) + 1), key=lambda c: 64 * (n_children >> bits - c) - (size + 1) * c
     )
