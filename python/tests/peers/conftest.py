@@ -30,3 +30,9 @@ def kenlm_program(course):
 @pytest.fixture
 def held_out():
     return "\n".join(topics.values()).split("\n")[2950:3300]
+
+
+@pytest.fixture
+def typed():
+    """A line with its unknown words typed as <unk>, which a `TextLM` then scores as KenLM does."""
+    return lambda model, line: " ".join(w if w in model else "<unk>" for w in line.split())

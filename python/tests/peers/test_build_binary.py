@@ -38,15 +38,17 @@ def arpa(request, train, kenlm_program):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_scores_equal_those_of_query(kind, arpa, held_out, kenlm_program, tinyllm, write):
+def test_scores_equal_those_of_query(kind, arpa, held_out, kenlm_program, tinyllm, write, typed):
     kenlm_program(f"build_binary -S 50M {kind} m.arpa m.bin")
     output = kenlm_program("query -v word m.bin", "\n".join(held_out) + "\n")
     orders, log10 = np.array(re.findall(r"=\d+ (\d) (\S+)\t", output), float).T
+    model, found = TextLM.load("m.bin"), []
+    assert model.evaluate(held_out)["nll_mean"] / -math.log(10) == approx(log10.mean(), abs=1e-5)
+    held_out = [typed(model, line) for line in held_out]
     rows = tinyllm.rows(f"lm score --model m.bin --per-token --data {write('t.txt', held_out)}")
     tokens = [token for row in rows for token in row["per_token"]]
     assert [token["nll"] / -math.log(10) for token in tokens] == approx(log10, abs=1e-5)
     assert [token["order"] for token in tokens] == orders.tolist()
-    model, found = TextLM.load("m.bin"), []
     for line in held_out:
         state = model.start()
         for word in *line.split(), "</s>":
@@ -110,11 +112,12 @@ def built(kenlm_program, write):
 
 
 @pytest.fixture
-def agrees_with_query(kenlm_program):
+def agrees_with_query(kenlm_program, typed):
     def check(path, sentences, model=None):
         output = kenlm_program(f"query -v word {path}", "\n".join(sentences) + "\n")
         expected = approx(list(map(float, re.findall(r"=\d+ \d (\S+)\t", output))), abs=1e-5)
         model, stepped = model or TextLM.load(path), []
+        sentences = [typed(model, sentence) for sentence in sentences]
         nll = np.concatenate(model.scores(sentences, per_token=True).token_nll)
         assert nll / -math.log(10) == expected
         for sentence in sentences:

@@ -11,12 +11,19 @@ from pytest import approx
 from tinyllm.text import TextLM
 
 
+def typed(model, line):
+    """The line with its unknown words typed as <unk>, which is then scored as in KenLM."""
+    return " ".join(word if word in model else "<unk>" for word in line.split())
+
+
 def assert_scores_match(ours, theirs, lines):
     for line in lines:
         for bos, eos in (True, True), (False, True), (True, False), (False, False):
             # Summed here, because `score` adds in float32.
             expected = sum(log10 for log10, _, _ in theirs.full_scores(line, bos, eos))
-            assert ours.logprob(line, bos, eos) / math.log(10) == approx(expected, rel=1e-6, abs=0)
+            assert ours.logprob(typed(ours, line), bos, eos) / math.log(10) == approx(
+                expected, rel=1e-6, abs=0
+            )
     scored = [entry for line in lines for entry in theirs.full_scores(line)]
     known = [log10 for log10, _, unknown in scored if not unknown]
     result = ours.evaluate(lines)
@@ -107,5 +114,5 @@ def test_query_ends_a_line_of_ids_with_the_models_end_token(how, train, held_out
     numbered = "".join(" ".join(map(str, model.ids(line))) + "\n" for line in held_out)
     output = kenlm_program("query -v word m.arpa", numbered)
     expected = list(map(float, re.findall(r"=\d+ \d (\S+)\t", output)))
-    nll = np.concatenate(model.scores(held_out, per_token=True).token_nll)
+    nll = np.concatenate(model.lm.nll_batch([*model.ids(line), 0] for line in held_out))
     assert nll / -math.log(10) == approx(expected, abs=1e-5)
