@@ -61,9 +61,11 @@ $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)
 	touch $@
 
-# Peers that ask for more than they need here, such as numpy 1.
+# Two peers that pip cannot install as they are. pyctcdecode asks for numpy 1, and KenLM's module
+# must be built anew.
 $(VENV)/bare-peers: $(VENV)/ready
-	$(RUN) -m pip install -q --no-deps pyctcdecode==0.5.0 pygtrie tokengrams==0.3.3 infini-gram==2.6.0 tqdm
+	$(RUN) -m pip install -q --no-deps pyctcdecode==0.5.0 pygtrie cython
+	$(RUN) python/benchmarks/peers.py
 	touch $@
 
 $(VENV)/with-%: pyproject.toml $(VENV)/ready

@@ -28,7 +28,7 @@ class Ran(NamedTuple):
     answer: Any
     cpu_seconds: float = 0
 
-    def __add__(self, later: Any) -> "Ran":
+    def __add__(self, later: Any) -> Ran:
         """One after the other."""
         peak, cpu = max(self.megabytes, later.megabytes), self.cpu_seconds + later.cpu_seconds
         return Ran(self.seconds + later.seconds, peak, later.answer, cpu)

@@ -1,6 +1,7 @@
 """The peers' programs and the corpus, kept in a cache outside the checkout."""
 
 import gzip
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,8 @@ import tarfile
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from subprocess import PIPE
+from typing import Any
 
 CACHE = Path(os.environ.get("TINYLLM_BENCH_DIR", Path.home() / ".cache/tinyllm-bench"))
 KENLM = "kenlm-0.3.0"
@@ -33,29 +36,81 @@ def _apt(*arguments: str, cwd: Path) -> None:
     _run("apt-get", *arguments, cwd=cwd)
 
 
+def _unpack_kenlm(folder: Path) -> None:
+    """Put KenLM's source in `folder / KENLM`."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    if shutil.which("apt-get") and os.geteuid() == 0 and not Path("/usr/include/boost").exists():
+        _apt("install", "-y", *BUILD_PACKAGES, cwd=CACHE)
+    if not (CACHE / f"{KENLM}.tar.gz").exists():
+        download = "download", "--no-deps", "--no-binary=kenlm", KENLM.replace("-", "==")
+        _run(sys.executable, "-m", "pip", *download, cwd=CACHE)
+    with tarfile.open(CACHE / f"{KENLM}.tar.gz") as archive:
+        archive.extractall(folder)
+
+
 def kenlm_program(name: str) -> Path:
     build = CACHE / KENLM / "build"
     if not (build / "bin" / name).exists():
         print("building KenLM", file=sys.stderr)
-        CACHE.mkdir(parents=True, exist_ok=True)
-        if shutil.which("apt-get") and os.geteuid() == 0:
-            _apt("install", "-y", *BUILD_PACKAGES, cwd=CACHE)
-        download = "download", "--no-deps", "--no-binary=kenlm", KENLM.replace("-", "==")
-        _run(sys.executable, "-m", "pip", *download, cwd=CACHE)
-        with tarfile.open(CACHE / f"{KENLM}.tar.gz") as archive:
-            archive.extractall(CACHE, filter="data")
+        _unpack_kenlm(CACHE)
         _run("cmake", "-S", KENLM, "-B", build, "-DCMAKE_BUILD_TYPE=Release", cwd=CACHE)
         _run("cmake", "--build", build, f"-j{os.cpu_count()}", "--target", *PROGRAMS, cwd=CACHE)
     return build / "bin" / name
 
 
+def install_kenlm_module() -> None:
+    """Its release holds C++ that Cython wrote for Python 3.12, so that is written again first."""
+    wheels = CACHE / f"wheels-{sys.implementation.cache_tag}"
+    if not any(wheels.glob("kenlm-*.whl")):
+        print("building KenLM's module", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as folder:
+            _unpack_kenlm(Path(folder))
+            source = Path(folder, KENLM)
+            _run(sys.executable, "-m", "cython", "--cplus", "-2", "python/kenlm.pyx", cwd=source)
+            _run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", wheels, ".", cwd=source)
+    _run(sys.executable, "-m", "pip", "install", *wheels.glob("kenlm-*.whl"), cwd=CACHE)
+
+
+def _from_conda_forge(prefix: Path, *packages: str) -> None:
+    if not shutil.which("micromamba"):
+        sys.exit(f"install conda-forge's {packages[0]} in {prefix}, or put micromamba on PATH")
+    print(f"installing {packages[0]}", file=sys.stderr)
+    CACHE.mkdir(parents=True, exist_ok=True)
+    _run("micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", *packages, cwd=CACHE)
+
+
+class PhrasePeers:
+    """tokengrams and infini-gram, in a process of Python 3.11, the last that both are built for."""
+
+    TOKENGRAMS = "tokengrams==0.3.3", "numpy", "tqdm"
+    INFINI_GRAM = "infini-gram==2.6.0", "datasets", "transformers"
+
+    def __init__(self, *packages: str) -> None:
+        self._packages = packages
+
+    def __enter__(self) -> PhrasePeers:
+        prefix = CACHE / "phrase-peers"
+        python = prefix / "bin/python"
+        if not python.exists():
+            _from_conda_forge(prefix, "python=3.11", "pip")
+        _run(python, "-m", "pip", "install", "--only-binary=:all:", *self._packages, cwd=CACHE)
+        command = python, "-I", Path(__file__).with_name("phrase_peers.py")
+        self._process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.communicate()
+
+    def ask(self, job: str, *arguments: object) -> tuple[float, Any]:
+        """The seconds that a job of `phrase_peers.py` took there, and its answer."""
+        print(json.dumps([job, *arguments]), file=self._process.stdin, flush=True)
+        return tuple(json.loads(self._process.stdout.readline()))
+
+
 def opengrm_program(name: str) -> Path:
     prefix = CACHE / "opengrm"
     if not (prefix / "bin" / name).exists():
-        if not shutil.which("micromamba"):
-            sys.exit(f"install conda-forge's package ngram in {prefix}, or put micromamba on PATH")
-        print("installing OpenGrm", file=sys.stderr)
-        _run("micromamba", "create", "-y", "-p", prefix, "-c", "conda-forge", "ngram", cwd=CACHE)
+        _from_conda_forge(prefix, "ngram")
     return prefix / "bin" / name
 
 
@@ -120,3 +175,7 @@ def split_corpus(path: Path, words: int | None) -> tuple[list[str], list[str]]:
     if words:
         lines = lines[:: max(1, round(0.9 * sum(len(line.split()) for line in lines) / words))]
     return [line for i, line in enumerate(lines) if i % 10 != 9], lines[9::10]
+
+
+if __name__ == "__main__":
+    install_kenlm_module()

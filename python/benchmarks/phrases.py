@@ -8,22 +8,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measure import Table, agree, call, command, tinyllm
+from measure import Ran, Table, agree, call, tinyllm
 from models import Models
+from peers import PhrasePeers
 
 from tinyllm.io.tokens import HEADER_BYTES, MAGIC
 from tinyllm.text import Corpus, PhraseIndex, TextLM
 
 RARE, LINE_END, SEPARATOR = 0, 1, 65_535
-BUILD_SA = """
-import argparse, os
-from infini_gram import indexing
-folder = os.path.abspath("infini")
-indexing.build_sa(argparse.Namespace(
-    save_dir=folder, temp_dir=folder, worker_id=0, workers=1, shards=1, mem=4, token_width=2,
-    cpus=os.cpu_count(), ulimit=1024,
-))
-"""
 
 
 def _write_ids(models: Models) -> list[list[int]]:
@@ -44,58 +36,49 @@ def _write_ids(models: Models) -> list[list[int]]:
     return test
 
 
-def phrases(table: Table, models: Models) -> None:
-    from infini_gram.engine import InfiniGramEngine
-    from tokengrams import MemmapIndex
+def _against_peers(table: Table, test: list[list[int]], peers: PhrasePeers) -> None:
+    def ask(job: str, *arguments: object, per: int = 1) -> Ran:
+        seconds, answer = peers.ask(job, *arguments)
+        return Ran(seconds / per, 0, answer)
 
-    test = _write_ids(models)
-    built = table.row(
+    built, _ = table.row(
         "Index ids, against tokengrams",
         lambda: call(lambda: PhraseIndex.build(Corpus("ids.bin"), "index")),
-        lambda: call(lambda: MemmapIndex.build("ids.raw", "ids.table", vocab=2**16)),
+        lambda: ask("build_tokengrams", "ids.raw", 2**16),
     )
-    command(sys.executable, "-c", BUILD_SA)
-    index, tokengrams = (ran.answer for ran in built)
-    infini = InfiniGramEngine("infini", LINE_END)
+    ask("build_infini_gram", "infini", LINE_END)
+    index = built.answer
     sizes = index.n_bytes, sum(map(os.path.getsize, ["infini/tokenized.0", "infini/table.0"]))
     table.figures("Bytes a token, against infini-gram", *(f"{x / index.tokens:.2f}" for x in sizes))
 
     long = [line for line in test if len(line) >= 14]
     long = long[:: len(long) // 3000 + 1]
     asked = [line[5 : 6 + i % 8] for i, line in enumerate(long)]
-    for name, count in (
-        ("infini-gram", lambda ids: infini.count(ids)["count"]),
-        ("tokengrams", tokengrams.count),
-    ):
+    for name, job in ("infini-gram", "infini_gram_counts"), ("tokengrams", "tokengrams_counts"):
         ours, theirs = table.row(
             f"`count` of 1 to 8 ids, against {name}",
-            *(
-                partial(call, lambda f=f: list(map(f, asked)), len(asked))
-                for f in (index.count, count)
-            ),
+            lambda: call(lambda: list(map(index.count, asked)), len(asked)),
+            partial(ask, job, asked, per=len(asked)),
         )
         if ours.answer != theirs.answer:
             sys.exit(f"{name} counts differently")
     prompts = [line[:14] for line in long[:500]]
     table.row(
         "`predict`, against `infgram_ntd`",
-        *(
-            partial(call, lambda f=f: list(map(f, prompts)), len(prompts))
-            for f in (index.predict, infini.infgram_ntd)
-        ),
+        lambda: call(lambda: list(map(index.predict, prompts)), len(prompts)),
+        lambda: ask("infini_gram_predictions", prompts, per=len(prompts)),
     )
-
-    def matched_by_counting() -> int:
-        windows = ([line[i : i + 13] for i in range(len(line) - 12)] for line in test)
-        return sum(any(list(map(tokengrams.count, own))) for own in windows)
-
     ours, theirs = table.row(
         "`overlap`, against a loop of tokengrams' `count`",
         lambda: call(lambda: index.overlap(test).totals()["matched"]),
-        lambda: call(matched_by_counting),
+        lambda: ask("tokengrams_matched", test, 13),
     )
     agree("overlap", ours.answer, theirs.answer, 0)
 
+
+def phrases(table: Table, models: Models) -> None:
+    with PhrasePeers(*PhrasePeers.TOKENGRAMS, *PhrasePeers.INFINI_GRAM) as peers:
+        _against_peers(table, _write_ids(models), peers)
     verbatim = "--tokenizer verbatim --train train.txt --out words"
     table.row("`lm index` of the text", lambda: tinyllm(f"lm index {verbatim}"))
     table.row(

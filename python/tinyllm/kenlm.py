@@ -7,8 +7,6 @@ An ARPA or KenLM file is given words that are already prepared, as it is in KenL
 has a tokenizer of its own, and applies it. There, an unknown word gets only its share of <unk>.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator

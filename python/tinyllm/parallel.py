@@ -4,8 +4,6 @@ numpy releases the GIL, so threads are enough. Results come back in order and no
 another, so no number depends on how many threads there are.
 """
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,15 +11,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tinyllm.common import machine
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Large enough to hide the cost of a numpy call, small enough to keep temporaries in the cache.
 BLOCK = 1 << 16
@@ -51,7 +47,7 @@ def spans(start: int, stop: int, size: int | None = None) -> list[slice]:
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-def pmap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def pmap[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, on the thread pool. It reads only a few items ahead of its consumer."""
     items = iter(items)
     head = deque(islice(items, 2))
@@ -76,13 +72,13 @@ def pmap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         raise
 
 
-def started(function: Callable[[], R]) -> Callable[[], R]:
+def started[R](function: Callable[[], R]) -> Callable[[], R]:
     """Begin the work on another core, if there is one. What it returns waits for the result."""
     threads = thread_count()
     return function if threads == 1 else _pool(os.getpid(), threads).submit(function).result
 
 
-def for_each(function: Callable[[T], object], items: Iterable[T]) -> None:
+def for_each[T](function: Callable[[T], object], items: Iterable[T]) -> None:
     deque(pmap(function, items), maxlen=0)
 
 

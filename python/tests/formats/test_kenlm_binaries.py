@@ -225,7 +225,7 @@ def test_a_loaded_probing_file_gives_the_same_advice():
 
 @pytest.fixture
 def narrow_integers(monkeypatch):
-    """As numpy 1.26 on Windows, where an array of integers has 32 bits unless it asks for more."""
+    """As on a 32-bit machine, where an array of integers has 32 bits unless it asks for more."""
 
     def narrow(make):
         def made(*arguments, **options):

@@ -1,8 +1,8 @@
 import datetime
 import decimal
-import importlib
 import json
 import random
+from compression import zstd
 from pathlib import Path
 
 import pandas
@@ -10,11 +10,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from tinyllm.files.compression import ZSTD
 from tinyllm.files.parquet import batches
 from tinyllm.text import TextLM
 
-zstd = importlib.import_module(ZSTD)
 FILTER = "lm filter --model m --data"
 
 

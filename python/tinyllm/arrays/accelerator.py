@@ -3,8 +3,6 @@
 This is all that the module knows of the accelerator. The accelerator knows nothing of the module.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 

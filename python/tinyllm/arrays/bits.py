@@ -1,7 +1,5 @@
 """Unsigned integers of up to 57 bits, packed end to end."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One array for each order, laid end to end, so that one numpy call can read from all of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any

@@ -4,8 +4,6 @@ Each position of the stream starts a window of n symbols, padded with START wher
 ends. The k-grams are the windows' first k symbols, so sorted windows give every order, sorted.
 """
 
-from __future__ import annotations
-
 import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Raw counts, arranged for estimation: each gram linked to its history and to its suffix."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy

@@ -1,7 +1,5 @@
 """Apply the formulas of `kneser_ney` to counts in arrays, a block of histories at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The worked table behind one probability, order by order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Grams with their counts, and the one operation that counting needs: sort and add up."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple

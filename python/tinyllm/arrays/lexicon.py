@@ -4,8 +4,6 @@ A dict takes 100 ns and the GIL for every word. A `Lexicon` is a copy of a vocab
 which answers for nearly all the words of a text, and leaves the others to the dict.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -61,7 +59,8 @@ class Fields(NamedTuple):
 
     def mask(self, offset: int = 0) -> Hashes:
         """Ones in as many of eight bytes as each word has after `offset`."""
-        return _LOW_BYTES.take(self.lengths - offset, mode="clip")
+        masks: Hashes = _LOW_BYTES.take(self.lengths - offset, mode="clip")
+        return masks
 
     def eight_bytes(self, offset: int = 0) -> Hashes:
         """Each word's eight bytes from `offset` on as one integer, with zeros past its end."""

@@ -9,8 +9,6 @@ A key's high bits choose a **bucket**, and a table says at which node each bucke
 low bits are stored, and they are found by a binary search of the bucket.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise

@@ -7,8 +7,6 @@ leads to some other key's row, or to row 0, so the caller compares keys. A pilot
 key stays among its bucket's 256 slots, and any stretch of those can be filled by itself.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -31,7 +29,8 @@ def slots_for(n_keys: int) -> int:
 
 def remainder(keys: Hashes, divisor: int) -> Hashes:
     """numpy divides by one number much faster than it takes the remainder."""
-    return keys - keys // np.uint64(divisor) * np.uint64(divisor)
+    remainders: Hashes = keys - keys // np.uint64(divisor) * np.uint64(divisor)
+    return remainders
 
 
 def look_up(keys: Hashes, buckets: Hashes, pilots: Ints, slots: Ints) -> Ints:
@@ -116,6 +115,7 @@ def _placed(
         waiting = (pilots.take(buckets) == following).nonzero()[0]
         if not len(waiting):
             return True
-        keys, rows, buckets, claimed = (x.take(waiting) for x in (keys, rows, buckets, claimed))
+        keys = keys.take(waiting)
+        rows, buckets, claimed = (x.take(waiting) for x in (rows, buckets, claimed))
         slots[claimed.take((slots.take(claimed) == rows).nonzero()[0])] = 0
     return False

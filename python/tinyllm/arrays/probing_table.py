@@ -5,8 +5,6 @@ order is a hash table of (key, log10 p, log10 gamma), searched from `key % bucke
 key of 0. A gram's **row** is the place of its p among the file's four-byte cells.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import accumulate
@@ -164,7 +162,7 @@ class ProbingTable:
         """The rows and the tokens after each row of a state, found by trying every token."""
         tokens = np.arange(self.vocab_size)
         keys = self._word[tokens].view(np.uint64)
-        found = [(self._unigrams + 2 * self._word[tokens], tokens)]
+        found: list[tuple[Ints, Ints]] = [(self._unigrams + 2 * self._word[tokens], tokens)]
         for row, order in zip(state[1:], self._orders):
             factor = ((row >> ROW_BITS) + 1) * WORD_FACTOR & MASK
             keys = keys * np.uint64(KEY_FACTOR) ^ np.uint64(factor)

@@ -1,7 +1,5 @@
 """Probabilities or backoff weights, each rounded to a code of a few bits."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -11,7 +9,7 @@ import numpy as np
 
 from tinyllm.arrays.bits import PADDING, Bits, packed_stream
 from tinyllm.arrays.grams import changes
-from tinyllm.common.array_types import Floats, Ints
+from tinyllm.common.array_types import Array, Floats, Ints
 from tinyllm.parallel import pmap, spans
 
 MIN_BITS, MAX_BITS = 2, 16
@@ -94,7 +92,7 @@ class Rounding(NamedTuple):
     error: float = 0.0  # the worst, in log10
     lowest: float = 0.0  # on the scale of `_spread`
     step: int = 1  # in units of FINEST
-    code_of: Ints = np.zeros(1, np.uint16)  # each step's
+    code_of: Array = np.zeros(1, np.uint16)  # each step's
 
     @classmethod
     def fitted(cls, blocks: Callable[[], Iterable[Floats]], bits: int) -> Rounding:
@@ -145,7 +143,8 @@ def _spread(logs: Floats) -> Floats:
 
 
 def _fine(logs: Floats, lowest: float) -> Ints:
-    return ((_spread(logs) - lowest) / FINEST).astype(np.int64)
+    steps: Ints = ((_spread(logs) - lowest) / FINEST).astype(np.int64)
+    return steps
 
 
 def _narrowest_step(occupied: Ints, n_codes: int) -> int:

@@ -1,7 +1,5 @@
 """Rank and draw the next token."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence

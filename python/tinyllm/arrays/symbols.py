@@ -5,8 +5,6 @@ A stream is a series of arrays, cut anywhere, in which START opens each sequence
     [0, 1], [2]   becomes   START 0 1 START 2
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cache
 

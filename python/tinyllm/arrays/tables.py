@@ -6,8 +6,6 @@ applied here to one token, to every token, to a sentence and to a long text. All
 the same order, so they agree to the bit.
 """
 
-from __future__ import annotations
-
 import math
 import weakref
 import zlib

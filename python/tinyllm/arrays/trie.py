@@ -14,8 +14,6 @@ For the hand example of `kneser_ney.py`:
     ends      1     5       1     3   4   6   7        the node after a node's last child
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The Dask client behind `--scheduler`."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The kinds of value that flags take, and the flags that several commands share."""
 
-from __future__ import annotations
-
 import math
 import re
 from argparse import (
@@ -46,7 +44,7 @@ def share(text: str) -> float:
 def percentage(text: str) -> float:
     try:
         return share(str(float(text[:-1]) / 100) if text.endswith("%") else text)
-    except (ArgumentTypeError, ValueError):
+    except ArgumentTypeError, ValueError:
         raise ArgumentTypeError(f"{text!r} is no share such as 10% or 0.1") from None
 
 

@@ -1,7 +1,5 @@
 """Turn the flags that several commands share into the library's objects."""
 
-from __future__ import annotations
-
 import json
 from argparse import Namespace
 from typing import Any

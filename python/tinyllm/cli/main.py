@@ -1,7 +1,5 @@
 """Run a command, and turn its outcome into a last line and an exit code."""
 
-from __future__ import annotations
-
 import io
 import os
 import signal

@@ -1,7 +1,5 @@
 """The commands that make a model, convert one, or look inside it."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 from collections.abc import Iterator

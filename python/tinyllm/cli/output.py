@@ -1,7 +1,5 @@
 """What the commands print: strict JSON on stdout, progress on stderr."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import time

@@ -1,7 +1,5 @@
 """The commands and their flags. Each names the function that runs it."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The commands that make and search an index of phrases."""
 
-from __future__ import annotations
-
 import sys
 from argparse import Namespace
 from collections import Counter

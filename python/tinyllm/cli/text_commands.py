@@ -1,7 +1,5 @@
 """The commands that apply a model to text: eval, score, predict, generate and filter."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys

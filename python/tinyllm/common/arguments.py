@@ -3,8 +3,6 @@
 `lm/ngram.py` must work without the toolkit, and so has checks of its own.
 """
 
-from __future__ import annotations
-
 from numbers import Integral, Real
 from typing import Any, Literal
 

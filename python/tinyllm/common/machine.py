@@ -1,7 +1,5 @@
 """How much memory and how many cores this process may use."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator
@@ -61,5 +59,5 @@ def _numbers(path: Path) -> list[int]:
     """The integers in a file. There are none if it is missing or says "max"."""
     try:
         return list(map(int, path.read_bytes().split()))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []

@@ -1,7 +1,5 @@
 """How much memory a model needs, and how a job divides a budget."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Sequence

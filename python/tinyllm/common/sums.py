@@ -1,7 +1,5 @@
 """`math.fsum`, at the speed of numpy."""
 
-from __future__ import annotations
-
 import math
 
 from tinyllm.common.array_types import Floats

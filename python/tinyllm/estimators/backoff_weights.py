@@ -5,8 +5,6 @@
 Both sums are over the tokens w that are stored after h, so N is what the others are to share.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

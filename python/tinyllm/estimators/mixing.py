@@ -7,8 +7,6 @@ Each part is first extended to the joint vocabulary, as `Union.probabilities` de
     bayes     w_i(h) is proportional to w_i p_i(h): the part that expected h is trusted to go on
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal
 

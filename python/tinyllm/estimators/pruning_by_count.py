@@ -1,7 +1,5 @@
 """Drop rare grams by the rules of KenLM's `lmplz --prune`. What is left still sums to 1."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Sequence
 

@@ -9,8 +9,6 @@ where visits(h) is how often a new text will ask about h. A gram's loss depends 
 stay, so working out the losses and choosing the grams take turns, for a few rounds.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Make small tables: the same grams, packed, with their values rounded."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tinyllm.arrays.packed_trie import PackedOrder, PackedTrie
@@ -20,7 +18,7 @@ def quantized(tables: Tables, bits: int) -> Tables:
 def _quantized(tables: Tables, bits: int) -> Tables:
     trie = tables.listed_trie()
     starts, orders = trie.starts, []
-    old_nodes = [np.array([ABSENT, ROOT], np.int32)]  # for each order, of each new node
+    old_nodes: list[Ints] = [np.array([ABSENT, ROOT], np.int32)]  # for each order, of each new node
     for k in range(1, tables.order + 1):
         new_parent = np.empty(len(old_nodes[-1]), np.int32)
         new_parent[old_nodes[-1]] = np.arange(len(new_parent))

@@ -8,10 +8,8 @@ For Kneser-Ney x_j is the discount D_j, share_j is N_j / T, and own_j is 1 / T f
 j. None of those depend on x, so they are gathered once for each held-out token.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -165,7 +163,7 @@ def likeliest_parameters(held_out: list[HeldOut], start: Floats, most: Floats) -
         likelihoods, slopes = zip(*pmap(partial(log_likelihood, x), held_out))
         if sum(likelihoods) > best_likelihood:
             best, best_likelihood = x, sum(likelihoods)
-        signs = np.sign(sum(slopes))
+        signs: Floats = np.sign(reduce(np.add, slopes))
         steps[signs * direction < 0] /= 2
         steps[signs * direction > 0] *= 1.2
         moved = np.clip(x + signs * np.minimum(steps, FIRST_STEP, out=steps), LEAST, most)

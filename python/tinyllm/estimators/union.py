@@ -1,7 +1,5 @@
 """The grams of several models in one trie, and each model's probabilities of all of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Files' checksums, and those that a folder's `config.json` lists for the files beside it."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import zlib

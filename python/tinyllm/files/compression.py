@@ -1,7 +1,5 @@
 """gzip, bzip2, xz and Zstandard, in both directions."""
 
-from __future__ import annotations
-
 import io
 import os
 import re
@@ -9,12 +7,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib import import_module
 from typing import IO, Any
 
-from tinyllm.common.extras import require
-
 HEAD_BYTES = 1 << 16
-ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+ZSTD = "compression.zstd"
 
 # suffix: (the module that handles it, how its files begin)
 COMPRESSED = {
@@ -37,7 +34,7 @@ def compressor(path: str) -> Callable[[bytes], bytes]:
     suffix = suffixes(path)[1]
     if not suffix:
         return bytes
-    module = require(COMPRESSED[suffix][0])
+    module = import_module(COMPRESSED[suffix][0])
     if suffix == ".gz":
         return partial(module.compress, compresslevel=4, mtime=0)
     if module.__name__ == ZSTD:
@@ -55,7 +52,7 @@ def open_bytes(path: str) -> Iterator[io.BufferedReader[Any]]:
         stream = io.BufferedReader(source, HEAD_BYTES)
         for suffix, (module, magic) in COMPRESSED.items():
             if suffix == suffixes(path)[1] or re.match(magic, stream.peek()):
-                stream = io.BufferedReader(_decompressed(require(module), stream), HEAD_BYTES)
+                stream = io.BufferedReader(_decompressed(import_module(module), stream), HEAD_BYTES)
                 break
         yield stack.enter_context(stream)
 

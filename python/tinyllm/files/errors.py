@@ -1,7 +1,5 @@
 """Errors that name the file at fault."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Find a record's field by name. `meta.text` reaches inside `meta`, unless it is itself a key."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import reduce
 from operator import getitem

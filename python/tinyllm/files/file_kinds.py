@@ -1,7 +1,5 @@
 """Tell from a file's name and first bytes what it is."""
 
-from __future__ import annotations
-
 import json
 import re
 import zlib
@@ -83,7 +81,7 @@ def begins_with_record(head: str) -> bool:
         return False
     try:
         return isinstance(json.loads(line, parse_int=float).get("text"), str)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return not newline and len(head) >= HEAD_BYTES // 4  # too long to see the end of
 
 
@@ -96,5 +94,5 @@ def record_keys(head: str) -> list[str]:
         return list(dict.fromkeys(re.findall(r'[{,]\s*"([^"\\]*)"\s*:', line)))
     try:
         return list(json.loads(line, parse_int=float))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return []

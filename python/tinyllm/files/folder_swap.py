@@ -6,8 +6,6 @@ which becomes SWAP/left once they are all there. A swap is over when the key has
 then it can be undone, by whoever next takes the lock.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ A `File` tells its kind from its name and first bytes. Plain text and JSON Lines
 into ranges of whole lines, so that workers can each read one.
 """
 
-from __future__ import annotations
-
 import io
 import os
 from codecs import BOM_UTF8

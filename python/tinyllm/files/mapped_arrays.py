@@ -1,7 +1,5 @@
 """Arrays that lie one after another in a file, and are used where they lie."""
 
-from __future__ import annotations
-
 import mmap
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO

@@ -1,7 +1,5 @@
 """Write an output. A file is replaced all at once or not at all; a stream is written through."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Parquet, a batch of rows at a time, through the `pyarrow` package."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Documents as a file holds them: plain lines, the records of JSON Lines, or rows of Parquet."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -57,7 +55,7 @@ def parse_records(numbers: Iterable[int], lines: list[str], field: str, lenient:
             text = text if end == len(line) else None
             if not line.isascii():
                 line.encode()  # which fails if the file had bytes that are not text
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except ValueError, LookupError, TypeError, RecursionError:
             record = text = None
         if not isinstance(text, str):
             if not lenient:

@@ -1,7 +1,5 @@
 """The safetensors format, streamed and mapped. Equal tensors always give equal bytes."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """Token files (`.bin`): a header of 256 int32, followed by the ids."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from typing import IO, Any

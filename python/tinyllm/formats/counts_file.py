@@ -3,8 +3,6 @@
 `lm/ngram.py` defines the format.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager

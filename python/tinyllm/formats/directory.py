@@ -5,8 +5,6 @@ It holds one large file (counts, compiled tables or the index), perhaps a tokeni
 fill a folder, and `open_directory` reads one.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import zlib
@@ -14,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.tables import NO_COUNTS, Tables
@@ -26,8 +24,6 @@ from tinyllm.files.outputs import links, writing
 from tinyllm.formats.counts_file import CountsFile, Settings, write_model
 from tinyllm.formats.tables_file import open_tables, write_tables
 from tinyllm.parallel import started
-
-T = TypeVar("T")
 
 FORMAT = 1
 MODEL, INDEX = "ngram", "phrases"  # what a directory holds, as its `tl_arch` says
@@ -284,7 +280,7 @@ def open_directory(folder: StrPath, verify: bool, arch: str = MODEL) -> Iterator
         directory.finish_checks()
 
 
-def reopened(place: Place, read: Callable[[Directory], T]) -> T:
+def reopened[T](place: Place, read: Callable[[Directory], T]) -> T:
     """Unpickle an object that was pickled as its `Place`. `read` makes it from the directory."""
     with open_directory(place.folder, place.verify, place.arch) as directory:
         if directory.place != place:

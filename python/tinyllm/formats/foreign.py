@@ -4,8 +4,6 @@ Such a file names tokens by words, and a `ForeignFile` gives those ids. Its read
 as `Entries`, unsorted and perhaps pruned, and an `Assembly` turns them into tables.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple

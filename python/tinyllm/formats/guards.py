@@ -4,8 +4,6 @@ Only counts may replace counts, no output may replace one of its own inputs, and
 may not replace another program's files.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -8,8 +8,6 @@ them again. A change to them, or to how grams are hashed or packed, needs a new 
 header's "levels" has an entry for each order.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import struct

@@ -1,7 +1,5 @@
 """Module L8.6: cheap drafts that propose tokens for a larger model to verify."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Module M11.2: perplexity from negative log-likelihoods (NLLs), in nats."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

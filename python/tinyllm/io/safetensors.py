@@ -1,7 +1,5 @@
 """Module L0.6: safetensors files, written so that equal tensors always give equal bytes."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Module L0.6: token files (`.bin`), a header of 256 int32 followed by the ids."""
 
-from __future__ import annotations
-
 import os
 
 import numpy as np
@@ -26,7 +24,7 @@ def open_tokens(path: StrPath) -> tokens.Ids:
     header = read_tokens_header(path)
     dtype = tokens.ID_DTYPES[header["version"]]
     # Mapped from byte 0, because a map of a file without tokens may not be empty.
-    ids = np.memmap(path, dtype, "r")[HEADER_BYTES // dtype.itemsize :]
+    ids: tokens.Ids = np.memmap(path, dtype, "r")[HEADER_BYTES // dtype.itemsize :]
     with blame(path):
         tokens.check_ids(header, ids)
     return ids

@@ -1,7 +1,5 @@
 """The two estimators that Kneser-Ney is measured against. Neither of them backs off."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

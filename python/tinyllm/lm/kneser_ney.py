@@ -25,8 +25,6 @@ An array has one entry for each gram of one order, and the grams ascend. For the
 So p(c | b) = (2 - 1/2) / 3 + 1/3 * 1/3 = 11/18.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -77,7 +75,8 @@ def modified_discounts(n: dict[int, int], y: float) -> Discounts:
 def discount_taken(adjusted: Ints, discounts: Discounts) -> Floats:
     """D(a) of each gram. It never exceeds a, so the chapter's max(a - D, 0) is just a - D."""
     d1, d2, d3 = discounts
-    return np.array([0, d1, d2, d3]).take(np.minimum(adjusted, 3))
+    taken: Floats = np.array([0, d1, d2, d3]).take(np.minimum(adjusted, 3))
+    return taken
 
 
 def interpolate(

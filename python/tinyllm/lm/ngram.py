@@ -7,8 +7,6 @@ Read from the top to the line that says "The lesson ends here". Numbers in brack
 the course's chapter.
 """
 
-from __future__ import annotations
-
 import os
 import reprlib
 from collections import Counter, defaultdict

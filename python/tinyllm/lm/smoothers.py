@@ -4,8 +4,6 @@ Each takes something from every count and shares it out by the lower order, as `
 does. They differ only in which counts they use, and in how much they take.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import partial
 

@@ -4,8 +4,6 @@ A stretch is the grams whose first symbol lies in one range. Those are neighbour
 in the file of counts, so that file is just the stretches' sums, end to end.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack

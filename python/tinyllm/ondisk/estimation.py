@@ -5,8 +5,6 @@ of `linking.py` is answered again: `_lend` sends probabilities in place of posit
 `_interpolate` collects them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple

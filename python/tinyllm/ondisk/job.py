@@ -24,8 +24,6 @@ Last, each sender collects its answers in the same way, and undoes its sort. Sen
 and `4`, which `unsorted` turns into `4 0 2`.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import pickle
@@ -34,7 +32,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -46,8 +44,6 @@ from tinyllm.parallel import max_threads, pmap, spans
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-R = TypeVar("R")
 
 
 class Files(NamedTuple):
@@ -196,10 +192,10 @@ class Job(NamedTuple):
     def shards(self, name: str, dtype: Any, cuts: Ints) -> Shards:
         return Shards(self.files(name, dtype), cuts)
 
-    def map(self, task: Callable[..., R], *arguments: Iterable[Any]) -> list[R]:
+    def map[R](self, task: Callable[..., R], *arguments: Iterable[Any]) -> list[R]:
         return list(self.results(task, *arguments))
 
-    def results(self, task: Callable[..., R], *arguments: Iterable[Any]) -> Iterator[R]:
+    def results[R](self, task: Callable[..., R], *arguments: Iterable[Any]) -> Iterator[R]:
         """Run a task for each set of arguments, and yield the results in order as they come."""
         calls = [partial(task, *values) for values in zip(*arguments)]
         if self.executor is None:
@@ -208,12 +204,12 @@ class Job(NamedTuple):
         bundles = [calls[span] for span in spans(0, len(calls), math.isqrt(len(calls) // 8) or 1)]
         return chain.from_iterable(self.executor.map(_on_one_thread, bundles))
 
-    def run(self, task: Callable[[], R]) -> R:
+    def run[R](self, task: Callable[[], R]) -> R:
         """Run one task by itself. It may use all of its machine's cores."""
         return task() if self.executor is None else self.executor.submit(task).result()
 
 
-def _on_one_thread(calls: Iterable[Callable[[], R]]) -> list[R]:
+def _on_one_thread[R](calls: Iterable[Callable[[], R]]) -> list[R]:
     """Make the calls on one thread, since the cluster decides how many tasks share a machine."""
     with max_threads(1):
         return [call() for call in calls]

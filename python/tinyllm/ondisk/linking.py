@@ -6,8 +6,6 @@ the order below. Their suffixes lie anywhere, so they are found by an exchange (
 times that a gram is asked for is its continuation count.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
@@ -196,7 +194,9 @@ def _parents(grams: Grams, lower: list[Sorted]) -> Ints:
     """The position of each gram's parent, found by walking down the trie a symbol at a time."""
     differs = np.zeros(grams.size, bool)
     prefix = np.zeros(grams.size, np.int64)  # which of the distinct prefixes each gram has
-    nodes = np.zeros(1, np.int64)  # the position of each of those, which is looked for only once
+    nodes: Ints = np.zeros(
+        1, np.int64
+    )  # the position of each of those, which is looked for only once
     for tokens, order in zip(grams.columns, lower):
         differs |= changes(tokens)
         heads = differs.nonzero()[0]

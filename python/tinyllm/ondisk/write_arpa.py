@@ -1,7 +1,5 @@
 """Write a model in shards as ARPA. On a cluster, the workers make the lines."""
 
-from __future__ import annotations
-
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any

@@ -5,8 +5,6 @@ The work is in each order's perfect hash, which is filled by an exchange without
 one stretch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain

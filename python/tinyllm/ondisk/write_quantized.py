@@ -6,8 +6,6 @@ equal stretches. A task merges each stretch, and answers with each gram's new po
 order above needs for its parents. Then the values are rounded.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain

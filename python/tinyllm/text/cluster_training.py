@@ -5,8 +5,6 @@ joins those vocabularies in the order of the text, which gives every word its fi
 workers count their ranges again in the final ids, and add the counts up.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator
@@ -101,7 +99,8 @@ def _ranges(corpus: Corpus, tokenizer: Tokenizer) -> list[File]:
 def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, file: File) -> Path:
     """A task: write one range's symbols, and return the path of its `_Encoded`."""
     learner = load(folder / "learner")
-    counts, ending = np.zeros(0, np.int64), np.zeros(0, np.int32)
+    counts: Ints = np.zeros(0, np.int64)
+    ending: Ints = np.zeros(0, np.int32)
 
     def blocks() -> Iterator[Ints]:
         nonlocal counts, ending

@@ -1,7 +1,5 @@
 """Held-out perplexity of several estimators at several orders, from one pass of counting."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple

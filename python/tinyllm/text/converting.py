@@ -1,7 +1,5 @@
 """Compile or export a saved model. From counts, it need not fit in memory, nor on one machine."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple

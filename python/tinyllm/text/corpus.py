@@ -1,7 +1,5 @@
 """Where text comes from, and the walk that takes it through a tokenizer."""
 
-from __future__ import annotations
-
 import codecs
 import math
 import os

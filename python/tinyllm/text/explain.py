@@ -1,7 +1,5 @@
 """`TextLM.explain` of a text: each token, shaded by how much it surprised the model."""
 
-from __future__ import annotations
-
 import math
 from html import escape
 from typing import NamedTuple

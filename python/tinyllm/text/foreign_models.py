@@ -4,8 +4,6 @@ Those files name their tokens as text, and do not say how text was prepared. So 
 begin with a comment, the **note**, which records the tokenizer.
 """
 
-from __future__ import annotations
-
 import sys
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """How often grams occurred in the training text."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 

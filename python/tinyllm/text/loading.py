@@ -1,7 +1,5 @@
 """The one way to open a model: a directory, a bare safetensors file, ARPA, or a KenLM binary."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

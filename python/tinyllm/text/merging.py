@@ -1,7 +1,5 @@
 """Add up the counts of models. The result is the model that their texts together would train."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Mix models of text: join their vocabularies, learn the weights, and say how well it went."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from copy import deepcopy

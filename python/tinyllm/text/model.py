@@ -1,7 +1,5 @@
 """`TextLM`: an n-gram model and its tokenizer, as one model of text."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys
@@ -429,7 +427,7 @@ class TextLM:
             token = checked_int("a word's id", word, 0, tokenizer.vocab_size - 1)
         try:
             stamp, rows = state
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise _foreign(state) from None
         if stamp != derived.stamp:
             raise _foreign(state)

@@ -1,7 +1,5 @@
 """What predicting needs of a prompt: its last symbols, and the words that could complete it."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 

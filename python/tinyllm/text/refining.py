@@ -1,7 +1,5 @@
 """Tune or prune a model of text, and read the held-out text that tuning learns from."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """Scores of documents, and the perplexity of a whole corpus."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -50,7 +48,8 @@ class Scores(NamedTuple):
     def ppl(self) -> Floats:
         """Each document's perplexity, which is inf if it has no token."""
         mean = np.where(self.tokens, self.nll / np.maximum(self.tokens, 1), np.inf)
-        return np.where(mean < MAX_EXPONENT, np.exp(np.minimum(mean, MAX_EXPONENT)), np.inf)
+        ppl: Floats = np.where(mean < MAX_EXPONENT, np.exp(np.minimum(mean, MAX_EXPONENT)), np.inf)
+        return ppl
 
 
 def joined_scores(batches: list[Scores], per_token: bool) -> Scores:

@@ -1,7 +1,5 @@
 """From a corpus to counts, in memory or straight into a model directory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import TYPE_CHECKING
@@ -124,7 +122,8 @@ def _until_too_many(symbols: Iterator[Ints], learner: Tokenizer) -> Iterator[Int
 
     Tallying begins only once the text is long enough for that.
     """
-    length, counts = 0, np.zeros(0, np.int64)
+    length = 0
+    counts: Ints = np.zeros(0, np.int64)
     for block in symbols:
         length += len(block)
         if length > MAX_COUNT:

@@ -9,8 +9,6 @@ and p1 is the distribution at order 1. There, an unknown word is then no likelie
 known one. A word that is typed as <unk> is the class itself, and keeps all of its probability.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Tokenizers that learn their vocabulary from the training text: words, verbatim and chars."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import defaultdict
@@ -320,7 +318,7 @@ class Verbatim(VocabularyTokenizer):
         try:
             typed = self._altered(word) if self._alters else word
             token = self.id_of.get(typed.encode(), UNK)
-        except (AttributeError, TypeError, UnicodeError):
+        except AttributeError, TypeError, UnicodeError:
             token = UNK
         return token if token > UNK else super().token(word)
 

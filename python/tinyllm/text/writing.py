@@ -3,8 +3,6 @@
 Each has a context manager, which checks the output before any work is done and gives a `Writer`.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

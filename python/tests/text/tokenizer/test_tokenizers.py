@@ -196,12 +196,9 @@ def test_the_vocabulary_has_a_limit(monkeypatch):
         ("sentencepiece", "a --tokenizer t.model", "sentencepiece"),
         ("distributed", "a --scheduler 127.0.0.1:1", '"dask[distributed]"'),
         ("pyarrow.parquet", "a.parquet", "pyarrow"),
-        ("backports.zstd", "a.zst", "backports.zstd"),
     ],
 )
 def test_a_missing_extra_is_named(module, arguments, line, monkeypatch, tinyllm, write):
-    if module == "backports.zstd" and sys.version_info >= (3, 14):
-        pytest.skip("it is in the standard library")
     write("t.json", '{"model": {"vocab": {"a": 0}}}'), write("t.model", b"\n\x03\n\x01a")
     write(arguments.split()[0], "a")
     monkeypatch.setitem(sys.modules, module, None)

@@ -1,7 +1,5 @@
 """How tokens are named in ARPA, and the comment line that says how text was prepared."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

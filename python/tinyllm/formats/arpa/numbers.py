@@ -1,7 +1,5 @@
 """Read and write the numbers of an ARPA file in arrays, eight digits to an integer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -4,8 +4,6 @@
 each order to an `Assembly`. Where a file is odd, the result is the model that KenLM would load.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial

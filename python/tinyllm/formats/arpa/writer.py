@@ -4,8 +4,6 @@ Lines are put together with numpy from cells of eight bytes. A cell's unused byt
 that no word contains, and one pass at the end deletes them.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial

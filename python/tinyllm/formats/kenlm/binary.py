@@ -1,7 +1,5 @@
 """Open a KenLM binary: read its header and words, then map its hash tables or read its trie."""
 
-from __future__ import annotations
-
 import os
 import re
 import struct

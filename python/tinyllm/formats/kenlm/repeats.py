@@ -4,8 +4,6 @@ A trie keeps the copies side by side, and searches by interpolation. Where that 
 on how its guesses are rounded, so they are rounded here as they are in KenLM.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Walk a mapped file, one section after another. Nothing is read until it is used."""
 
-from __future__ import annotations
-
 import mmap
 import os
 

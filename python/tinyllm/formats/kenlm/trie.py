@@ -4,8 +4,6 @@ KenLM's trie runs backward: a gram's children are the grams that have one more w
 order 1, each gram is a row of packed bits: that word, its values, and where its children begin.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple

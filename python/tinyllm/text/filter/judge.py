@@ -1,7 +1,5 @@
 """The filter's verdict on each document of a batch, and the fields that record it."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """The filter's temporary parts, one for each input, and the outputs that are made from them."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

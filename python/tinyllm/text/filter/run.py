@@ -4,8 +4,6 @@ Each input is scored once, into temporary parts. The outputs are put together fr
 afterwards, because a document's bucket, or its place among the best, depends on all the others.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import threading

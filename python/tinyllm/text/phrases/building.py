@@ -1,7 +1,5 @@
 """From documents to the directory of a phrase index, one part in memory at a time."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """From phrases and documents to the codes of an index. What it cannot match becomes END."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, count, islice
 from typing import Any, NamedTuple

@@ -3,8 +3,6 @@
 MAGIC, and for each part: its sizes (HEADER), then its arrays, each starting at a multiple of 8.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterable
 from itertools import chain, starmap

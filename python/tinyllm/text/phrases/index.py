@@ -1,7 +1,5 @@
 """PhraseIndex: count and find phrases of any length, as infini-gram does (Liu and others, 2024)."""
 
-from __future__ import annotations
-
 import sys
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """How much of each document an index has."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,7 +29,8 @@ class Overlap(NamedTuple):
     @property
     def share(self) -> Floats:
         """NaN where the document is too short to tell."""
-        return np.where(self.too_short, np.nan, self.covered / np.maximum(self.tokens, 1))
+        shares: Floats = np.where(self.too_short, np.nan, self.covered / np.maximum(self.tokens, 1))
+        return shares
 
     def verdicts(self) -> list[str]:
         chosen = np.select([self.matched, self.too_short], ["matched", "too_short"], "clean")

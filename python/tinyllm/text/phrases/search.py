@@ -4,8 +4,6 @@ A part may end inside a long document. An occurrence that reaches such a **seam*
 searching the text around it, so no answer depends on where the parts were cut.
 """
 
-from __future__ import annotations
-
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -71,7 +69,7 @@ class IndexPart:
             wanted = struct.pack(f">{len(phrase)}{self._letter}", *phrase)
             group = phrase[0] >> self._shift
             first, stop = firsts[group], firsts[group + 1]
-        except (struct.error, IndexError):  # it has a larger code than this part
+        except struct.error, IndexError:  # it has a larger code than this part
             return 0, 0
         data = self._data
         offset = self._offset
@@ -197,7 +195,9 @@ class Search:
             self.read(start + len(phrase), start + len(phrase) + 1)
             for start in self._crossing(phrase)
         ]
-        found = [np.unique(np.concatenate(after), return_counts=True)] if after else []
+        found: list[tuple[Ints, Ints]] = []
+        if after:
+            found.append(np.unique(np.concatenate(after), return_counts=True))
         for part, origin in zip(self.parts, self.starts):
             for positions in part.blocks_of_positions(*part.search(phrase)):
                 codes = self._known(part.codes.take(positions + len(phrase), mode="clip"))

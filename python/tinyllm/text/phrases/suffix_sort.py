@@ -4,8 +4,6 @@ A suffix's **rank** is where its group of ties begins in the sorted order. If ra
 codes apart, then the pair of ranks at i and at i + h tells 2h apart. Only ties are sorted again.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple

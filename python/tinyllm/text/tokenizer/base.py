@@ -1,7 +1,5 @@
 """What a tokenizer is. Text reaches it in strings: it opens no file."""
 
-from __future__ import annotations
-
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence

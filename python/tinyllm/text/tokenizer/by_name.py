@@ -1,7 +1,5 @@
 """Make a tokenizer: for new text by its name, or again from what a model has stored."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Limit a learned vocabulary to a list of words, or to the frequent ones. Others become <unk>."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys
@@ -122,7 +120,7 @@ class Limits:
         import tempfile  # slow to import, and most jobs never need it
 
         spool, folder = (budget.spool, budget.temp_dir) if budget else (0, None)
-        counts = np.zeros(UNK + 1, np.int64)
+        counts: Ints = np.zeros(UNK + 1, np.int64)
         with ExitStack() as stack:
             file = stack.enter_context(tempfile.SpooledTemporaryFile(spool, dir=folder))
             for block in symbols:

@@ -1,7 +1,5 @@
 """The tokenizer of bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any

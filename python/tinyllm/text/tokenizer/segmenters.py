@@ -1,7 +1,5 @@
 """Other packages' ways of cutting text into subwords: a tokenizer.json, or SentencePiece."""
 
-from __future__ import annotations
-
 import json
 import re
 import zlib
@@ -138,7 +136,7 @@ class TokenizerJson(Segmenter):
 
     @cached_property
     def _engine(self) -> tuple[Any, dict[str, Any]]:
-        """With its options. It is made only for text, so token files need no extra package."""
+        """The package's tokenizer, and its options. Token files never need it, nor the package."""
         package = require("tokenizers")
         fields = json.loads(self.data) | {"padding": None, "truncation": None}
         model = fields["model"]
@@ -153,7 +151,7 @@ class TokenizerJson(Segmenter):
             self._hide_special_tokens(fields)
         try:
             loaded = package.Tokenizer.from_str(json.dumps(fields))
-            if hasattr(loaded, "compile"):  # version 1, which Python 3.10 cannot install
+            if hasattr(loaded, "compile"):  # version 1, which `transformers` does not yet allow
                 return loaded.compile(), {"encode_special_tokens": True}
         except Exception as error:  # the package raises plain Exception
             raise ValueError(f"not a usable tokenizer.json: {error}") from None

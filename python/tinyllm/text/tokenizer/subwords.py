@@ -1,7 +1,5 @@
 """The tokenizer of a model that is trained on subwords, such as those of BPE."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
