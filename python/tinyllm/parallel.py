@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
 
-# Large enough to hide the cost of a numpy call, small enough to keep temporaries in the cache.
+# A block is large enough to hide the cost of a numpy call, and small enough to stay in the cache.
 BLOCK = 1 << 16
 
 _cap: ContextVar[int | None] = ContextVar("thread cap", default=None)
@@ -27,7 +27,7 @@ _cap: ContextVar[int | None] = ContextVar("thread cap", default=None)
 
 @contextmanager
 def max_threads(count: int | None) -> Iterator[None]:
-    """Use at most `count` worker threads inside the block. None means every core."""
+    """Use at most `count` worker threads inside the `with` statement. None means every core."""
     if count is not None and count < 1:
         raise ValueError(f"the number of threads must be at least 1, but it is {count}")
     token = _cap.set(count)
@@ -43,6 +43,7 @@ def thread_count() -> int:
 
 
 def spans(start: int, stop: int, size: int | None = None) -> list[slice]:
+    """Slices that cut the range from `start` to `stop` into blocks of `size`, or of BLOCK."""
     size = size or BLOCK
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
@@ -52,6 +53,7 @@ def pmap[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     items = iter(items)
     head = deque(islice(items, 2))
     threads = thread_count() if len(head) > 1 else 1
+    # Popping lets go of the first two items as soon as they have been used.
     items = chain((head.popleft() for _ in range(len(head))), items)
     if threads == 1:
         yield from map(function, items)
@@ -73,18 +75,19 @@ def pmap[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
 
 def started[R](function: Callable[[], R]) -> Callable[[], R]:
-    """Begin the work on another core, if there is one. What it returns waits for the result."""
+    """Begin the work on another core, if there is one. Returns a function that gives its result."""
     threads = thread_count()
     return function if threads == 1 else _pool(os.getpid(), threads).submit(function).result
 
 
 def for_each[T](function: Callable[[T], object], items: Iterable[T]) -> None:
+    """Call `function` on every item, on the thread pool, and wait until all are done."""
     deque(pmap(function, items), maxlen=0)
 
 
 @cache
 def _pool(process: int, threads: int) -> Executor:
-    """One pool for all stages, so that they share the cap. A forked process needs its own."""
+    """The pool that all stages share. `process` is there so that a forked process gets its own."""
     from concurrent.futures import ThreadPoolExecutor  # slow to import; small jobs never need it
 
     # A worker that waited on its own pool could deadlock, so nested maps run inline.

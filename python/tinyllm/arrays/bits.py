@@ -26,8 +26,8 @@ def packed(values: Ints, width: int) -> Bytes:
 
 
 def packed_stream(blocks: Iterable[Ints], width: int) -> Iterator[Bytes]:
-    """`packed`, of values that come in blocks."""
-    held = np.empty(0, np.int64)  # too few to fill whole bytes
+    """Pack values that come in blocks, into the same bytes as `packed` would give for them all."""
+    held = np.empty(0, np.int64)  # the values left over, too few to be sure of whole bytes
     for block in blocks:
         values = np.concatenate([held, block])
         whole = len(values) // 8 * 8
@@ -41,22 +41,22 @@ def bytes_for(count: int, width: int) -> int:
 
 
 class Bits:
-    """Reads `data`, which ends with PADDING."""
+    """A reader of packed integers. Its `data` must end with PADDING."""
 
     def __init__(self, data: Bytes) -> None:
         self.data, self._view = data, data.data
-        self._eights = np.ndarray(len(data) - 7, "V8", data, strides=(1,))
+        self._eights = np.ndarray(len(data) - 7, "V8", data, strides=(1,))  # one at each byte
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bits, (self.data,)
 
-    def read(self, places: Ints, masks: Ints | int) -> Ints:
-        """The number that begins at each of these bits."""
-        values: Ints = self._eights[places >> 3].view("<i8")
-        values >>= places & 7
+    def read(self, positions: Ints, masks: Ints | int) -> Ints:
+        """The integer that begins at each of these bit positions. A mask is 2^width - 1."""
+        values: Ints = self._eights[positions >> 3].view("<i8")
+        values >>= positions & 7
         values &= masks
         return values
 
-    def read_one(self, place: int, mask: int) -> int:
-        first = place >> 3
-        return int.from_bytes(self._view[first : first + 8], "little") >> (place & 7) & mask
+    def read_one(self, position: int, mask: int) -> int:
+        first = position >> 3
+        return int.from_bytes(self._view[first : first + 8], "little") >> (position & 7) & mask

@@ -10,10 +10,10 @@ from tinyllm.common.array_types import Array, Ints, Mask
 
 
 class ByOrder:
-    """`levels[k]` is a view of `flat`, from `starts[k]` on. A place in `flat` is called a row."""
+    """An array for each order: `self[k]` is a view of `flat`, from the row `starts[k]` on."""
 
     def __init__(self, flat: Array, sizes: Iterable[int] = ()) -> None:
-        """Whatever `flat` holds beyond `sizes` is room for `append`, and must be zeros."""
+        """Cut `flat` into orders of these sizes. The rest must be zeros, as room for `append`."""
         self.flat, self.starts = flat, [0, *accumulate(sizes)]
 
     @classmethod
@@ -32,10 +32,11 @@ class ByOrder:
 
     @property
     def used(self) -> Array:
+        """All the orders as one array, without the spare room."""
         return self.flat[: self.starts[-1]]
 
     def append(self, size: int) -> Array:
-        """A new level of zeros. If there is no room for it, earlier views go stale."""
+        """Add an order of zeros, and return it. If `flat` must grow, earlier views go stale."""
         if self.starts[-1] + size > len(self.flat):
             self.flat = np.concatenate([self.used, np.zeros(size, self.flat.dtype)])
         self.starts.append(self.starts[-1] + size)
@@ -48,10 +49,11 @@ class ByOrder:
         return last
 
     def first(self, count: int) -> ByOrder:
-        """The first levels, sharing their memory."""
+        """The first `count` orders, sharing this memory."""
         return ByOrder(self.flat[: self.starts[count]], self.sizes[:count])
 
     def only(self, kept: Sequence[Mask]) -> ByOrder:
+        """A copy with only the nodes that `kept[k]` marks in each order k."""
         sizes = [int(np.count_nonzero(keep)) for keep in kept]
         return ByOrder(self.used[np.concatenate(kept)], sizes)
 
@@ -62,5 +64,5 @@ class ByOrder:
         return self.flat[rows]
 
     def scalars(self) -> Any:
-        """Indexed by one row, it gives a Python number, in a third of the time that numpy takes."""
+        """A view that gives one row as a Python number, three times as fast as numpy does."""
         return self.flat.data

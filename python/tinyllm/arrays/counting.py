@@ -1,7 +1,10 @@
-"""The array counter. It sorts once, for all orders.
+"""Count the grams of a stream in arrays, with one sort for all orders.
 
-Each position of the stream starts a window of n symbols, padded with START where its sequence
+Each position of the stream starts a **window** of n symbols, padded with START where its sequence
 ends. The k-grams are the windows' first k symbols, so sorted windows give every order, sorted.
+
+One sort cannot hold a large text. So each block of windows is sorted and added up into a **run**,
+the runs are merged, and the grams are read off the merged windows.
 """
 
 import sys
@@ -14,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyllm.arrays.grams import Grams, changes, joined_grams, run_sums, tally
+from tinyllm.arrays.grams import Grams, changes, group_sums, joined_grams, tally
 from tinyllm.arrays.symbols import START, overlapping
 from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
@@ -23,11 +26,20 @@ from tinyllm.parallel import pmap, spans
 
 NO_TOKEN = "there is no token to train the model on"
 
+RunRecords = np.ndarray[Any, Any]  # grams with their counts, laid out by `record_type`
+
+RUN_ROWS = 1 << 20  # larger runs sort no faster
+MERGE_ROWS = 1 << 17  # about how many grams one step of a merge reads
+# Runs of repetitive text hold the same grams again and again. Merging them whenever they outgrow
+# the largest by this factor keeps their size in proportion to the number of distinct grams.
+GROWTH = 12
+MAX_RUNS = 512  # more would each be read in blocks too small to be worth a call
+
 
 def count_in_arrays(
     stream: Iterable[Ints], n: int, budget: Budget | None = None
 ) -> Iterator[Grams]:
-    """Blocks of grams with their raw counts. Orders are mixed, but each order ascends."""
+    """The grams of orders 1 to n, with raw counts, in blocks. Orders interleave; each ascends."""
     merged = merge_runs(window_tallies(stream, n, budget), n, budget)
     grams = grams_of_windows(merged, n, budget)
     first = next(grams, None)
@@ -43,21 +55,26 @@ def window_tallies(
     lead: Ints | None = None,
     is_end: bool = True,
 ) -> Iterator[Grams]:
-    """Sorted runs. A part of a stream has a `lead` of n - 1 symbols, and may not be its end."""
+    """The windows of a stream with their counts, as one sorted run for each block.
+
+    To count only a stretch of a stream, give the n - 1 symbols before it as `lead`, and say whether
+    it `is_end` of the stream.
+    """
     padding = np.full(n - 1 if is_end else 0, START, np.int8)
     blocks = overlapping(chain(stream, [padding]), run_rows(n, budget), n - 1, lead)
     return pmap(lambda block: tally(windows(block, n)), blocks)
 
 
 def grams_of_windows(ascending: Iterable[Grams], n: int, budget: Budget | None) -> Iterator[Grams]:
+    """The grams of every order with their counts, from blocks of distinct, ascending windows."""
     # A window yields a gram of every order, so fewer of them fit than a sort can take.
     rows = 1 + run_rows(n, budget) // n
-    few = (block.cut(span) for block in ascending for span in spans(0, block.size, rows))
-    return mended(chain.from_iterable(pmap(prefixes, few)))
+    smaller = (block.cut(span) for block in ascending for span in spans(0, block.size, rows))
+    return mended(chain.from_iterable(pmap(prefixes, smaller)))
 
 
 def windows(symbols: Ints, n: int) -> Ints:
-    """Every full window of a block, as columns."""
+    """Every window of n symbols that lies wholly in this block, one in each column."""
     columns = np.empty((n, len(symbols)), symbols.dtype)
     np.maximum(symbols, START, out=columns[0])  # the lead of the first block is only padding
     sequence_ends = (symbols[1:] == START).nonzero()[0]
@@ -75,13 +92,13 @@ def prefixes(block: Grams) -> list[Grams]:
         differs |= changes(column)
         heads = differs.nonzero()[0]
         ends_in_token = (column[heads] != START).nonzero()[0]
-        counts = run_sums(block.counts, heads)[ends_in_token]
+        counts = group_sums(block.counts, heads)[ends_in_token]
         found.append(Grams(block.columns[:k].take(heads[ends_in_token], 1), counts))
     return found
 
 
 def mended(blocks: Iterable[Grams]) -> Iterator[Grams]:
-    """Join the two parts of any gram whose windows fell into two blocks."""
+    """The same blocks, except that a gram which ends one and begins the next is counted as one."""
     held: dict[int, Grams] = {}
     for block in blocks:
         if not block.size:
@@ -95,23 +112,16 @@ def mended(blocks: Iterable[Grams]) -> Iterator[Grams]:
     yield from held.values()
 
 
-# Sort and add up more grams than one sort can hold: tally blocks into runs, then merge them.
-
-RunRecords = np.ndarray[Any, Any]
-
-RUN_ROWS = 1 << 20  # larger runs sort no faster
-MERGE_ROWS = 1 << 17
-# Runs of repetitive text hold the same grams again and again. Merging them whenever they outgrow
-# the largest by this factor keeps their size in proportion to the number of distinct grams.
-GROWTH = 12
-MAX_RUNS = 512  # more would each be read in blocks too small to be worth a call
+# Runs, and how they are merged.
 
 
 def run_rows(order: int, budget: Budget | None) -> int:
+    """The most grams that are sorted at once."""
     return min(RUN_ROWS, budget.sortable(order)) if budget else RUN_ROWS
 
 
 def record_type(order: int) -> np.dtype[np.void]:
+    """The layout of one gram and its count in a file of runs."""
     return np.dtype([("gram", np.int32, (order,)), ("count", np.int64)])
 
 
@@ -151,19 +161,22 @@ class Runs:
     def merged(self) -> Iterator[Grams]:
         """All the runs as one, in ascending blocks."""
 
-        def merge(parts: list[RunRecords]) -> Grams:
-            return tally(*joined_grams([Grams(part["gram"].T, part["count"]) for part in parts]))
+        def merge(blocks: list[RunRecords]) -> Grams:
+            return tally(
+                *joined_grams([Grams(block["gram"].T, block["count"]) for block in blocks])
+            )
 
         return pmap(merge, self._merges())
 
     def _merges(self) -> Iterator[list[RunRecords]]:
-        """Cut all the runs at the same grams, so that each piece can be merged on its own.
+        """Cut all the runs at the same grams, and yield the blocks between two cuts together.
 
         The next block always comes from the run that has been read the least far. Every gram up to
-        that point is in memory, and so makes a piece.
+        that point is then in memory, so those grams can be merged apart from all the others.
         """
         unread = [run for run in self.runs if run]
         step = max(1, self.merge_rows // max(1, len(unread)))
+        # This heap has each unfinished run's number, under the last gram that was read from it.
         reached: list[tuple[list[int], int]] = [([], i) for i in range(len(unread))]
         held: list[RunRecords] = []
         while reached:
@@ -187,7 +200,7 @@ class Runs:
 def merge_runs(
     tallies: Iterable[Grams], order: int, budget: Budget | None = None
 ) -> Iterator[Grams]:
-    """Add up sorted tallies. They are all read before this returns; the merge itself is lazy."""
+    """Merge runs into ascending blocks of distinct grams. It reads them now, and merges lazily."""
     with ExitStack() as stack:
         store = stack.enter_context(closing(Runs(order, budget)))
         for grams in tallies:
@@ -197,7 +210,7 @@ def merge_runs(
                 with closing(store) as old:
                     store = stack.enter_context(closing(Runs(order, budget)))
                     store.add(old.merged())
-        stack.pop_all()
+        stack.pop_all()  # from here on, `_drain` closes the store
     return _drain(store)
 
 

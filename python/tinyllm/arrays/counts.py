@@ -15,7 +15,7 @@ from tinyllm.parallel import for_each, pmap, spans
 
 
 class Counts:
-    """Lists are indexed by order, and arrays by node.
+    """The raw counts of all grams, beside their trie. Lists go by order, and arrays by node.
 
     raw[k]      how often each gram occurs
     suffix[k]   the node, one order lower, of each gram without its first symbol
@@ -31,11 +31,16 @@ class Counts:
         for grams in orders:
             self._link(grams)
 
-    def blocks(self, only: int | None = None) -> Iterator[Grams]:
-        """The grams of every order again, or of only one, in ascending blocks."""
+    def __repr__(self) -> str:
+        n = self.trie.order
+        sizes = [self.trie.size(k) - first_gram(k) for k in range(1, n + 1)]
+        return f"Counts(n={n}, vocab_size={self.trie.vocab_size}, grams={sizes})"
 
-        def block(place: tuple[int, slice]) -> Grams:
-            k, span = place
+    def blocks(self, only: int | None = None) -> Iterator[Grams]:
+        """The grams and their raw counts in ascending blocks: of every order, or `only` of one."""
+
+        def block(order_and_span: tuple[int, slice]) -> Grams:
+            k, span = order_and_span
             return Grams(self.trie.columns(k, span), self.raw[k][span])
 
         orders = [only] if only else range(1, self.trie.order + 1)
@@ -67,6 +72,7 @@ class Counts:
         return lower
 
     def _link(self, grams: Grams) -> None:
+        """Add the next order, finding the parent and the suffix of each gram in the one below."""
         trie, k = self.trie, grams.order
         first = first_gram(k)
         raw = np.zeros(first + grams.size, grams.counts.dtype)
@@ -95,7 +101,7 @@ class Counts:
 
 
 def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
-    """Link a counter's blocks. A `vocab_size` of 0 means one more than the largest id."""
+    """The `Counts` of the blocks from counting. A `vocab_size` of 0 means the largest id + 1."""
     orders = [[no_grams(k)] for k in range(1, n + 1)]
     for block in blocks:
         orders[block.order - 1].append(block)
@@ -114,5 +120,6 @@ def checked_adjusted_counts(raw: Ints, continuation: Ints | None, n_initial: int
 
 
 def refuse(grams: Grams, faulty: Mask, fault: str) -> None:
+    """Raise an error that names the first `faulty` gram, if there is one."""
     if faulty.any():
         raise ValueError(f"the gram {grams.columns[:, faulty.argmax()].tolist()} {fault}")

@@ -1,4 +1,9 @@
-"""Grams with their counts, and the one operation that counting needs: sort and add up."""
+"""Grams in arrays, and how to sort them and add up their counts.
+
+A gram has two forms here. In `Grams` it is a column of symbols. Its **place** is one integer, with
+the number of its parent in the high bits and its last token in the low ones. Places ascend as grams
+do, so sorting them sorts the grams.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -11,6 +16,9 @@ from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import for_each, spans
 
 Packed = np.ndarray[Any, np.dtype[np.unsignedinteger[Any]]]
+
+TOKEN_BITS = 27  # for a vocabulary of 2^26, and <s>
+MAX_PARENTS = 1 << (63 - TOKEN_BITS)
 
 
 class Grams(NamedTuple):
@@ -58,7 +66,7 @@ def tally(columns: Ints, counts: Ints | None = None) -> Grams:
     ranking = ascending(columns)
     columns = columns.take(ranking, 1)
     heads = np.flatnonzero(changes(columns).any(0))
-    totals = np.diff(heads, append=size) if counts is None else run_sums(counts[ranking], heads)
+    totals = np.diff(heads, append=size) if counts is None else group_sums(counts[ranking], heads)
     return Grams(columns.take(heads, 1), totals)
 
 
@@ -87,27 +95,29 @@ def ascending(columns: Ints) -> Ints:
 
 
 def changes(values: np.ndarray[Any, Any]) -> Mask:
-    """True where a run of equal values begins, along the last axis."""
+    """True where a value differs from the one before it on the last axis, and at the first."""
     changed = np.ones(values.shape, bool)
     np.not_equal(values[..., 1:], values[..., :-1], out=changed[..., 1:])
     return changed
 
 
-def run_sums(values: Ints, heads: Ints) -> Ints:
-    """The sum of each run, where runs begin at `heads`. Faster than `np.add.reduceat`."""
+def group_sums(values: Ints, heads: Ints) -> Ints:
+    """The sum of the values from each of `heads` to the next. Faster than `np.add.reduceat`."""
     totals = np.zeros(len(values) + 1, np.int64)
     values.cumsum(out=totals[1:])
     return np.diff(totals[heads], append=totals[-1])
 
 
 def running_ends(blocks: Iterable[Ints], n_groups: int) -> Iterator[Ints]:
-    """Nodes, counted from 1, ascend by group. For each group, the node after its last."""
+    """For each of `n_groups` groups, the node after its last one, in blocks.
+
+    `blocks` has the group of each node, such as its parent, from node 1 on. The groups ascend.
+    """
     done, first = 0, 1
     for groups in blocks:
-        for span in spans(done, int(groups[-1])):  # the last may go on in the next block
-            yield first + groups.searchsorted(np.arange(span.start, span.stop), "right").astype(
-                np.int32
-            )
+        for span in spans(done, int(groups[-1])):  # the last group may go on in the next block
+            ends = groups.searchsorted(np.arange(span.start, span.stop), "right")
+            yield first + ends.astype(np.int32)
         done, first = int(groups[-1]), first + len(groups)
     yield from (np.full(span.stop - span.start, first, np.int32) for span in spans(done, n_groups))
 
@@ -132,28 +142,24 @@ def _unpack(keys: Packed, order: int, bits: int) -> Ints:
     return columns + START
 
 
-def sorted_values(places: Ints) -> tuple[Ints, Ints]:
-    """`argsort`, and the sorted values. In parts, by their top bits, they sort in the cache."""
-    tops = (places >> max(int(places.max(initial=0)).bit_length() - 8, 0)).astype(np.uint8)
-    ranking, result = tops.argsort(kind="stable"), np.empty_like(places)
+def sorted_values(values: Ints) -> tuple[Ints, Ints]:
+    """`values.argsort()`, and the sorted values. None of them may be negative."""
+    # Grouped by their top eight bits first, the values then sort within the cache.
+    tops = (values >> max(int(values.max(initial=0)).bit_length() - 8, 0)).astype(np.uint8)
+    ranking, result = tops.argsort(kind="stable"), np.empty_like(values)
 
-    def sort(part: slice) -> None:
-        values = places.take(ranking[part])
-        within = values.argsort()
-        ranking[part] = ranking[part].take(within)
-        result[part] = values.take(within)
+    def sort(group: slice) -> None:
+        group_values = values.take(ranking[group])
+        within = group_values.argsort()
+        ranking[group] = ranking[group].take(within)
+        result[group] = group_values.take(within)
 
     cuts = [0, *np.bincount(tops).cumsum().tolist()]
     for_each(sort, [slice(start, stop) for start, stop in pairwise(cuts) if start < stop])
     return ranking, result
 
 
-# A gram's **place** is one number: the position of its parent in the order below, above its token.
-#
-# Places ascend as grams do, so sorting them sorts the grams.
-
-TOKEN_BITS = 27  # for a vocabulary of 2^26, and <s>
-MAX_PARENTS = 1 << 63 - TOKEN_BITS
+# Places.
 
 
 def place_of(parents: Ints, tokens: Ints) -> Ints:
@@ -173,4 +179,5 @@ def tokens_of(places: Ints) -> Ints:
 
 
 def links_of(places: Ints) -> tuple[Ints, Ints]:
+    """The parent and the last token of each place."""
     return parents_of(places), tokens_of(places)

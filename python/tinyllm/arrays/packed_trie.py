@@ -23,21 +23,21 @@ from tinyllm.arrays.trie import ABSENT, ROOT
 from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import spans
 
-KEY_BITS = 58
-BUCKET = 16  # grams on average, or up to twice as many. Then the table costs 1 to 2 bits a gram.
+KEY_BITS = 58  # in `band_keys`, the band lies above these
+BUCKET = 16  # a bucket has 16 to 32 grams on average, so the table costs 1 to 2 bits a gram
 
 
 def banded(tokens: Ints) -> tuple[Ints, Ints]:
-    """Each token's band, and its place in it. <s> is alone in band 0."""
+    """Each token's band, and its offset within the band. <s> is alone in band 0."""
     shifted = tokens.astype(np.int64) - BREAK
     bands = np.frexp(shifted)[1].astype(np.int64) - 1
     return bands, shifted - (1 << bands)
 
 
 def band_keys(parents: Ints, tokens: Ints) -> Ints:
-    """Each gram's key, below its band. Nodes ascend as these do."""
-    bands, places = banded(tokens)
-    keys: Ints = bands << KEY_BITS | parents.astype(np.int64) << bands | places
+    """Each gram's band and key in one integer. Sorting these puts the grams in node order."""
+    bands, offsets = banded(tokens)
+    keys: Ints = bands << KEY_BITS | parents.astype(np.int64) << bands | offsets
     return keys
 
 
@@ -46,7 +46,7 @@ def band_sizes(keys: Ints, vocab_size: int) -> Ints:
 
 
 class BandLayout(NamedTuple):
-    """Where the bands of one order are. All of it follows from their sizes."""
+    """Where each band of one order lies in the arrays. It all follows from the bands' sizes."""
 
     firsts: Ints  # each band's first node, and then the number of nodes
     widths: Ints  # how many low bits of a key are stored
@@ -70,7 +70,7 @@ class BandLayout(NamedTuple):
         )
 
     def table(self, read: Callable[[slice], Ints]) -> Iterator[Ints]:
-        """The node at which each bucket begins. `read` gives any of the ascending `band_keys`."""
+        """The first node of each bucket. `read` gives a slice of the sorted `band_keys`."""
         buckets = (
             (keys >> self.widths[band]) + self.tables[band]
             for band in range(len(self.widths))
@@ -80,6 +80,7 @@ class BandLayout(NamedTuple):
         yield from running_ends(buckets, int(self.tables[-1]))
 
     def lows(self, read: Callable[[slice], Ints]) -> Iterator[Bytes]:
+        """The low bits of every key, packed band by band. `read` is as for `table`."""
         for band, width in enumerate(self.widths.tolist()):
             yield from packed_stream(self._keys(band, read), width)
         yield PADDING
@@ -90,7 +91,7 @@ class BandLayout(NamedTuple):
 
 
 class PackedOrder:
-    """The nodes of one order."""
+    """The grams of one order: a `table` of each bucket's first node, and their keys' `lows`."""
 
     def __init__(self, band_sizes: list[int], n_parents: int, table: Ints, lows: Bytes) -> None:
         self.band_sizes = band_sizes
@@ -98,14 +99,14 @@ class PackedOrder:
         self.table = table
         self.lows = lows
         self.layout, self._bits = BandLayout.of(band_sizes, n_parents), Bits(lows)
-        for_one = self.layout.widths, self.layout.tables, self.layout.origins
-        self._bands = list(zip(*(values.tolist() for values in for_one)))
+        per_band = self.layout.widths, self.layout.tables, self.layout.origins
+        self._bands = list(zip(*(values.tolist() for values in per_band)))
 
     @classmethod
     def of(
         cls, parents: Ints, tokens: Ints, n_parents: int, vocab_size: int
     ) -> tuple[PackedOrder, Ints]:
-        """The level, and for each of its nodes after ABSENT, which of these grams it is."""
+        """Pack these grams. Also returns which of them each node after ABSENT is."""
         keys = band_keys(parents, tokens)
         ranking = keys.argsort()
         keys = keys.take(ranking)
@@ -116,7 +117,7 @@ class PackedOrder:
         return cls(sizes, n_parents, table, lows), ranking
 
     def lower_bound(self, bands: Ints, keys: Ints) -> tuple[Ints, Any]:
-        """The first node of each band whose key is not below this one, and whether it is equal."""
+        """For each key, the first node of its band with no lower key, and whether they match."""
         widths = self.layout.widths.take(bands)
         origins = self.layout.origins.take(bands)
         buckets = (keys >> widths) + self.layout.tables.take(bands)
@@ -136,19 +137,19 @@ class PackedOrder:
         for step in reversed(range(len(begun))):
             live = slice(begun[step], None)
             probes = np.minimum(found[live] + ((1 << step) - 1), last[live])
-            below = (
-                self._bits.read(origins[live] + probes * widths[live], masks[live]) < wanted[live]
-            )
-            found[live] += (probes + 1 - found[live]) * below
+            lows = self._bits.read(origins[live] + probes * widths[live], masks[live])
+            # A search moves past its probe if that is too low. Multiplying avoids a branch.
+            found[live] += (probes + 1 - found[live]) * (lows < wanted[live])
         inside = found <= last
         equal = np.empty(len(keys), bool)
-        equal[ranking] = inside & (
-            self._bits.read((origins + found * widths) * inside, masks) == wanted
-        )
+        # A search that ran off its bucket reads at bit 0 instead, which is always there.
+        lows = self._bits.read((origins + found * widths) * inside, masks)
+        equal[ranking] = inside & (lows == wanted)
         nodes[ranking] = found
         return nodes, equal
 
     def find_one(self, parent: int, token: int) -> int:
+        """The node of one gram, or ABSENT."""
         band = (token - BREAK).bit_length() - 1
         width, table, origin = self._bands[band]
         key, mask = parent << band | token - BREAK - (1 << band), (1 << width) - 1
@@ -162,7 +163,7 @@ class PackedOrder:
         return ABSENT
 
     def children(self, parent: int) -> tuple[Ints, Ints]:
-        """In each band but that of <s>, the first of a parent's nodes, and how many it has."""
+        """A parent's first child and its number of children, in each band but that of <s>."""
         bands = np.arange(1, len(self.band_sizes), dtype=np.int64)
         firsts, _ = self.lower_bound(bands, parent << bands)
         lasts, equal = self.lower_bound(bands, ((parent + 1) << bands) - 1)
@@ -183,22 +184,22 @@ def n_bands(vocab_size: int) -> int:
 
 
 class PackedTrie:
-    """It is walked as a `Trie` is, and is its own `Finder`. `levels[k - 1]` holds order k."""
+    """The packed counterpart of a `Trie`, and its own `Finder`. `orders[k - 1]` holds order k."""
 
     def __init__(self, vocab_size: int, orders: list[PackedOrder]) -> None:
         self.vocab_size, self.orders = vocab_size, orders
         self.starts = [0, *accumulate((sum(x.band_sizes) + 1 for x in orders), initial=2)]
 
     def match(self, symbols: Ints) -> list[Ints]:
-        """From the shortest grams up, since a gram is known only if its parent is."""
+        """`Finder.match`, from order 1 up, since a gram is known only if its parent is."""
         size = len(symbols) - len(self.orders) + 1
         ends = (symbols != BREAK).nonzero()[0]
         parents = np.full(len(ends), ROOT, np.int64)
-        bands, places = banded(np.maximum(symbols, BREAK + 1))
+        bands, offsets = banded(np.maximum(symbols, BREAK + 1))
         found = [np.full(size, ROOT)]
         for k, order in enumerate(self.orders, 1):
             own_bands = bands.take(ends)
-            nodes, known = order.lower_bound(own_bands, parents << own_bands | places.take(ends))
+            nodes, known = order.lower_bound(own_bands, parents << own_bands | offsets.take(ends))
             ends, nodes = ends[known], nodes[known]
             rows = np.zeros(len(symbols), np.int64)
             rows[ends] = nodes + self.starts[k]

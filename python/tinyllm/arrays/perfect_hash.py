@@ -4,7 +4,7 @@
 
 Each bucket's pilot is chosen so that its keys get slots of their own. A key that was never stored
 leads to some other key's row, or to row 0, so the caller compares keys. A pilot is one byte, so a
-key stays among its bucket's 256 slots, and any stretch of those can be filled by itself.
+key stays in its bucket's **page** of 256 slots, and any stretch of pages can be filled by itself.
 """
 
 from collections.abc import Callable
@@ -16,28 +16,28 @@ import numpy as np
 from tinyllm.common.array_types import Hashes, Ints
 from tinyllm.parallel import for_each, pmap, spans
 
-PAGE = 256
+PAGE = 256  # the slots among which a pilot can move a key
 FILL_SLOTS = 1024 * PAGE  # a stretch that is filled within the cache
-MODULI = 32  # to try, since evenly spaced keys can crowd together under one
-_PILOTS = list(range(PAGE - 1, -1, -1))  # the 0 at the end stands for failure
+MODULI = 32  # how many are tried, since evenly spaced keys can crowd together under one
+_PILOTS = list(range(PAGE - 1, -1, -1))  # in the order tried. The last, 0, stands for failure.
 
 
 def slots_for(n_keys: int) -> int:
-    """8 slots for 5 keys. Much fuller, and some shard would overflow."""
+    """The number of slots, in whole pages: 8 for 5 keys. With far fewer, a page would overflow."""
     return (n_keys * 8 // 5 // PAGE + 1) * PAGE
 
 
 def remainder(keys: Hashes, divisor: int) -> Hashes:
-    """numpy divides by one number much faster than it takes the remainder."""
+    """`keys % divisor`, by way of a division, which numpy does much faster."""
     remainders: Hashes = keys - keys // np.uint64(divisor) * np.uint64(divisor)
     return remainders
 
 
 def look_up(keys: Hashes, buckets: Hashes, pilots: Ints, slots: Ints) -> Ints:
     """The only row that each key can have. It overwrites `buckets`."""
-    places = buckets.view(np.int64)
-    buckets ^= keys % pilots.take(places).astype(np.uint64)
-    return slots.take(places).astype(np.int64)
+    positions = buckets.view(np.int64)
+    buckets ^= keys % pilots.take(positions).astype(np.uint64)
+    return slots.take(positions).astype(np.int64)
 
 
 def build_hash(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int | None:
@@ -54,6 +54,7 @@ def build_hash(keys: Hashes, first_row: int, pilots: Ints, slots: Ints) -> int |
 
 
 def moduli(n_slots: int) -> range:
+    """The moduli to try, in turn: the largest odd numbers below `n_slots`."""
     return range(n_slots - 1, n_slots - 1 - 2 * MODULI, -2)
 
 
@@ -69,7 +70,10 @@ def filled(
     pilots: Ints,
     slots: Ints,
 ) -> bool:
-    """Try to fill a stretch of an index, with the keys whose buckets lie in it."""
+    """Try to fill the stretch of slots from `first_slot` on, which has all these keys' buckets.
+
+    `rows_at` gives the rows of positions in `keys`. Returns whether every key got a slot.
+    """
     by_bucket = np.empty(len(keys), np.int64)  # the bucket in the high bits, the position below
 
     def label(span: slice) -> None:
@@ -89,10 +93,10 @@ def filled(
             (sizes == 2, _PILOTS),
             (sizes == 1, [1, *_PILOTS]),
         ):
-            places = group.nonzero()[0]
-            chosen = positions.take(places)
+            members = group.nonzero()[0]
+            chosen = positions.take(members)
             rows = rows_at(chosen).astype(np.int32)
-            claimants = keys.take(chosen), rows, buckets.take(places)
+            claimants = keys.take(chosen), rows, buckets.take(members)
             if not _placed(*claimants, candidates, pilots[span], slots[span]):
                 return False
         return True
@@ -105,14 +109,18 @@ def filled(
 def _placed(
     keys: Hashes, rows: Ints, buckets: Ints, candidates: list[int], pilots: Ints, slots: Ints
 ) -> bool:
-    """Every waiting key claims its slot. A bucket in which any claim fails withdraws, and waits."""
+    """Give each of these buckets a pilot from `candidates`. Returns whether all of them got one.
+
+    Under each pilot in turn, every waiting key claims its slot. A bucket in which any claim fails
+    gives up all its slots, and waits for the next pilot.
+    """
     pilots[buckets] = candidates[0]
-    for pilot, following in pairwise(candidates):
+    for pilot, next_pilot in pairwise(candidates):
         claimed = buckets ^ remainder(keys, pilot).view(np.int64)
         owners = slots.take(claimed)
-        slots[claimed] = owners + rows * (owners == 0)
-        pilots[buckets.take((slots.take(claimed) != rows).nonzero()[0])] = following
-        waiting = (pilots.take(buckets) == following).nonzero()[0]
+        slots[claimed] = owners + rows * (owners == 0)  # a slot that has an owner keeps it
+        pilots[buckets.take((slots.take(claimed) != rows).nonzero()[0])] = next_pilot
+        waiting = (pilots.take(buckets) == next_pilot).nonzero()[0]
         if not len(waiting):
             return True
         keys = keys.take(waiting)

@@ -2,7 +2,7 @@
 
 A gram's key is its last word's id, mixed with each earlier word in turn, from right to left. Each
 order is a hash table of (key, log10 p, log10 gamma), searched from `key % buckets` onward until a
-key of 0. A gram's **row** is the place of its p among the file's four-byte cells.
+key of 0. A gram's **row** is the position of its p among the file's four-byte cells.
 """
 
 import math
@@ -18,21 +18,23 @@ from tinyllm.arrays.trie import ABSENT, MASK, ROOT, first_gram
 from tinyllm.common.array_types import Array, Floats, Hashes, Ints, Mask
 
 KEY_FACTOR, WORD_FACTOR = 8978948897894561157, 17894857484156487943
-FEW, WINDOW = 400, 1600  # once so few searches are left, together they look at that many buckets
+FEW, WINDOW = 400, 1600  # the last FEW searches together look WINDOW buckets ahead at once
 NO_WORD_FOLLOWS = 1 << 31  # KenLM marks such a gram with a backoff of -0
 ROW_BITS = 40  # in a state, each row also carries its gram's first word, above these bits
-MAX_LOG10_BACKOFF = 100.0  # in any file. pocketsphinx writes 99.999 where nothing can follow.
+MAX_LOG10_BACKOFF = 100.0  # the cap in any file. pocketsphinx writes 99.999 at a dead end.
 LN_10 = math.log(10)
 
 
 class _HashTable(NamedTuple):
+    """Where one order's hash table lies among the cells."""
+
     first_row: int
     step: int  # cells for each bucket
     buckets: int
 
 
 class ProbingTable:
-    """It is its own `Finder`. Every gram's suffix is stored, so a miss rules out longer ones."""
+    """A probing file's grams, and their `Finder`. All suffixes are stored, so a miss is final."""
 
     def __init__(
         self,
@@ -42,16 +44,19 @@ class ProbingTable:
         ids: Ints,
         vocab_size: int,
     ) -> None:
-        """`stretches` has each order's first cell and length. `ids` has ours for each word."""
+        """Use the file's `cells` in place. `ids[i]` is our id for the file's word i.
+
+        For each order, `stretches` has its first cell and number of buckets, and `sizes` its grams.
+        """
         self.cells = cells
         self.vocab_size = vocab_size
         self._unigrams = stretches[0][0]
         n_tokens = int(np.count_nonzero(ids >= 0))
         nodes = [n_tokens + first_gram(1), *(size + first_gram(2) for size in sizes[1:])]
         self.starts = [0, *accumulate(nodes, initial=2)]  # as if it were a trie, for its sizes
-        # By symbol, with the markers last. A token that the file lacks is its word 0, <unk>.
+        # This is the file's word for each symbol, markers last. Any that it lacks is word 0, <unk>.
         self._word = np.zeros(vocab_size - BREAK, np.int64)
-        self._word[BREAK] = len(ids)  # which is in no gram
+        self._word[BREAK] = len(ids)  # a word that is in no gram
         self._word[ids[ids >= START]] = (ids >= START).nonzero()[0]
         self._orders = [
             _HashTable(first + 2, 4 if k < len(stretches) else 3, buckets)
@@ -60,13 +65,13 @@ class ProbingTable:
         self._bits = cells.view("<u4")
         self._halves, self._word_of = self._bits.data, self._word.data
 
-    def _rows(self, keys: Hashes, homes: Ints, orders: Any) -> Ints:
-        """Of keys whose searches begin at these buckets, or ABSENT.
+    def _rows(self, keys: Hashes, homes: Ints, table: Any) -> Ints:
+        """The row of each key, or ABSENT. The search for a key begins at its bucket in `homes`.
 
-        `orders` is an `_HashTable`, of numbers or of arrays with a value for each key.
+        `table` has the fields of a `_HashTable`, as numbers or as arrays with one for each key.
         """
         rows, waiting = np.zeros(len(keys), np.int64), np.arange(len(keys))
-        low_halves, (first, step, buckets) = keys.astype(np.uint32), orders
+        low_halves, (first, step, buckets) = keys.astype(np.uint32), table
         for _ in range(np.max(buckets, initial=0)):  # damage may have left no bucket empty
             if len(waiting) <= FEW:  # skip ahead, to the first bucket that could end the search
                 window = homes + np.arange(min(WINDOW // (len(waiting) + 1), 64) + 1)[:, None]
@@ -75,11 +80,11 @@ class ProbingTable:
                 ends = (stored == low_halves) | (stored == 0)
                 ends[-1] = True
                 homes = np.minimum(homes + ends.argmax(0), buckets - 1)
-            places = homes * step + first
-            found = self._bits.take(places - 1).astype(np.uint64) << np.uint64(32)
-            found |= self._bits.take(places - 2)
+            probed = homes * step + first
+            found = self._bits.take(probed - 1).astype(np.uint64) << np.uint64(32)
+            found |= self._bits.take(probed - 2)
             hits = (found == keys).nonzero()[0]
-            rows[waiting.take(hits)] = places.take(hits)
+            rows[waiting.take(hits)] = probed.take(hits)
             left = ((found != keys) & (found != 0)).nonzero()[0]
             if not len(left):
                 break
@@ -119,16 +124,18 @@ class ProbingTable:
         return bool(self._halves[row % (1 << ROW_BITS) + 1] != NO_WORD_FOLLOWS)
 
     def match(self, symbols: Ints) -> list[Ints]:
-        """A search that fails is the slowest kind, and KenLM's two marks rule out most of those."""
+        """`Finder.match`, from order 1 up."""
         size = len(symbols) - len(self._orders)
         keys, factors, unigrams = self._of_words(symbols)
         found = [np.full(len(symbols), ROOT, np.int64), unigrams]
         ends = np.arange(len(symbols))
         rows = unigrams
         for k, order in enumerate(self._orders, 2):
+            # Failed searches are the slowest, and KenLM's two marks rule out most of them: a gram
+            # exists only if its parent is marked as a history, and its suffix as a suffix.
             is_history = np.zeros(len(symbols) + 1, bool)  # for the symbol after it
             is_history[ends + 1] = (rows != ABSENT) & (self._bits.take(rows + 1) != NO_WORD_FOLLOWS)
-            is_suffix = (rows != ABSENT) & (self._bits.take(rows) < 1 << 31)  # p's sign says so
+            is_suffix = (rows != ABSENT) & (self._bits.take(rows) < 1 << 31)  # no sign bit on p
             possible = (is_suffix & is_history.take(ends)).nonzero()[0]
             ends = ends.take(possible)
             keys = keys.take(possible) * np.uint64(KEY_FACTOR) ^ factors.take(ends - k + 1)
@@ -138,22 +145,22 @@ class ProbingTable:
         return [rows[-size:] for rows in found]
 
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
-        """Every order at once, whether or not the one below has matched."""
+        """`Finder.match_short`, which searches all orders at once, even above a miss."""
         n = len(self._orders) + 1
         size = len(symbols) - n + 1
         keys, factors, unigrams = self._of_words(symbols)
         all_keys, keys = np.empty((n - 1, size), np.uint64), keys[-size:]
         for k in range(2, n + 1):
             keys = all_keys[n - k] = keys * np.uint64(KEY_FACTOR) ^ factors[n - k :][:size]
-        orders = np.array(self._orders[::-1], np.int64).T.repeat(size, 1)
-        homes = (all_keys.ravel() % orders[2].view(np.uint64)).view(np.int64)
+        table = np.array(self._orders[::-1], np.int64).T.repeat(size, 1)
+        homes = (all_keys.ravel() % table[2].view(np.uint64)).view(np.int64)
         rows = np.full((size, n + 1), ROOT, np.int64)
-        rows[:, :-2] = self._rows(all_keys.ravel(), homes, orders).reshape(n - 1, size).T
+        rows[:, :-2] = self._rows(all_keys.ravel(), homes, table).reshape(n - 1, size).T
         rows[:, -2] = unigrams[-size:]
         return rows, rows != ABSENT
 
     def _of_words(self, symbols: Ints) -> tuple[Hashes, Hashes, Ints]:
-        """Each symbol's key, what it adds to a longer gram's key, and its row."""
+        """Each symbol's key, what it adds to a longer gram's key, and its row (BREAK's is 0)."""
         words, are_words = self._word.take(symbols), symbols != BREAK
         factors = (words + 1).view(np.uint64) * np.uint64(WORD_FACTOR)
         return words.view(np.uint64), factors, (self._unigrams + 2 * words) * are_words
@@ -180,9 +187,10 @@ class Logarithms:
         self._one_by_one = self._cells.data
 
     def take(self, rows: Ints) -> Floats:
-        """KenLM keeps a flag in the sign of a probability's logarithm."""
+        """The value in each row, as a plain number and not as its logarithm."""
         logs = self._cells.take(rows, mode="clip").astype(np.float64)
         logs[rows <= ROOT] = 0 if self._gammas else -np.inf
+        # KenLM keeps a mark in the sign of log10 p, so the sign is restored here.
         logs = np.minimum(logs, MAX_LOG10_BACKOFF) if self._gammas else -np.abs(logs)
         values: Floats = np.exp(logs * LN_10)
         return values
@@ -200,6 +208,6 @@ class Logarithms:
         return math.exp((min(log, MAX_LOG10_BACKOFF) if self._gammas else -abs(log)) * LN_10)
 
     def log10(self, row: int) -> float:
-        """As the file has it, even if the value is too small for a float."""
+        """The logarithm in one row. It is right even if the value is too small for a float."""
         log: float = self._one_by_one[row % (1 << ROW_BITS)]
         return log if self._gammas else -abs(log)

@@ -14,11 +14,15 @@ from tinyllm.parallel import pmap, spans
 
 MIN_BITS, MAX_BITS = 2, 16
 EXACT_ORDERS = 2  # orders 0 and 1, which are small, and which every backing off ends in
-FINEST = 1e-5  # in log10
+FINEST = 1e-5  # the narrowest step, on the scale of `_spread`
 
 
 class Rounded:
-    """Read by row, like `ByOrder`. Each order has up to 2^bits levels, in a row of `levels`."""
+    """Rounded values, read by row like a `ByOrder`.
+
+    Orders 0 and 1 are in `exact`. Each later row has a code of `bits` bits, which stands for
+    `levels[k - EXACT_ORDERS, code]`. `errors` has each order's worst rounding, in log10.
+    """
 
     def __init__(
         self,
@@ -29,7 +33,6 @@ class Rounded:
         levels: Floats,
         errors: list[float],
     ) -> None:
-        """`errors` has each order's worst rounding, in log10."""
         self.starts = starts
         self.exact = exact
         self.codes = codes
@@ -38,10 +41,13 @@ class Rounded:
 
     def take(self, rows: Ints) -> Floats:
         coded = np.maximum(np.subtract(rows, len(self.exact), dtype=np.int64), 0)
-        places = self.codes.read(coded * self.bits, (1 << self.bits) - 1)
+        positions = self.codes.read(coded * self.bits, (1 << self.bits) - 1)
         for start in self.starts[EXACT_ORDERS + 1 : -1]:
-            places += (rows >= start) * self.levels.shape[1]
-        values = self.levels.take(places, mode="clip") if self.levels.size else np.empty(rows.shape)
+            # Each order that begins at or before a row moves it one line down in `levels`.
+            positions += (rows >= start) * self.levels.shape[1]
+        values = (
+            self.levels.take(positions, mode="clip") if self.levels.size else np.empty(rows.shape)
+        )
         return np.where(rows < len(self.exact), self.exact.take(rows, mode="clip"), values)
 
     def at(self, rows: slice | Ints) -> Floats:
@@ -58,7 +64,7 @@ class Rounded:
 
 
 def rounded(orders: Iterable[Floats], starts: list[int], bits: int) -> Rounded:
-    """From the values of orders 0, 1, 2 and so on."""
+    """Round the values of orders 0, 1, 2 and so on, whose first rows are `starts`."""
     exact, roundings, codes = [], [], list[Ints]()
     for k, values in enumerate(orders):
         if k < EXACT_ORDERS:
@@ -73,7 +79,7 @@ def rounded(orders: Iterable[Floats], starts: list[int], bits: int) -> Rounded:
 
 
 def table_of(roundings: list[Rounding]) -> Floats:
-    """Their levels, in a row each."""
+    """The levels of these roundings as one table, with a line for each, padded with zeros."""
     table = np.zeros((len(roundings), max((len(x.levels) for x in roundings), default=1)))
     for row, rounding in zip(table, roundings):
         row[: len(rounding.levels)] = rounding.levels
@@ -81,7 +87,7 @@ def table_of(roundings: list[Rounding]) -> Floats:
 
 
 class Rounding(NamedTuple):
-    """The codes of one order.
+    """How the values of one order are rounded: the levels, and which values get which code.
 
     Codes 0 and 1 are exactly 0 and 1. The others cut log10 into nearly equal steps, so that no
     value is far from its level, however rare it is. Empty steps take no code, so outliers cost
@@ -92,11 +98,11 @@ class Rounding(NamedTuple):
     error: float = 0.0  # the worst, in log10
     lowest: float = 0.0  # on the scale of `_spread`
     step: int = 1  # in units of FINEST
-    code_of: Array = np.zeros(1, np.uint16)  # each step's
+    code_of: Array = np.zeros(1, np.uint16)  # the code of each step
 
     @classmethod
     def fitted(cls, blocks: Callable[[], Iterable[Floats]], bits: int) -> Rounding:
-        """`blocks` gives the values, each time that it is called."""
+        """Choose up to 2^bits levels for the values that each call of `blocks` gives anew."""
 
         def inexact() -> Iterator[Floats]:
             return filter(len, (values[(values != 0) & (values != 1)] for values in blocks()))
@@ -121,7 +127,7 @@ class Rounding(NamedTuple):
         totals, sizes = np.zeros((2, int(code_of[-1]) + 1 - len(exact)))
         least, most = np.full(len(totals), np.inf), np.full(len(totals), -np.inf)
         for logs, steps in pmap(coded, inexact()):
-            np.add.at(totals, steps, logs)  # one by one, so that it does not depend on the blocks
+            np.add.at(totals, steps, logs)  # one by one, so that no sum depends on the blocks
             np.minimum.at(least, steps, logs)
             np.maximum.at(most, steps, logs)
             sizes += np.bincount(steps, minlength=len(sizes))
@@ -137,18 +143,20 @@ class Rounding(NamedTuple):
 
 
 def _spread(logs: Floats) -> Floats:
-    """Values near 1 belong to the grams that texts use the most, so steps are finer there."""
+    """Stretch log10 near 0, to give finer steps to values near 1, which texts use the most."""
     spread: Floats = logs + np.copysign(np.sqrt(np.abs(logs)), logs) / 2
     return spread
 
 
 def _fine(logs: Floats, lowest: float) -> Ints:
+    """How many steps of FINEST each logarithm lies above `lowest`."""
     steps: Ints = ((_spread(logs) - lowest) / FINEST).astype(np.int64)
     return steps
 
 
 def _narrowest_step(occupied: Ints, n_codes: int) -> int:
-    """By bisection. Fewer steps are occupied the wider they are, or very nearly so."""
+    """The narrowest step that puts the `occupied` fine steps in at most `n_codes` steps."""
+    # Bisection works because wider steps leave fewer occupied, or very nearly so.
     too_narrow, enough = 0, int(occupied[-1]) + 1
     while enough - too_narrow > 1:
         step = (too_narrow + enough) // 2

@@ -24,13 +24,13 @@ def likeliest(p: Floats, count: int) -> Ints:
 
 
 def draw(cdf: Floats, uniform: float) -> int:
-    """Inverse CDF over ascending ids. It never lands on an id of probability 0."""
+    """Pick an id from cumulative weights, by a number in [0, 1). A weight of 0 is never picked."""
     return int(cdf.searchsorted(uniform * cdf[-1], side="right"))
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """The defaults leave the model's distribution as it is. A temperature of 0 is greedy."""
+    """Settings for drawing tokens. The defaults follow the model. A temperature of 0 is greedy."""
 
     temperature: float = 1.0
     top_k: int | None = None
@@ -48,7 +48,7 @@ class Sampler:
             raise ValueError(f"top_k must be an integer of at least 1, but it is {self.top_k!r}")
 
     def weights(self, p: Floats) -> Floats:
-        """Proportional to the chance of each token: temperature, then top-k, then top-p."""
+        """Each token's weight after temperature, top-k and top-p, in turn. It may change `p`."""
         if self.never is not None:
             p[self.never] = 0
         if not 0 < (largest := p.max()) < math.inf:
@@ -83,6 +83,7 @@ class Sampler:
 
 
 def _only(p: Floats, ids: Ints | np.intp) -> Floats:
+    """A copy of `p` that is 0 except at `ids`."""
     kept = np.zeros(len(p))
     kept[ids] = p[ids]
     return kept

@@ -23,17 +23,17 @@ SHORT = 256  # shorter sequences are gathered in a list, to share the cost of a 
 
 @cache
 def no_history(length: int) -> Ints:
-    """What comes before a stream."""
+    """The BREAKs that stand before a stream, in place of a history."""
     return np.full(length, BREAK, np.int8)
 
 
 def narrowed(ids: Ints) -> Ints:
-    """A copy of ids, in a type that also holds the markers. A narrow one is faster to work on."""
+    """A copy of ids in the narrower of int16 and int32 that holds them, which is the faster."""
     return ids.astype(np.int16 if ids.max(initial=0) < 1 << 15 else np.int32)
 
 
 def symbol_stream(sequences: Iterable[Ids]) -> Iterator[Ints]:
-    """Join sequences of valid ids. Each is copied at once: a generator may reuse its buffer."""
+    """Join sequences of valid ids into a stream. Each is copied, as its buffer may be reused."""
     gathered: list[int] = []
 
     def flush() -> Ints:
@@ -66,7 +66,7 @@ def sequence_spans(blocks: Iterable[Ints]) -> list[slice]:
 
 
 def predicted(block: Ints, lead: int) -> Mask:
-    """Of the symbols after the lead, which are tokens to score, and not markers or only context."""
+    """Which symbols after the first `lead` are scored: the tokens that do not follow a BREAK."""
     wanted: Mask = (block[lead:] >= 0) & (block[lead - 1 : -1] != BREAK)
     return wanted
 
@@ -76,7 +76,7 @@ def overlapping(
 ) -> Iterator[Ints]:
     """Cut a stream into blocks of `size` symbols, each led by the `overlap` symbols before it.
 
-    The first has this `lead`, or no history.
+    The first block is led by `lead`, or by `no_history` if that is None.
     """
     held, length = [no_history(overlap) if lead is None else lead], overlap
     for symbols in stream:
@@ -92,7 +92,7 @@ def overlapping(
 
 
 def tallied(counts: Ints, symbols: Ints, vocab_size: int) -> Ints:
-    """`counts` of each id, with these added. It is grown ahead of the vocabulary."""
+    """Add these symbols to the `counts` of each id. Returns the counts, grown if need be."""
     if vocab_size > len(counts):
         counts = np.pad(counts, (0, vocab_size))
     np.add.at(counts, symbols[symbols != START], 1)

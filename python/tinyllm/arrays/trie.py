@@ -1,7 +1,7 @@
 """The grams of a model: a trie, in which any gram is also found at once by its hash.
 
-A gram is a **node**, numbered by its place among the ascending grams of its order. Its **row** is
-its place among the nodes of all orders. Its **parent** is the gram without its last token, and
+A gram is a **node**, numbered by its rank among the ascending grams of its order. Its **row** is
+its number among the nodes of all orders. Its **parent** is the gram without its last token, and
 
     key = (the parent's key + token) * multiplier        modulo 2^64
 
@@ -12,6 +12,8 @@ For the hand example of `kneser_ney.py`:
     node    ABSENT ROOT   ABSENT <s>  a   b   c      ABSENT  <s>a  <s>c  ab  ba  bc  ca
     row       0     1       2     3   4   5   6        7      8     9    10  11  12  13
     ends      1     5       1     3   4   6   7        the node after a node's last child
+
+`Trie` stores the grams. A `Finder` finds those of a text, and `HashFinder` is the one for a `Trie`.
 """
 
 import sys
@@ -40,6 +42,11 @@ MASK = 2**64 - 1
 MULTIPLIERS = [pow(0x9E3779B97F4A7C15, 1 + 100 * seed, 2**64) for seed in range(8)]
 _INVERSES = [np.uint64(pow(multiplier, -1, 2**64)) for multiplier in MULTIPLIERS]
 
+SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
+DIRECT_SLOTS = 50_000_000  # 200 MB at most, which is enough for a byte 4-gram of English
+
+_ROOTS = np.broadcast_to(np.int64(ROOT), sys.maxsize // 8)  # any number of ROOTs, in no memory
+
 
 def first_gram(k: int) -> int:
     """The first node of order k that is a gram."""
@@ -47,6 +54,7 @@ def first_gram(k: int) -> int:
 
 
 def check_rows(n_grams: Sequence[int]) -> None:
+    """Refuse a model whose rows would not fit in int32. `n_grams` has the size of each order."""
     if 2 + sum(count + first_gram(1) for count in n_grams) > MAX_ROWS:
         raise ValueError(
             f"a model holds under {MAX_ROWS:,} grams, not {sum(n_grams):,}: compile it with "
@@ -62,7 +70,7 @@ def extended(keys: Hashes, tokens: Ints, multiplier: int) -> Hashes:
 
 
 class Trie:
-    """Each order has its own stretch of `pilots` and `slots`, and its own modulus."""
+    """The `keys` and `ends` of all nodes, and for each order a perfect hash from key to row."""
 
     def __init__(
         self,
@@ -75,10 +83,9 @@ class Trie:
         has_suffixes: bool,
         seed: int,
     ) -> None:
-        """If it `has_suffixes` of all its grams, as counts do, a miss rules out any longer gram."""
         self.vocab_size = vocab_size
         self.moduli = moduli
-        self.has_suffixes = has_suffixes
+        self.has_suffixes = has_suffixes  # whether the suffix of every gram is stored too
         self.seed = seed  # which of the MULTIPLIERS it uses
         self.keys, self.ends, self.pilots, self.slots = keys, ends, pilots, slots
 
@@ -139,8 +146,8 @@ class Trie:
         self._hash_last_order()
 
     def drop_order(self) -> None:
-        for levels in self.keys, self.ends, self.pilots, self.slots:
-            levels.pop()
+        for arrays in self.keys, self.ends, self.pilots, self.slots:
+            arrays.pop()
         self.moduli.pop()
 
     def up_to(self, n: int) -> Trie:
@@ -160,7 +167,7 @@ class Trie:
             self._take_next_multiplier()
 
     def _take_next_multiplier(self) -> None:
-        """Every gram keeps its node."""
+        """Build all the keys again with the next multiplier. Every gram keeps its node."""
         if self.seed + 1 == len(MULTIPLIERS):
             raise ValueError(f"its grams of order {self.order} share keys under every hash")
         all_links = [self.links(k, slice(1, None)) for k in range(1, self.order + 1)]
@@ -173,7 +180,7 @@ class Trie:
     # Finding grams by their keys.
 
     def find(self, columns: Ints) -> Ints:
-        """The node of each gram, given one in each column."""
+        """The node of the gram in each column, or ABSENT."""
         k, keys = len(columns), np.full(columns.shape[1], ROOT_KEY, np.uint64)
         for tokens in columns:
             keys += tokens.astype(np.uint64)
@@ -182,8 +189,9 @@ class Trie:
         return nodes
 
     def rows(self, k: int, keys: Hashes) -> Ints:
+        """The row of the gram of order k that has each key, or ABSENT."""
         rows = look_up(keys, remainder(keys, self.moduli[k]), self.pilots[k], self.slots[k])
-        rows *= self.keys.take(rows) == keys
+        rows *= self.keys.take(rows) == keys  # the row of another key becomes 0, which is ABSENT
         return rows
 
     def is_continued(self, row: int) -> bool:
@@ -209,8 +217,9 @@ class Trie:
     def histories(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
         """The distinct parents of these nodes of order k, and which of them each node has."""
         parents = self.parents(k, nodes)
-        eldest = changes(parents)
-        return parents.take(eldest.nonzero()[0]), eldest.astype(np.int64).cumsum() - 1
+        is_first_child = changes(parents)
+        history = is_first_child.astype(np.int64).cumsum() - 1
+        return parents.take(is_first_child.nonzero()[0]), history
 
     def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:
         """The parent's node, and the last token, of each of these nodes of order k."""
@@ -236,31 +245,33 @@ class Trie:
         return [slice(start, stop) for start, stop in pairwise(cuts)]
 
 
-# Find the rows of a text's grams: of one token, of a sentence, or of a long text.
-
-SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
-DIRECT_SLOTS = 50_000_000  # 200 MB at most, which is enough for a byte 4-gram of English
-
-_ROOTS = np.broadcast_to(np.int64(ROOT), sys.maxsize // 8)  # takes no memory
+# Finding the rows of a text's grams.
 
 
 class Finder(Protocol):
-    """`symbols` begin with as many of context as the model's order."""
+    """What finds the rows of grams, for one token, for a sentence or for a long text.
+
+    The first n of `symbols` are only context, where n is the order of the model. Position t = 0 is
+    the last symbol of that context.
+    """
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
-        """Given a row of each order from 0 up: ROOT, then each of them followed by `token`.
+        """The rows of the grams that end with `token`, from order 0 up, beginning with ROOT.
 
-        The list may stop where all that is left is ABSENT.
+        `rows` are those of the history's endings. The list may stop where all the rest are ABSENT.
         """
 
     def match(self, symbols: Ints) -> list[Ints]:
-        """`[k][t]` is the row of the k-gram that ends t symbols after the context.
+        """The rows for a long text: `[k][t]` is the row of the k-gram that ends at position t.
 
         It may be ABSENT for a gram that is neither the longest known one nor one backed off from.
         """
 
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
-        """For a short text in int64: a row at each `[t, order - k]`, and whether it is right."""
+        """The rows for a short text in int64, and a mask of the grams that the model knows.
+
+        In both, `[t, n - k]` is for the k-gram that ends at position t. Only known rows are valid.
+        """
 
 
 class HashFinder:
@@ -274,16 +285,16 @@ class HashFinder:
         self._plans: dict[int, tuple[Any, ...]] = {}  # for `match_short`, by the text's length
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
-        """The formulas of `trie.py` and `index.py`, on Python's own integers."""
-        keys, unigrams, indexes, multiplier = self._memoryviews
+        """`Finder.children`, by the formulas of the key and the perfect hash, without numpy."""
+        keys, unigrams, perfect_hashes, multiplier = self._memoryviews
         found, k = [ROOT, unigrams[token]], 0
         for row in rows[1:]:
-            modulus, pilots, slots = indexes[k]
+            modulus, pilots, slots = perfect_hashes[k]
             key = (keys[row] + token) * multiplier & MASK
             bucket = key % modulus
             child = slots[bucket ^ key % pilots[bucket]]
             if keys[child] != key:
-                if self._has_suffixes:
+                if self._has_suffixes:  # then a miss rules out every longer gram
                     break
                 child = ABSENT
             found.append(child)
@@ -292,10 +303,10 @@ class HashFinder:
 
     @cached_property
     def _memoryviews(self) -> tuple[Any, ...]:
-        """They give a Python number in a third of the time that numpy takes."""
+        """What `children` reads, as memoryviews, which give one number faster than numpy does."""
         trie, higher = self._trie, range(2, self._trie.order + 1)
-        indexes = [(trie.moduli[k], trie.pilots[k].data, trie.slots[k].data) for k in higher]
-        return self._keys.data, self._unigram_rows.data, indexes, trie.multiplier
+        perfect_hashes = [(trie.moduli[k], trie.pilots[k].data, trie.slots[k].data) for k in higher]
+        return self._keys.data, self._unigram_rows.data, perfect_hashes, trie.multiplier
 
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
         length = len(symbols)
@@ -308,6 +319,7 @@ class HashFinder:
         return rows, self._keys.take(rows, None, None, "clip") == keys  # keywords are slower
 
     def _plan(self, length: int) -> tuple[Any, ...]:
+        """Cut `_tiles` to fit a text of this length, and remember the result."""
         powers, *tiles = self._tiles
         size = length - self._trie.order + 1
         self._plans[length] = (size, self._trie.order), powers, *(tile[:size] for tile in tiles)
@@ -315,10 +327,11 @@ class HashFinder:
 
     @cached_property
     def _tiles(self) -> tuple[Any, ...]:
-        """Multiplied out, a key is ROOT_KEY M^k + the sum of each symbol times a power of M.
+        """The constants of `match_short`: powers, root keys, moduli and first slots of the orders.
 
-        Column c is for order n - c. What depends on the order alone is repeated for each symbol,
-        because broadcasting is slow on few numbers.
+        Multiplied out, a key is ROOT_KEY M^k + the sum of each symbol times a power of the
+        multiplier M. Column c is for order n - c. What depends on the order alone is repeated for
+        each symbol, because broadcasting is slow on few numbers.
         """
         trie, n = self._trie, self._trie.order
         orders = range(n, -1, -1)
@@ -329,9 +342,10 @@ class HashFinder:
         return np.array(powers, np.uint64), *tiles
 
     def match(self, symbols: Ints) -> list[Ints]:
-        """After the direct orders, every symbol is looked up at one order.
+        """`Finder.match`, with as few look-ups in the perfect hash as it can.
 
-        Hits then go on upward, and misses downward.
+        The lowest orders are read from direct tables. Then every symbol is looked up at one order,
+        `first`. Hits go on to the orders above it, and misses to those below.
         """
         trie, n = self._trie, self._trie.order
         symbols, size = symbols.astype(np.int64), len(symbols) - n + 1
@@ -339,7 +353,8 @@ class HashFinder:
         direct = len(found) - 1
         if direct == n:
             return list(found.values())
-        # An order that has twice the grams of the one below is likely to know a new text's.
+        # Begin at the highest order with over twice the grams of the one below. Up to there, grams
+        # still repeat, so a new text is likely to find its own.
         first = max(k for k in range(n + 1) if k <= direct or trie.size(k) > 2 * trie.size(k - 1))
         keys = [np.full(len(symbols) + 1, ROOT_KEY, np.uint64)]
         for k in range(n):
@@ -354,9 +369,9 @@ class HashFinder:
                     needed &= found[k - 1] != ABSENT
             else:
                 needed = unmatched | np.append(unmatched[1:], False)  # as a gram, or as a history
-            places = needed.nonzero()[0]
+            positions = needed.nonzero()[0]
             found[k] = np.zeros(size, np.int64)
-            found[k][places] = trie.rows(k, keys[k][-size:].take(places))
+            found[k][positions] = trie.rows(k, keys[k][-size:].take(positions))
             unmatched &= found[k] == ABSENT
         return [found[k] for k in range(n + 1)]
 
@@ -364,15 +379,15 @@ class HashFinder:
         """The rows of orders 0 and 1, and of those that have a direct table."""
         found = [_ROOTS[: len(symbols)], self._unigram_rows.take(symbols)]
         for k, table in enumerate(self._direct_tables, 2):
-            places = found[-1][:-1].astype(np.int64)
-            places *= self._trie.vocab_size - BREAK
-            places += symbols[k - 1 :]
-            found.append(table.take(places, mode="clip"))
+            positions = found[-1][:-1].astype(np.int64)
+            positions *= self._trie.vocab_size - BREAK
+            positions += symbols[k - 1 :]
+            found.append(table.take(positions, mode="clip"))
         return found
 
     @cached_property
     def _unigram_rows(self) -> Ints:
-        """By symbol. The markers are negative, and so come last."""
+        """The row of each symbol's unigram. The markers are negative, and so come last."""
         trie = self._trie
         rows = np.zeros(trie.vocab_size - BREAK, np.int32)
         tokens = trie.links(1, slice(1, trie.size(1)))[1].clip(START, trie.vocab_size - 1)
@@ -381,9 +396,10 @@ class HashFinder:
 
     @cached_property
     def _direct_tables(self) -> list[Ints]:
-        """With few tokens, as with bytes, there is room for a slot for every parent and token.
+        """Tables from (parent's row, token) to row, for as many orders from 2 up as have room.
 
-        That is three times as fast as hashing, which scatters the frequent grams through memory.
+        Only a small vocabulary, such as bytes, allows them. They are three times as fast as
+        hashing, which scatters the frequent grams through memory.
         """
         trie = self._trie
         radix = self._trie.vocab_size - BREAK

@@ -2,7 +2,8 @@
 
     gamma(h) = N / D        N = 1 - sum p(w | h)        D = 1 - sum p(w | h')
 
-Both sums are over the tokens w that are stored after h, so N is what the others are to share.
+Both sums are over the tokens w that are stored after h, so N is what the other tokens share, and
+D is what the lower order gives to those.
 """
 
 from collections.abc import Sequence
@@ -19,13 +20,16 @@ NOTHING = 1e-12  # a smaller remainder may be all rounding error
 
 
 def remainders(p: Floats, p_lower: Floats, history: Ints) -> tuple[Floats, Floats]:
-    """N and D of each history. Where D is nothing there is nobody to share N, so N is too."""
+    """N and D of each history, at least NOTHING. Where D is NOTHING, so is N: no token is left."""
     n, d = (np.maximum(1 - np.bincount(history, x), NOTHING) for x in (p, p_lower))
     return np.where(d > NOTHING, n, NOTHING), d
 
 
 def backoff_weights(trie: Trie, suffix: Sequence[Ints], probs: ByOrder) -> ByOrder:
-    """Every gram must have its `suffix`. Where N is nothing, `probs` are scaled to sum to 1."""
+    """The gamma of every history. Every gram must have its `suffix`.
+
+    After a history whose N is NOTHING, `probs` are scaled in place to sum to 1.
+    """
     gammas = ByOrder(np.ones(trie.starts[-2]), probs.sizes[:-1])
 
     def fill(k: int, grams: slice) -> None:

@@ -21,12 +21,12 @@ from tinyllm.estimators.union import Part, Union
 
 Method = Literal["linear", "bayes"]
 
-SETTLED, MAX_ROUNDS = 1e-7, 1000
+SETTLED, MAX_ROUNDS = 1e-7, 1000  # learning stops once no weight moves by as much as SETTLED
 LEAST_TRUST = 1e-200  # so that a history which no part expects still has a mean
 
 
 def likeliest_weights(p: Floats) -> Floats:
-    """By expectation-maximisation. `p[i, t]` is what part i gives to held-out token t."""
+    """Learn weights by expectation-maximisation. `p[i, t]` is part i's p of held-out token t."""
     weights = np.full((len(p), 1), 1 / len(p))
     for _ in range(MAX_ROUNDS):
         shares = weights * p
@@ -38,7 +38,7 @@ def likeliest_weights(p: Floats) -> Floats:
 
 
 def mix(parts: Sequence[Part], weights: Floats, vocab_size: int, method: Method) -> Tables:
-    """The `weights` sum to 1. Parts are added one by one, so their number costs no memory."""
+    """The tables of the mixture, for `weights` that sum to 1. Parts are added one at a time."""
     union = Union(parts, vocab_size)
     trie = union.trie
     probs = ByOrder(np.zeros(trie.starts[-1]), trie.keys.sizes)

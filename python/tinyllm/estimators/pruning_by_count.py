@@ -17,7 +17,7 @@ from tinyllm.parallel import pmap, spans
 
 
 def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
-    """One for each order: the last repeats."""
+    """A valid threshold for each of n orders. If fewer are given, the last one repeats."""
     if not isinstance(thresholds, Iterable):
         raise ValueError(f"pruning takes a list, such as [0, 1, 1], not {thresholds!r}")
     limits = [checked_int("a threshold", limit, 0, sys.maxsize) for limit in thresholds]
@@ -29,7 +29,7 @@ def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
 def kept_unigrams(
     unigrams: Grams, limit: int, vocab_size: int, reserved: int | None
 ) -> tuple[Mask, Ints]:
-    """Which of them stay, and which tokens stay in the vocabulary."""
+    """Which unigrams stay, and the ids that stay in the vocabulary. See `prune`."""
     kept, tokens = unigrams.counts > limit, np.arange(vocab_size)
     if reserved is None or not limit:  # at 0, even listed words that never occurred stay
         return kept, tokens
@@ -40,10 +40,10 @@ def kept_unigrams(
 def prune(
     tables: Tables, thresholds: Sequence[int], *, reserved: int | None = None
 ) -> tuple[Tables, Ints]:
-    """Without the k-grams whose raw count is at most the k-th threshold.
+    """Drop the k-grams whose raw count is at most the k-th threshold.
 
-    V stays, unless ids below `reserved` are said to be the only ones that must: then pruned
-    unigrams leave the vocabulary. Also returns the old id of each token that remains.
+    Returns the new tables, and the old id of each token that remains. By default the vocabulary
+    stays whole. Given `reserved`, a token leaves it with its unigram, unless its id is below that.
     """
     counts, n = tables.known_counts(), tables.order
     trie = counts.trie
@@ -65,7 +65,7 @@ def prune(
 
 
 def smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:
-    """The kept nodes and tokens, numbered afresh."""
+    """A trie of only the nodes that `kept[k]` marks and of these `tokens`, all numbered afresh."""
     new = Trie.rooted(len(tokens), [int(np.count_nonzero(keep)) for keep in kept[1:]])
     new_id = np.full(old.vocab_size + 1, START, np.int32)  # the last entry is what START indexes
     new_id[tokens] = np.arange(len(tokens))

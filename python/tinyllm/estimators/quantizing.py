@@ -18,15 +18,16 @@ def quantized(tables: Tables, bits: int) -> Tables:
 def _quantized(tables: Tables, bits: int) -> Tables:
     trie = tables.listed_trie()
     starts, orders = trie.starts, []
-    old_nodes: list[Ints] = [np.array([ABSENT, ROOT], np.int32)]  # for each order, of each new node
+    # Packing reorders the nodes: `old_nodes[k][node]` is the number that a node had before.
+    old_nodes: list[Ints] = [np.array([ABSENT, ROOT], np.int32)]
     for k in range(1, tables.order + 1):
         new_parent = np.empty(len(old_nodes[-1]), np.int32)
         new_parent[old_nodes[-1]] = np.arange(len(new_parent))
         parents, tokens = trie.links(k, slice(1, starts[k + 1] - starts[k]))
-        level, ranking = PackedOrder.of(
+        packed, ranking = PackedOrder.of(
             new_parent.take(parents), tokens, len(new_parent), tables.vocab_size
         )
-        orders.append(level)
+        orders.append(packed)
         old_nodes.append(np.append(ABSENT, ranking + 1).astype(np.int32))
     probs = _moved_and_rounded(tables.probs, old_nodes, starts, bits)
     gammas = _moved_and_rounded(tables.gammas, old_nodes[:-1], starts[:-1], bits)
@@ -36,8 +37,9 @@ def _quantized(tables: Tables, bits: int) -> Tables:
 def _moved_and_rounded(
     values: Values, old_nodes: list[Ints], starts: list[int], bits: int
 ) -> Rounded:
+    """The values in the order of the packed nodes, rounded."""
     orders = (values.take(nodes + start) for nodes, start in zip(old_nodes, starts))
     result = rounded(orders, starts, bits)
-    if isinstance(values, Rounded):  # rounded twice
+    if isinstance(values, Rounded):  # the errors of two roundings add up
         result.errors = [new + old for new, old in zip(result.errors, values.errors)]
     return result

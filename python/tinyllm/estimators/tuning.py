@@ -25,14 +25,14 @@ from tinyllm.common.memory import require_memory
 from tinyllm.lm import kneser_ney as kn
 from tinyllm.parallel import BLOCK, pmap
 
-LEAST = 0.01  # of a parameter. At 0, whatever the held-out text lacks would become impossible.
+LEAST = 0.01  # a parameter's floor. At 0, what the held-out text lacks would become impossible.
 # An unknown word gains from every discount, and a known one mostly loses. Left out, unknown words
 # make `ppl` worse; counted in full, they make `ppl_known` worse. This weight improves both.
 UNKNOWN_WEIGHT = 0.25
 FIRST_STEP, LAST_STEP, MAX_STEPS = 0.05, 1e-4, 100
 BYTES_PER_EVIDENCE = 80  # for one held-out token at one order
-MAX_SAMPLE = 20_000  # grams, by which to tell whether a text was trained on
-LUCK = 8  # a short new text may have this many single grams by chance
+MAX_SAMPLE = 20_000  # so many of its grams are enough to tell whether a text was trained on
+LUCK = 8  # by chance, a short new text may have this many grams that training saw once
 NO_HELD_OUT = "the text to tune on has no token that the model knows"
 
 Classes = Callable[[Ints], Sequence[Ints]]  # for each parameter, how much of it each gram pays
@@ -41,17 +41,17 @@ Classes = Callable[[Ints], Sequence[Ints]]  # for each parameter, how much of it
 class Evidence(NamedTuple):
     """What one order knows of those held-out tokens whose history it has seen."""
 
-    places: Ints
+    positions: Ints  # of those tokens in their block
     frequency: Floats  # a / T
-    own: Floats  # a row for each parameter
-    share: Floats  # likewise
+    own: Floats  # own_j, at [j, token]
+    share: Floats  # share_j, at [j, token]
 
 
 class HeldOut(NamedTuple):
     """A block of held-out tokens."""
 
     uniform: float  # 1 / V
-    weights: Floats  # of each token
+    weights: Floats  # how much each token counts in the likelihood
     orders: list[Evidence]
 
 
@@ -74,6 +74,7 @@ def tune(
 
 
 def discount_classes(adjusted: Ints) -> list[Ints]:
+    """For each of D1, D2 and D3, an array that is 1 for the grams that it is taken from."""
     return [chosen.view(np.int8) for chosen in (adjusted == 1, adjusted == 2, adjusted >= 3)]
 
 
@@ -84,12 +85,16 @@ def gathered(
     symbols: Iterable[Ints],
     unk: int | None,
 ) -> list[HeldOut]:
-    """If `unk` was counted in training, it is a word like any other."""
+    """The evidence of every order for each token of the stream `symbols`, in blocks.
+
+    `adjusted` has the counts that the smoother uses, from order 1 up. The token `unk` has the
+    weight UNKNOWN_WEIGHT, unless it was counted in training like any other word.
+    """
     trie, n = counts.trie, counts.trie.order
     weight_of = np.ones(trie.vocab_size)
     if unk is not None and trie.find(np.array([[unk]]))[0] == ABSENT:
         weight_of[unk] = UNKNOWN_WEIGHT
-    blocks = [  # for each token a column, which ends with it
+    blocks = [  # each token has a column: the n-gram that it ends
         sliding_window_view(block[1:], n).T[:, predicted(block, n)]
         for block in overlapping(symbols, BLOCK, n)
     ]
@@ -134,7 +139,7 @@ def _times_seen(tables: Tables, grams: Ints) -> Ints:
     for i, (*history, token) in enumerate(grams.tolist()):
         state = tables.state_after(history)
         if tables.matched_order(state, token) == tables.order:
-            # Only single grams leave a history with about half of its probability to hand down.
+            # A gamma of about a half or more suggests a history whose grams were each seen once.
             times[i] = 1 if tables.gammas.scalars()[state[-1]] > 0.45 else 2
     return times
 
@@ -142,17 +147,18 @@ def _times_seen(tables: Tables, grams: Ints) -> Ints:
 def _evidence(
     counts: Counts, adjusted: Ints, classes: Classes, running: list[Ints], grams: Ints
 ) -> Evidence:
+    """One order's evidence for the held-out gram in each column. `gathered` makes `running`."""
     parents = counts.trie.find(grams[:-1])
     ends = counts.trie.ends[len(grams) - 1]
-    places = ((parents != ABSENT) & (ends[parents] > ends[parents - 1])).nonzero()[0]
-    first, stop = ends[parents[places] - 1], ends[parents[places]]
-    own = adjusted[counts.trie.find(grams[:, places])]
+    positions = ((parents != ABSENT) & (ends[parents] > ends[parents - 1])).nonzero()[0]
+    first, stop = ends[parents[positions] - 1], ends[parents[positions]]
+    own = adjusted[counts.trie.find(grams[:, positions])]
     total, *sizes = (sums[stop] - sums[first] for sums in running)
-    return Evidence(places, own / total, np.array(classes(own)) / total, np.array(sizes) / total)
+    return Evidence(positions, own / total, np.array(classes(own)) / total, np.array(sizes) / total)
 
 
 def likeliest_parameters(held_out: list[HeldOut], start: Floats, most: Floats) -> Floats:
-    """A row for each order. It is never worse than `start`.
+    """The best parameters found, at `[k - 1, j]`, up to `most`. They are never worse than `start`.
 
     Each parameter follows only the sign of its slope, in steps that halve when the sign flips and
     otherwise grow (Rprop). So no step size has to suit both the common classes and the rare.
@@ -174,17 +180,18 @@ def likeliest_parameters(held_out: list[HeldOut], start: Floats, most: Floats) -
 
 
 def log_likelihood(x: Floats, block: HeldOut) -> tuple[float, Floats]:
-    """The sum of ln p, and its slope in each parameter."""
+    """The weighted sum of ln p over a block, and its slope in each parameter."""
     p, passed = np.full(len(block.weights), block.uniform), []
-    for own_x, (places, frequency, own, share) in zip(x[:, :, None], block.orders):
-        gamma, p_lower = (own_x * share).sum(0), p.take(places)
-        p[places] = frequency - (own_x * own).sum(0) + gamma * p_lower
+    for x_k, (positions, frequency, own, share) in zip(x[:, :, None], block.orders):
+        gamma, p_lower = (x_k * share).sum(0), p.take(positions)
+        p[positions] = frequency - (x_k * own).sum(0) + gamma * p_lower
         passed.append((gamma, p_lower))
     slopes = np.empty(x.shape)
-    effect = block.weights / p  # of an order's p on the sum. Each gamma above it shrinks it.
+    # This is the slope of the sum in one order's p. Going down, each gamma multiplies it.
+    effect = block.weights / p
     for k in reversed(range(len(x))):
-        (places, _, own, share), (gamma, p_lower) = block.orders[k], passed[k]
-        here = effect.take(places)
+        (positions, _, own, share), (gamma, p_lower) = block.orders[k], passed[k]
+        here = effect.take(positions)
         slopes[k] = ((share * p_lower - own) * here).sum(1)
-        effect[places] = here * gamma
+        effect[positions] = here * gamma
     return float((block.weights * np.log(p)).sum()), slopes

@@ -8,36 +8,25 @@ import numpy as np
 from tinyllm.arrays.grams import changes, parents_of, place_of, sorted_values, tally, tokens_of
 from tinyllm.arrays.symbols import START, UNK
 from tinyllm.arrays.tables import Tables, reporting_damage
-from tinyllm.arrays.trie import (
-    ABSENT,
-    ROOT,
-    START_NODE,
-    Trie,
-    extended,
-    first_gram,
-)
+from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, extended, first_gram
 from tinyllm.common.array_types import Floats, Ints
 from tinyllm.parallel import for_each, spans
 
+NOT_STORED = -1.0  # stands for the p of a gram that a part lacks, since no real p is negative
+
 
 class Part(NamedTuple):
+    """One of the models in a mixture."""
+
     tables: Tables
-    ids: Ints  # in the joint vocabulary, of each of its own
-
-
-class _Lower(NamedTuple):
-    """What one part makes of one order of the union. The next order is worked out from it."""
-
-    p: Floats  # of each gram
-    totals: Floats  # Z of each history, one order lower
-    read_as: Ints  # each gram's node once the words that the part lacks are <unk>, or ABSENT
+    ids: Ints  # the id in the joint vocabulary of each of its own tokens
 
 
 class Union:
-    """Every token is a unigram, and every gram has its suffix, even if no part has it.
+    """A trie of the grams of all the parts, with every unigram and every suffix that they lack.
 
     suffix[k]    the node, one order lower, of each gram without its first symbol
-    nodes[i][k]  the node that each of part i's own has become
+    nodes[i][k]  the node here of each of part i's own nodes
     """
 
     def __init__(self, parts: Sequence[Part], vocab_size: int) -> None:
@@ -49,7 +38,7 @@ class Union:
                 self._join({1: unigrams, **missing})
 
     def _join(self, extra: dict[int, Ints]) -> None:
-        """The parts' grams, and for some orders these too, one in each column."""
+        """Build the trie from the parts' grams, and from the columns of `extra[k]` in order k."""
         room = [0] * max(part.tables.order for part in self.parts)
         for k, size in [pair for part in self.parts for pair in enumerate(part.tables.sizes)]:
             room[k] += size
@@ -63,16 +52,16 @@ class Union:
             cuts = np.cumsum(list(map(len, listed)))[:-1]
             ranking, places = sorted_values(np.concatenate(listed))
             del listed
-            is_new, became = changes(places), np.empty(len(places), np.int32)
-            became[ranking] = is_new.cumsum(dtype=np.int32)
-            for nodes, own in zip(self.nodes, np.split(became, cuts)):
+            is_new, new_nodes = changes(places), np.empty(len(places), np.int32)
+            new_nodes[ranking] = is_new.cumsum(dtype=np.int32)
+            for nodes, own in zip(self.nodes, np.split(new_nodes, cuts)):
                 nodes.append(np.insert(own, 0, ABSENT))
             places = places[is_new]
-            del ranking, became
+            del ranking, new_nodes
             self._add_order(parents_of(places).astype(np.int32), tokens_of(places))
 
     def _places(self, i: int, k: int) -> Ints:
-        """The place in the union of each of a part's grams."""
+        """The place in the union of each of part i's grams of order k."""
         tables, ids = self.parts[i].tables, np.append(self.parts[i].ids, [START])
         size = tables.trie.starts[k + 1] - tables.trie.starts[k] if k <= tables.order else 1
         places = np.empty(size, np.int64)
@@ -85,14 +74,14 @@ class Union:
         return places[1:]
 
     def _add_order(self, parents: Ints, tokens: Ints) -> None:
+        """Add the next order to the trie, and link each of its grams to its suffix."""
         trie, k = self.trie, self.trie.order + 1
         suffix = np.full(len(parents) + 1, ROOT, np.int32)
 
         def link(span: slice) -> None:
             # A gram's suffix is its parent's suffix, followed by the same token.
-            keys = trie.keys[k - 2].take(self.suffix[k - 1].take(parents[span]))
-            rows = trie.rows(k - 1, extended(keys, tokens[span], trie.multiplier))
-            suffix[1:][span] = np.maximum(rows - trie.starts[k - 1], ABSENT)
+            shorter = self.suffix[k - 1].take(parents[span])
+            suffix[1:][span] = _nodes_of(trie, k - 1, shorter, tokens[span])
 
         if k > 1:
             for_each(link, spans(0, len(parents)))
@@ -101,7 +90,7 @@ class Union:
         trie.add_order(parents, tokens)
 
     def _missing_suffixes(self) -> dict[int, Ints]:
-        """By order. Files that other toolkits have pruned lack some, and then those of those."""
+        """The grams to add, by order, so that each has its suffix. Pruned files may lack some."""
         missing: dict[int, Ints] = {}
         for k in range(self.trie.order, 2, -1):
             grams = [missing.get(k, np.empty((k, 0), np.int32))]
@@ -114,79 +103,116 @@ class Union:
         return missing
 
     def probabilities(self, i: int) -> Iterator[Floats]:
-        """For orders 1, 2, ...: the p that part i gives to each node, over the joint vocabulary.
+        """The p that part i gives to each node, over the joint vocabulary, order by order from 1.
 
         The part reads each of the L words that it lacks as <unk>. It shares the probability of
         <unk> equally among <unk> and those words. Files are rounded, and some were never
         normalised, so p is also divided by Z(h), the sum of all that the part gives after h.
         """
-        tables, ids = self.parts[i]
-        read_as = np.full(self.vocab_size, UNK)  # only a learned vocabulary can lack a word
-        read_as[ids] = ids
-        stands_for = np.bincount(read_as, minlength=self.vocab_size)  # L + 1 for <unk>
-        own = np.zeros(self.vocab_size)
-        own[ids] = tables.unigrams()
+        part = _ExtendedPart(self, i)
+        order = part.unigrams()
+        yield order.p
+        for k in range(2, self.trie.order + 1):
+            order = part.next_order(k, below=order)
+            yield order.p
+
+
+class _ExtendedOrder(NamedTuple):
+    """One order of the union as one part sees it. The next order is worked out from it."""
+
+    p: Floats  # of each gram, already divided by Z
+    totals: Floats  # Z of each history, which is a node one order lower
+    read_as: Ints  # each gram's node once the words that the part lacks are <unk>, or ABSENT
+
+
+class _ExtendedPart:
+    """One part, extended to the joint vocabulary and to all the grams of the union.
+
+    A part that lacks "yak" and "gnu" reads the gram "the yak" as "the <unk>". It gives that gram
+
+        p(<unk> | the) / 3 / Z(the)                   if it stores "the <unk>"
+        gamma(the) Z(empty) p(yak) / Z(the)           if not, where p(yak) is already extended
+
+    The lower order's Z is there to undo its division, since gamma was made for the stored values.
+    """
+
+    def __init__(self, union: Union, i: int) -> None:
+        self._trie, self._suffix, self._nodes = union.trie, union.suffix, union.nodes[i]
+        self._tables, self._ids = union.parts[i]
+        self._token_read_as = np.full(union.vocab_size, UNK)  # only a learned vocabulary lacks any
+        self._token_read_as[self._ids] = self._ids
+        # How many tokens are read as each: L + 1 as <unk>, 1 as its own words, 0 as the others.
+        self._stands_for = np.bincount(self._token_read_as, minlength=union.vocab_size)
+
+    def unigrams(self) -> _ExtendedOrder:
+        """Order 1, in which the union has a node for every token."""
+        own, read_as = np.zeros(self._trie.vocab_size), self._token_read_as
+        own[self._ids] = self._tables.unigrams()
         total = _checked(own.sum(keepdims=True))
-        below = _Lower(
-            p=np.append(np.zeros(first_gram(1)), (own / total)[read_as] / stands_for[read_as]),
+        p = (own / total)[read_as] / self._stands_for[read_as]
+        return _ExtendedOrder(
+            p=np.append(np.zeros(first_gram(1)), p),
             totals=np.append(1.0, total),
             read_as=np.append([ABSENT, START_NODE], read_as + first_gram(1)),
         )
-        yield below.p
-        for k in range(2, self.trie.order + 1):
-            below = self._next_order(i, k, below, read_as, stands_for)
-            yield below.p
 
-    def _next_order(self, i: int, k: int, below: _Lower, read_as: Ints, stands_for: Ints) -> _Lower:
-        """What `below` has for order k - 1, for order k. The last two are indexed by token."""
-        trie, tables, nodes = self.trie, self.parts[i].tables, self.nodes[i]
-        stored = np.full(trie.size(k), -1.0)  # for a gram that the part lacks
-        scale = below.totals.take(self.suffix[k - 1])  # gamma(h) Z(h'), for the lower order's p
-        if k <= tables.order:
-            first, middle, stop = tables.trie.starts[k - 1 : k + 2]
-            stored[nodes[k][1:]] = tables.probs.at(slice(middle + 1, stop))
-            scale[nodes[k - 1]] *= tables.gammas.at(slice(first, middle))
-        misread = (below.read_as != np.arange(len(scale))) & (below.read_as != ABSENT)
-        scale[misread] = scale.take(below.read_as[misread])
-        p, grams_read_as = np.zeros(trie.size(k)), np.zeros(trie.size(k), np.int32)
+    def next_order(self, k: int, below: _ExtendedOrder) -> _ExtendedOrder:
+        """Order k, from order k - 1."""
+        trie = self._trie
+        stored, backoffs = self._own_values(k, below)
+        # A history with a word that the part lacks behaves as the history that it is read as.
+        aliases = (below.read_as != np.arange(len(backoffs))) & (below.read_as != ABSENT)
+        backoffs[aliases] = backoffs.take(below.read_as[aliases])
+        p, read_as = np.zeros(trie.size(k)), np.zeros(trie.size(k), np.int32)
+        # If no gram follows a history, its Z is its backoff. So the two can share one array, in
+        # which each block overwrites the backoffs of its own histories once it has used them.
+        totals = backoffs
 
         def fill(grams: slice) -> None:
             parents, tokens = trie.links(k, grams)
-            own_tokens = read_as.take(tokens)
-            own_grams = self._moved(
-                k, grams, parents, below.read_as.take(parents), own_tokens, tokens
-            )
-            listed, lower = stored.take(own_grams), below.p.take(self.suffix[k][grams])
-            shared = listed / stands_for.take(own_tokens)
-            p[grams] = np.where(listed < 0, scale.take(parents) * lower, shared)
-            grams_read_as[grams] = own_grams
-            # Z(h) adds up the part's own tokens, among which <unk> is all that it stands for.
-            weights, eldest = stands_for.take(tokens), changes(parents)
-            history = eldest.astype(np.int64).cumsum() - 1
-            unlisted = np.maximum(1 - np.bincount(history, weights * lower), 0)
-            families = parents[eldest]
-            scale[families] = np.bincount(history, weights * p[grams]) + scale[families] * unlisted
+            own_parents, own_tokens = below.read_as.take(parents), self._token_read_as.take(tokens)
+            # Most grams are read as themselves, so only the others are looked up.
+            differs = (own_parents != parents) | (own_tokens != tokens)
+            read_as[grams] = np.where(differs, ABSENT, np.arange(grams.start, grams.stop))
+            sought = (differs & (own_parents != ABSENT)).nonzero()[0]
+            read_as[grams][sought] = _nodes_of(trie, k, own_parents[sought], own_tokens[sought])
+
+            p_stored, p_lower = stored.take(read_as[grams]), below.p.take(self._suffix[k][grams])
+            shared = p_stored / self._stands_for.take(own_tokens)
+            p[grams] = np.where(p_stored < 0, backoffs.take(parents) * p_lower, shared)
+
+            # Z(h) is a sum over the part's own tokens, so <unk> counts for all that it stands for.
+            weights, is_first_child = self._stands_for.take(tokens), changes(parents)
+            histories, history = parents[is_first_child], is_first_child.astype(int).cumsum() - 1
+            of_grams = np.bincount(history, weights * p[grams])
+            left_below = np.maximum(1 - np.bincount(history, weights * p_lower), 0)
+            totals[histories] = of_grams + backoffs[histories] * left_below
 
         def normalise(grams: slice) -> None:
             p[grams] /= _checked(totals.take(trie.parents(k, grams)))
 
         for_each(fill, trie.families(k))
-        totals = scale  # which was Z already, for a history that nothing follows
-        totals[misread] = totals.take(below.read_as[misread])
+        totals[aliases] = totals.take(below.read_as[aliases])
         for_each(normalise, spans(1, trie.size(k)))
-        return _Lower(p, totals, grams_read_as)
+        return _ExtendedOrder(p, totals, read_as)
 
-    def _moved(
-        self, k: int, grams: slice, parents: Ints, new_parents: Ints, new_tokens: Ints, tokens: Ints
-    ) -> Ints:
-        """The node of each of these grams once it has a new parent and token, or ABSENT."""
-        trie = self.trie
-        has_moved = (new_parents != parents) | (new_tokens != tokens)
-        nodes: Ints = np.where(has_moved, ABSENT, np.arange(grams.start, grams.stop))
-        sought = (has_moved & (new_parents != ABSENT)).nonzero()[0]
-        keys = extended(trie.keys[k - 1][new_parents[sought]], new_tokens[sought], trie.multiplier)
-        nodes[sought] = np.maximum(trie.rows(k, keys) - trie.starts[k], ABSENT)
-        return nodes
+    def _own_values(self, k: int, below: _ExtendedOrder) -> tuple[Floats, Floats]:
+        """By the union's nodes: each k-gram's stored p, and each history's gamma(h) Z(h')."""
+        tables = self._tables
+        stored = np.full(self._trie.size(k), NOT_STORED)
+        backoffs = below.totals.take(self._suffix[k - 1])
+        if k <= tables.order:
+            first, middle, stop = tables.trie.starts[k - 1 : k + 2]
+            stored[self._nodes[k][1:]] = tables.probs.at(slice(middle + 1, stop))
+            backoffs[self._nodes[k - 1]] *= tables.gammas.at(slice(first, middle))
+        return stored, backoffs
+
+
+def _nodes_of(trie: Trie, k: int, parents: Ints, tokens: Ints) -> Ints:
+    """The node in order k of each parent followed by its token, or ABSENT."""
+    keys = extended(trie.keys[k - 1].take(parents), tokens, trie.multiplier)
+    nodes: Ints = np.maximum(trie.rows(k, keys) - trie.starts[k], ABSENT)
+    return nodes
 
 
 def _checked(totals: Floats) -> Floats:

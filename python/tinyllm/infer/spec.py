@@ -12,10 +12,15 @@ from tinyllm.lm.ngram import NGramLM
 
 
 class Uniform(Protocol):
-    def uniform(self) -> float: ...
+    """A source of random numbers, such as `numpy.random.default_rng()`."""
+
+    def uniform(self) -> float:
+        """A random number in [0, 1)."""
 
 
 class NGramDraft:
+    """A draft that proposes tokens from a fitted `NGramLM`. For a `TextLM`, pass `model.lm`."""
+
     def __init__(self, lm: NGramLM) -> None:
         if not hasattr(lm, "logprobs"):
             raise ValueError(
@@ -27,7 +32,11 @@ class NGramDraft:
     def propose(
         self, ctx: Sequence[int], k: int, rng: Uniform | None
     ) -> tuple[list[int], Floats | None]:
-        """k tokens, and the distribution that each was drawn from. Without `rng`, greedy."""
+        """Propose k tokens to follow the ids `ctx`. Returns them, and their distributions.
+
+        Each token takes one `rng.uniform()`, and is drawn from its row of the [k, V] array. If
+        `rng` is None, each is the likeliest token. Then, and for k <= 0, the array is None.
+        """
         if k <= 0:
             return [], None
         recent, ids, rows = list(_one_sequence(ctx[-self.lm.n :])), [], []
@@ -43,7 +52,10 @@ class NGramDraft:
 
 
 class PromptLookupDraft:
-    """Proposes what followed the last time that the context ended as it does now."""
+    """A draft that proposes what followed the last time that the context ended as it does now.
+
+    It looks for an ending of `max_ngram` tokens, then for shorter ones, down to `min_ngram`.
+    """
 
     def __init__(self, max_ngram: int = 3, min_ngram: int = 1) -> None:
         if not (isinstance(max_ngram, Integral) and max_ngram >= 1):
@@ -54,7 +66,11 @@ class PromptLookupDraft:
         self.min_ngram: int = min_ngram
 
     def propose(self, ctx: Sequence[int], k: int, rng: Uniform | None) -> tuple[list[int], None]:
-        """Up to k tokens from after the most recent occurrence of the longest ending."""
+        """Propose up to k tokens to follow the ids `ctx`. Returns them, and None.
+
+        They are what followed the latest earlier occurrence of the longest ending that has one. If
+        no ending has, the list is empty. `rng` is not used.
+        """
         if k <= 0:
             return [], None
         ctx = _one_sequence(ctx)
@@ -71,7 +87,7 @@ class PromptLookupDraft:
 
 
 def _one_sequence(ctx: Any) -> Any:
-    """A tensor as a list, since its items are no integers and it may be on a GPU."""
+    """The context, checked to be flat. A tensor, which may be on a GPU, becomes a list of ints."""
     if getattr(ctx, "ndim", 1) != 1:
         raise ValueError(
             f"a context is one sequence of ids, not an array of {ctx.ndim} dimensions: "

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 
 def perplexity(nll_sum: float, n_tokens: float) -> float:
+    """exp(nll_sum / n_tokens), for a sum of NLLs in nats. It is inf if too large for a float.
+
+    Raises ValueError if there are no tokens, or if the sum is negative or NaN.
+    """
     if not n_tokens > 0:
         raise ValueError(f"perplexity needs at least one token, but there are {n_tokens}")
     if not nll_sum >= 0:
@@ -32,7 +36,7 @@ class NLLAccumulator:
         self._bytes = 0
 
     def add(self, nll: ArrayLike, mask: ArrayLike | None = None, n_bytes: int = 0) -> None:
-        """Count the NLLs where `mask` is true, as the cost of `n_bytes` bytes of text."""
+        """Add the NLLs, or those where `mask` is true, as the cost of `n_bytes` bytes of text."""
         values = np.asarray(nll, dtype=np.float64)
         if mask is not None:
             counted = np.asarray(mask, dtype=bool)
@@ -46,9 +50,15 @@ class NLLAccumulator:
         self._include(exact_sum(values.ravel()), 0.0, values.size, n_bytes)
 
     def merge(self, other: NLLAccumulator) -> None:
+        """Add all that `other` has accumulated, and leave `other` as it is."""
         self._include(other._sum, other._rounded_off, other._tokens, other._bytes)
 
     def result(self) -> dict[str, float]:
+        """The totals so far, and their means. Raises ValueError if no token has been added.
+
+        The keys are `nll_sum` and `nll_mean` (in nats), `n_tokens`, `n_bytes`, `ppl`,
+        `bits_per_token` and `bpb`. The last is bits per byte, and NaN if no bytes were given.
+        """
         nats = self._sum + self._rounded_off
         ppl = perplexity(nats, self._tokens)
         bits = nats / math.log(2)
@@ -63,6 +73,7 @@ class NLLAccumulator:
         }
 
     def _include(self, nats: float, rounded_off: float, n_tokens: int, n_bytes: int) -> None:
+        """Add to the totals, keeping what the float sum rounds off in `_rounded_off`."""
         total = self._sum + nats
         if total < math.inf:
             self._rounded_off += math.fsum([-total, self._sum, nats, rounded_off])

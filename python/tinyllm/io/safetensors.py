@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 def save_safetensors(
     path: StrPath, tensors: Mapping[str, NDArray[Any]], meta: Mapping[str, str] | None
 ) -> None:
-    """A failure leaves an earlier file as it was."""
+    """Write named arrays, and the strings in `meta`, as a safetensors file.
+
+    A failure leaves an earlier file as it was. A file of a model directory is never replaced.
+    """
     if os.path.isfile(path) and (listed := listing(path)):
         raise ValueError(
             f"{listed[0]} is part of a model directory, whose counts or tables would be lost: "
@@ -40,7 +43,10 @@ def save_safetensors(
 
 
 def load_safetensors(path: StrPath) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
-    """The tensors, as writable copies, and the metadata. A model directory's file is checked."""
+    """Read a safetensors file. Returns its tensors by name, as writable copies, and its metadata.
+
+    Raises ValueError if the file is malformed, or fails the checksum in its model directory.
+    """
     with open(path, "rb") as file, blame(path):
         if (listed := listing(path)) and listed[1].get(listed[0].name) != checksum(file):
             raise ValueError(
@@ -52,6 +58,7 @@ def load_safetensors(path: StrPath) -> tuple[dict[str, NDArray[Any]], dict[str, 
 
 
 def read_header(path: StrPath) -> tuple[Layout, dict[str, str]]:
+    """Each tensor's dtype and shape, by name, and the metadata. The tensors are not read."""
     with open(path, "rb") as file, blame(path):
         entries, meta = read_entries(file)
     return {name: (entry.dtype, entry.shape) for name, entry in entries.items()}, meta

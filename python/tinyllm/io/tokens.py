@@ -12,7 +12,7 @@ __all__ = ["HEADER_BYTES", "MAGIC", "open_tokens", "read_tokens_header"]
 
 
 def read_tokens_header(path: StrPath) -> dict[str, int]:
-    """`version`, `n_tokens` and `vocab_size`, which is 0 when the file does not state it."""
+    """A token file's `version`, `n_tokens` and `vocab_size` (0 if the file states none)."""
     with open(path, "rb") as file, blame(path):
         header = tokens.parse_header(file)
         tokens.check_size(header, os.fstat(file.fileno()).st_size - HEADER_BYTES)
@@ -20,10 +20,10 @@ def read_tokens_header(path: StrPath) -> dict[str, int]:
 
 
 def open_tokens(path: StrPath) -> tokens.Ids:
-    """The ids, as a read-only memory map."""
+    """Check a token file, and return its ids as a read-only memory map of uint16 or uint32."""
     header = read_tokens_header(path)
     dtype = tokens.ID_DTYPES[header["version"]]
-    # Mapped from byte 0, because a map of a file without tokens may not be empty.
+    # The map includes the header, because a file may have no tokens and a map cannot be empty.
     ids: tokens.Ids = np.memmap(path, dtype, "r")[HEADER_BYTES // dtype.itemsize :]
     with blame(path):
         tokens.check_ids(header, ids)

@@ -14,13 +14,16 @@ from tinyllm.lm.ngram import NGramLM
 
 
 def maximum_likelihood(counts: Counts) -> NGramLM:
-    """p(w | h) = c(hw) / c(h), and 0 after an unseen history. Take `counts` from `lm.counts`."""
+    """The model p(w | h) = c(hw) / c(h), from `lm.counts`. It gives 0 after an unseen history."""
     check_counts(counts)
     return NGramLM.from_tables(_Baseline(counts, 0.0))
 
 
 def add_delta(counts: Counts, delta: float = 1.0) -> NGramLM:
-    """p(w | h) = (c(hw) + delta) / (c(h) + delta V), which is 1 / V after an unseen history."""
+    """The model that adds `delta` to every count: p(w | h) = (c(hw) + delta) / (c(h) + delta V).
+
+    That is 1 / V after an unseen history. `counts` is `lm.counts` of a fitted `NGramLM`.
+    """
     check_counts(counts)
     if not 0 < delta * counts.trie.vocab_size < math.inf:
         raise ValueError(f"delta must be a finite number above 0, but it is {delta}")
@@ -28,6 +31,7 @@ def add_delta(counts: Counts, delta: float = 1.0) -> NGramLM:
 
 
 def check_counts(counts: object) -> None:
+    """Raise ValueError unless `counts` is a `Counts`, such as `lm.counts`."""
     if not isinstance(counts, Counts):
         raise ValueError(
             f"a baseline is made from counts, not from a {type(counts).__name__}: pass lm.counts, "
@@ -36,9 +40,10 @@ def check_counts(counts: object) -> None:
 
 
 class _Baseline(Tables):
-    """Where less than a full history is given, as without `bos`, a lower order's baseline answers.
+    """A baseline's tables, in which a short history is answered by a lower order's baseline.
 
-    Plain tables cannot tell a short history from an unseen one, so a state here is the history.
+    A history is short if it has under n - 1 symbols and no <s>, as without `bos`. Plain tables
+    cannot tell that from an unseen one, so a state here holds the history itself.
     """
 
     def __init__(self, counts: Counts, delta: float) -> None:
@@ -51,7 +56,7 @@ class _Baseline(Tables):
         return _Baseline, self._made_from
 
     def _answering(self, history: Sequence[int]) -> Tables:
-        """The tables whose full history this is."""
+        """The tables of the order for which this is a full history."""
         counts, delta = self._made_from
         n = self.order if START in history else len(history) + 1 - history.count(BREAK)
         if n not in self._of_order:
@@ -73,6 +78,7 @@ class _Baseline(Tables):
         return p, (*EMPTY, *self._latest([*history, token]))
 
     def probabilities(self, symbols: Ints) -> Floats:
+        """p of each symbol. The tokens just after a BREAK have short histories, and are redone."""
         p, n = super().probabilities(symbols), self.order
         is_cut = (symbols[:-1] == BREAK) & (symbols[1:] >= 0)
         for cut in is_cut.nonzero()[0].tolist():
@@ -88,7 +94,7 @@ class _Baseline(Tables):
 
 
 def _additive(counts: Counts, delta: float) -> Tables:
-    """Every lower order answers as after an unseen history, so backing off adds no knowledge."""
+    """Add-delta as tables. Lower orders hold the p after an unseen history."""
     trie, added = counts.trie, delta * counts.trie.vocab_size
     unseen = 1 / trie.vocab_size if delta else 0.0
     probs = [np.full(trie.size(k), unseen) for k in range(trie.order + 1)]

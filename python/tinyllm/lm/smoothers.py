@@ -21,7 +21,7 @@ from tinyllm.lm.ngram import NGramLM
 
 
 def absolute_discounting(counts: Counts, discount: float = 0.75) -> NGramLM:
-    """The same discount from every raw count."""
+    """The model that takes one `discount`, in (0, 1], from every raw count in `lm.counts`."""
     check_counts(counts)
     n, d = counts.trie.order, checked_discount(discount)
     if d == "modified":
@@ -31,7 +31,7 @@ def absolute_discounting(counts: Counts, discount: float = 0.75) -> NGramLM:
 
 
 def original_kneser_ney(counts: Counts) -> NGramLM:
-    """Adjusted counts, and for each order Ney's one discount, Y = n1 / (n1 + 2 n2)."""
+    """Kneser-Ney with one discount for each order, Y = n1 / (n1 + 2 n2), from `lm.counts`."""
     check_counts(counts)
     adjusted = [counts.adjusted(k) for k in range(1, counts.trie.order + 1)]
     ys = [
@@ -44,7 +44,10 @@ def original_kneser_ney(counts: Counts) -> NGramLM:
 
 
 def linear_interpolation(counts: Counts, weights: Sequence[float]) -> NGramLM:
-    """p_k = w_k c(hw) / c(h) + (1 - w_k) p_{k-1} (Jelinek-Mercer), with w_1 first."""
+    """The Jelinek-Mercer model: p_k = w_k c(hw) / c(h) + (1 - w_k) p_{k-1}, from `lm.counts`.
+
+    `weights` has a number from 0 to 1 for each order, w_1 first. See `learned_weights`.
+    """
     check_counts(counts)
     if len(weights) != counts.trie.order or not all(0 <= w <= 1 for w in weights):
         raise ValueError(f"expected {counts.trie.order} weights from 0 to 1, not {weights!r:.60}")
@@ -54,7 +57,11 @@ def linear_interpolation(counts: Counts, weights: Sequence[float]) -> NGramLM:
 
 
 def learned_weights(counts: Counts, symbols: Iterable[Ints], unk: int | None = None) -> list[float]:
-    """The weights of `linear_interpolation` under which the stream `symbols` is likeliest."""
+    """The weights of `linear_interpolation` under which held-out text is likeliest.
+
+    `symbols` is that text as arrays of ids, in which -1 (<s>) opens each sequence. `unk` is the id
+    of unknown words, which count for less unless training saw that id.
+    """
     held_out = gathered(counts, counts.raw[1:], lambda raw: [raw], symbols, unk)
     start = np.full((counts.trie.order, 1), 0.5)
     handed_down = likeliest_parameters(held_out, start, most=np.ones(1))

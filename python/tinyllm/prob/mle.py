@@ -8,7 +8,10 @@ import numpy as np
 
 
 def ney_discount(counts: Mapping[Any, float]) -> float:
-    """Y = n1 / (n1 + 2 n2), where n1 of the counts are 1 and n2 of them are 2."""
+    """Ney's discount, Y = n1 / (n1 + 2 n2), where n1 of the values of `counts` are 1 and n2 are 2.
+
+    Raises ValueError if no count is 1, or if any is negative, not finite, or a bool.
+    """
     values = list(counts.values())
     if not {bool, np.bool_}.isdisjoint(map(type, values)):
         raise ValueError("a count must be a finite number of at least 0, but one is a bool")
