@@ -1,4 +1,11 @@
-"""Tokenizers that learn their vocabulary from the training text: words, verbatim and chars."""
+"""Tokenizers that learn their vocabulary from the training text: words, verbatim and chars.
+
+`LineTokenizer` makes each line a sequence that ends in </s>. `VocabularyTokenizer` adds the words
+and their ids. `Verbatim`, `Words` and `Chars` say how text is cleaned and split.
+
+Text is worked on in chunks. A chunk begins with a newline if it begins a line, and ends with one if
+it ends a line. `_split` and `_ids` turn a chunk into ids, with START for each newline.
+"""
 
 import re
 import unicodedata
@@ -21,34 +28,55 @@ from tinyllm.formats.directory import WORDS_FILE, Preprocessing
 from tinyllm.parallel import pmap, spans
 from tinyllm.text.tokenizer.base import MARKERS, Batch, Encoded, Options, Tokenizer, utf8, with_lf
 
-# Tokenizers for which every line is a sequence that ends in </s>.
-#
-# Text reaches them in pieces. A piece begins with a newline if it begins a line, and ends with one
-# if it ends a line. A subclass turns a piece into ids, with START for each newline.
+_FIRST = np.zeros(1, np.int64)  # `Batch.firsts` of a single document
 
-_FIRST = np.zeros(1, np.int64)
+# The word that stands for a newline. No UTF-8 holds its first byte, and no KenLM word its second.
+NEWLINE = b"\xff\0"
+RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
+SPACE_MARKS = "▁", "Ġ"  # how SentencePiece and byte-level BPE write a space
+MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # only chunks of these sizes repay a `Lexicon`
+
+# What `str.split` splits on and `bytes.split` does not.
+_ASCII_SPACES = "\x1c\x1d\x1e\x1f"
+_OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+_PROSE = re.compile(r"(?:(?<!\S)[a-z]{2,} ){8}")  # eight lower-case words in a row
+# NLTK pads a sentence with n - 1 markers at each end.
+_OPENING_MARKERS = re.compile(r"\n(?:[^\S\n]*<s>(?!\S))+", re.ASCII)
+# This is matched on reversed text. Forward, each </s> of a long run would seek the line's end.
+_CLOSING_MARKERS = re.compile(r"\n(?:[^\S\n]*>s/<(?=\s))+", re.ASCII)
+
+# The scripts that are written without spaces between their words.
+HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+# Kana, Thai, Lao, Myanmar and Khmer. It takes about two of these to say what one of HAN does.
+PHONETIC = "\u3041-\u30ff\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
+LONGEST_WORD = 6  # Few words have this many HAN characters, but most sentences do.
 
 
 class LineTokenizer(Tokenizer):
+    """A tokenizer for which every line is a sequence. A subclass provides `_split` and `_ids`."""
+
     eos: int
     newline_ends_sequence = True
     has_names = True
     skips_blank_lines = False
-    # Matches up to the last place at which a long line can be cut without changing a token.
+    # Matches up to the last position at which a long line can be cut without changing a token.
     before_cut = re.compile(r".*\S(?=[ \t]+\S)")
 
-    def _split(self, piece: str) -> Split:
-        """The part of the work that may run on any thread, in any order."""
+    def _split(self, chunk: str) -> Split:
+        """Clean a chunk and split it into words. This may run on any thread, in any order."""
         raise NotImplementedError
 
     def _ids(self, split: Split, learn: bool) -> Ints:
+        """The ids of a split chunk. When learning, chunks must come in the text's order."""
         raise NotImplementedError
 
-    def _spells(self, piece: str) -> bool:
-        """Whether the piece's tokens, if they are all known, give it back exactly."""
+    def _spells(self, chunk: str) -> bool:
+        """Whether the chunk's tokens, if they are all known, give it back exactly."""
         return False
 
-    def _check_prepared(self, piece: str) -> None:
+    def _check_prepared(self, chunk: str) -> None:
         """Refuse to score text that is plainly not of the kind that the model was made from."""
 
     def encode(self, texts: list[Text]) -> Batch:
@@ -57,7 +85,7 @@ class LineTokenizer(Tokenizer):
             self._check_prepared("\n" + text)
             symbols = self._closed(self._ids(self._split("\n" + text), False), True, True)
         else:
-            symbols = np.concatenate([part.symbols for part in self.stream_text([text], False)])
+            symbols = np.concatenate([block.symbols for block in self.stream_text([text], False)])
         firsts = _FIRST if len(texts) == 1 else (symbols == START).nonzero()[0]
         if line_counts and len(texts) > 1:
             firsts = firsts[np.cumsum(line_counts) - line_counts]
@@ -67,14 +95,14 @@ class LineTokenizer(Tokenizer):
         return self.stream_text((self._joined(texts)[0] for texts in batches), learn)
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
-        def prepare(piece: str) -> tuple[Split, bool, bool, int | None]:
+        def prepare(chunk: str) -> tuple[Split, bool, bool, int | None]:
             if not learn:
-                self._check_prepared(piece)
-            spelled = not learn and self._spells(piece)
-            n_bytes = len(utf8(piece.removeprefix("\n"))) if spelled else None
-            return self._split(piece), piece[0] == "\n", piece[-1] == "\n", n_bytes
+                self._check_prepared(chunk)
+            spelled = not learn and self._spells(chunk)
+            n_bytes = len(utf8(chunk.removeprefix("\n"))) if spelled else None
+            return self._split(chunk), chunk[0] == "\n", chunk[-1] == "\n", n_bytes
 
-        for split, opens, closes, n_bytes in pmap(prepare, self._pieces(chunks)):
+        for split, opens, closes, n_bytes in pmap(prepare, self._recut(chunks)):
             yield Encoded(self._closed(self._ids(split, learn), opens, closes), n_bytes)
 
     def context(self, text: Text) -> list[int]:
@@ -92,13 +120,13 @@ class LineTokenizer(Tokenizer):
     def sequence(self, text: Text, lead: int) -> Ints | None:
         if type(text) is not str or "\n" in text or "\r" in text:
             return None
-        self._check_prepared(piece := "\n" * lead + text + "\n")
-        symbols = self._ids(self._split(piece), False)
+        self._check_prepared(chunk := "\n" * lead + text + "\n")
+        symbols = self._ids(self._split(chunk), False)
         symbols[-1] = self.eos
         return symbols if len(symbols) > lead + 1 else None
 
-    def _listed_ids(self, piece: str) -> list[int]:
-        return [*self._ids(self._split(piece), False).tolist()]
+    def _listed_ids(self, chunk: str) -> list[int]:
+        return [*self._ids(self._split(chunk), False).tolist()]
 
     def _last_line(self, text: Text) -> str:
         return self._plain_newlines(text).rpartition("\n")[2]
@@ -116,58 +144,42 @@ class LineTokenizer(Tokenizer):
         texts = [self._plain_newlines(text).removesuffix("\n") for text in texts]
         return "\n".join(texts) + "\n", [text.count("\n") + 1 for text in texts]
 
-    def _pieces(self, chunks: Iterable[str]) -> Iterator[str]:
+    def _recut(self, chunks: Iterable[str]) -> Iterator[str]:
+        """Cut the text again, after a newline if possible, and never where a token would change."""
         held = ["\n"]
-        for chunk in (c[span] for c in chunks for span in spans(0, len(c), 2 * inputs.CHUNK)):
-            if cut := chunk.rfind("\n") + 1:
-                yield "".join([*held, chunk[:cut]])
-                held = ["\n", chunk[cut:]]
-            elif before := self.before_cut.match(chunk):
+        for text in (c[span] for c in chunks for span in spans(0, len(c), 2 * inputs.CHUNK)):
+            if cut := text.rfind("\n") + 1:
+                yield "".join([*held, text[:cut]])
+                held = ["\n", text[cut:]]
+            elif before := self.before_cut.match(text):
                 yield "".join([*held, before[0]])
-                held = [chunk[before.end() :]]
+                held = [text[before.end() :]]
             else:
-                held.append(chunk)
+                held.append(text)
         if (rest := "".join(held)) != "\n":
             yield rest + "\n"
 
     def _closed(self, ids: Ints, opens_line: bool, closes_line: bool) -> Ints:
-        """End each line of a piece with </s>."""
+        """Insert </s> at the end of each line in a chunk's ids."""
         ends = (ids == START).nonzero()[0]
         if opens_line:
             ends = ends[1:]
         if self.skips_blank_lines:
             ends = ends[(ids[ends - 1] != START) | (ends == 0)]
         symbols = np.insert(ids, ends, self.eos)
-        return symbols[:-1] if closes_line else symbols  # the next piece opens the next line
-
-
-# No word can be mistaken for it: UTF-8 never holds the first byte, nor a KenLM binary the second.
-NEWLINE = b"\xff\0"
-RESERVED = {NEWLINE: START, b"<s>": UNK, b"</s>": UNK, b"<unk>": UNK}
-SPACE_MARKS = "▁", "Ġ"  # of SentencePiece, and of byte-level BPE
-MIN_BYTES, MAX_BYTES = 1 << 13, 1 << 24  # outside these, `bytes.split` is faster or leaner
-
-# What `str.split` splits on and `bytes.split` does not.
-_ASCII_SPACES = "\x1c\x1d\x1e\x1f"
-_OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
-_PROSE = re.compile(r"(?:(?<!\S)[a-z]{2,} ){8}")
-# NLTK pads a sentence with n - 1 markers at each end.
-_OPENING_MARKERS = re.compile(r"\n(?:[^\S\n]*<s>(?!\S))+", re.ASCII)
-# This one is for reversed text. Forward, each </s> of a long run would search for the line's end.
-_CLOSING_MARKERS = re.compile(r"\n(?:[^\S\n]*>s/<(?=\s))+", re.ASCII)
+        return symbols[:-1] if closes_line else symbols  # the next chunk opens the next line
 
 
 def bytes_for(words: Collection[bytes]) -> int:
-    """The memory that words take, with the lexicon and the copies made while it is built."""
+    """An estimate of the memory that words take, with a `Lexicon` and the copies that build it."""
     return 180 * len(words) + 4 * sum(map(len, words))
 
 
 class VocabularyTokenizer(LineTokenizer):
-    """</s> is 0, <unk> is 1, and the words follow in order of first appearance.
+    """A tokenizer that learns its words. A subclass provides `name` and `_split`.
 
-    A dict gives each word its id. For long texts, a `Lexicon` answers first.
+    </s> is 0, <unk> is 1, and the words follow in order of first appearance. A dict gives each word
+    its id. For long texts, a `Lexicon` answers first.
     """
 
     eos, unk = EOS, UNK
@@ -179,8 +191,7 @@ class VocabularyTokenizer(LineTokenizer):
         words: Sequence[bytes] = (),
         allowed: Iterable[bytes] = (),
     ) -> None:
-        """`words` is the vocabulary so far, after </s> and <unk>. If any are `allowed`, it will
-        learn no others."""
+        """Begin with `words`, after </s> and <unk>. If any are `allowed`, learn only those."""
         super().__init__(UNK + 1 + len(words), options)
         self.allowed = dict.fromkeys(allowed)
         self.id_of = defaultdict(None, RESERVED)
@@ -193,7 +204,7 @@ class VocabularyTokenizer(LineTokenizer):
         self._measured, self._nbytes = 0, bytes_for(self.allowed)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the caches, so that no query changes a pickle's bytes."""
+        """Pickle without the caches, so that no query changes a pickle's bytes."""
         words = joined_words(self.words(), b"\n")
         made_from = type(self), self.options, words, list(self.allowed)
         return _from_stored, made_from, {"user_clean": self.user_clean}
@@ -225,20 +236,20 @@ class VocabularyTokenizer(LineTokenizer):
         return self.separator.join(self.names([token for token in ids if token != EOS]))
 
     def spellings(self, text: Text, ids: list[int]) -> list[str]:
-        """Unknown words too, which a vocabulary made from this text alone does know."""
+        """The text's tokens, unknown ones too, from a vocabulary learned on this text alone."""
         own = self.with_words([])
-        symbols = np.concatenate([part.symbols for part in own.stream_documents([[text]], True)])
+        symbols = np.concatenate([x.symbols for x in own.stream_documents([[text]], True)])
         return own.names(symbols[symbols >= 0].tolist())
 
     def identity(self) -> dict[str, object]:
         return {"tokenizer": self.options.described(self.name)}
 
     def absorb(self, other: VocabularyTokenizer) -> Ints:
-        """Its new words come last, in their order, as they would in training."""
+        """Append the other's new words, in its order. Returns the new id of each of its ids."""
         return np.concatenate([[EOS, UNK], self.learn(Split(other.words()))], dtype=np.int32)
 
     def with_words(self, words: Sequence[bytes]) -> VocabularyTokenizer:
-        """A tokenizer that prepares text in the same way."""
+        """A tokenizer of the same kind and options that knows these words. It has no `clean=`."""
         return type(self)(self.options, words)
 
     def only(self, ids: Ints) -> VocabularyTokenizer:
@@ -283,6 +294,7 @@ class VocabularyTokenizer(LineTokenizer):
         return split.ids(map(self.id_of.get, split.words, repeat(UNK)))
 
     def _look_up(self, fields: Fields) -> Split:
+        """Find words in the `Lexicon`. Unless learning, a stale one is first made again."""
         lexicon = self._lexicon
         if lexicon is None or (not self._learning and len(lexicon) < len(self.id_of)):
             lexicon = self._lexicon = Lexicon(self.id_of.copy())  # another thread may be learning
@@ -296,12 +308,12 @@ def _from_stored(
 
 
 class Verbatim(VocabularyTokenizer):
-    """As KenLM: words between ASCII whitespace, unchanged. A blank line is a sentence."""
+    """Words between ASCII whitespace, unchanged, as in KenLM. A blank line is a sentence."""
 
     name = "verbatim"
     separator = " "
     reading = Reading(cr_ends_line=False, drops_later_boms=False)
-    # Never after a marker, which would part a run of them from its end of the line.
+    # A cut never follows <s> or </s>, since `_unmarked` knows them only beside a newline.
     before_cut = re.compile(r".*(?:[^\s>]|[^sS]>)(?=[ \t]+\S)")
 
     @cached_property
@@ -311,10 +323,11 @@ class Verbatim(VocabularyTokenizer):
         return self.user_clean is not None or not is_plain
 
     def _altered(self, word: str) -> str:
+        """The word after the caller's `clean=` function and this tokenizer's own cleaning."""
         return self.clean(word if word in MARKERS else self.document(word))
 
     def token(self, word: Text) -> int:
-        """A word of the vocabulary needs no splitting."""
+        """The id of one word. A word of the vocabulary is found without splitting it."""
         try:
             typed = self._altered(word) if self._alters else word
             token = self.id_of.get(typed.encode(), UNK)
@@ -345,7 +358,7 @@ class Verbatim(VocabularyTokenizer):
         return [*self.context(text), EOS] if closed else super().context_end(text, length)
 
     def _spaced(self, text: str) -> str:
-        """With ASCII whitespace wherever words are to be split."""
+        """The text with ASCII whitespace wherever words are to be split."""
         return text
 
     def _unmarked(self, text: str) -> str:
@@ -354,12 +367,13 @@ class Verbatim(VocabularyTokenizer):
             text = _CLOSING_MARKERS.sub("\n", text[::-1])[::-1]
         return text
 
-    def _words_of(self, piece: str) -> str:
-        return self.clean(piece)
+    def _words_of(self, chunk: str) -> str:
+        """The cleaned chunk, with whitespace between its words."""
+        return self.clean(chunk)
 
     @cached_property
     def _space_mark(self) -> str | None:
-        """If the words are plainly pieces, the sign that these have in place of a space."""
+        """The sign that the words have for a space, if they are plainly pieces, or else None."""
         sample = list(islice(self.id_of, len(RESERVED), 5000))
         for mark in SPACE_MARKS:
             marked = sum(word.startswith(mark.encode()) for word in sample)
@@ -367,10 +381,10 @@ class Verbatim(VocabularyTokenizer):
                 return mark
         return None
 
-    def _check_prepared(self, piece: str) -> None:
+    def _check_prepared(self, chunk: str) -> None:
         if (mark := self._space_mark) is None:
             return
-        for line in piece.split("\n")[1:-1]:  # the two ends may be parts of long lines
+        for line in chunk.split("\n")[1:-1]:  # the two ends may be cut from long lines
             # SentencePiece marks even a line's first word. Under BPE, a URL has no mark at all.
             if mark in line or not (
                 line.strip() if mark == SPACE_MARKS[0] else _PROSE.search(line)
@@ -383,15 +397,15 @@ class Verbatim(VocabularyTokenizer):
                 f"file with its {needed} as `tokenizer=`"
             )
 
-    def _split(self, piece: str) -> Split:
-        data = utf8(self._words_of(piece)).replace(b"\n", b" " + NEWLINE + b" ")
+    def _split(self, chunk: str) -> Split:
+        data = utf8(self._words_of(chunk)).replace(b"\n", b" " + NEWLINE + b" ")
         if MIN_BYTES <= len(data) <= MAX_BYTES:
             return self._look_up(Fields.of(data.replace(b"\v", b" ").replace(b"\f", b" ")))
         return Split(data.split())
 
 
 class Words(Verbatim):
-    """NFC words between Unicode whitespace. Blank lines are skipped."""
+    """Words between Unicode whitespace, normalised to NFC. Blank lines are skipped."""
 
     name = "words"
     reading = Reading()
@@ -410,7 +424,7 @@ class Words(Verbatim):
 
 
 class Chars(VocabularyTokenizer):
-    """NFC characters."""
+    """A token for each character, once the text is normalised to NFC."""
 
     name = "chars"
     gap = ""
@@ -420,11 +434,11 @@ class Chars(VocabularyTokenizer):
     def clean(self, text: str) -> str:
         return unicodedata.normalize("NFC", super().clean(text))
 
-    def _spells(self, piece: str) -> bool:
-        return self.clean(piece) == piece
+    def _spells(self, chunk: str) -> bool:
+        return self.clean(chunk) == chunk
 
-    def _split(self, piece: str) -> Split:
-        return split_characters(self.clean(piece), NEWLINE)
+    def _split(self, chunk: str) -> Split:
+        return split_characters(self.clean(chunk), NEWLINE)
 
 
 BY_NAME: dict[str, type[VocabularyTokenizer]] = {
@@ -432,19 +446,11 @@ BY_NAME: dict[str, type[VocabularyTokenizer]] = {
 }
 
 
-# Scripts that are written without spaces between their words: Chinese, Japanese, Thai and more.
-
-HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-# Kana, Thai, Lao, Myanmar and Khmer. It takes about two of these to say what one of HAN does.
-PHONETIC = "\u3041-\u30ff\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
-LONGEST_WORD = 6  # in characters of HAN. Few words are as long, but most sentences are.
-
-
 def refuse_unsegmented(learned: Tokenizer, n_words: int) -> None:
     """Refuse to train `words` on a text that is mostly sentences without spaces."""
     if not isinstance(learned, Words):
         return
-    han, phonetic = re.compile(f"[{HAN}]"), re.compile(f"(?=\\w)[{PHONETIC}]")  # not their marks
+    han, phonetic = re.compile(f"[{HAN}]"), re.compile(f"(?=\\w)[{PHONETIC}]")  # letters only
     long = (word for word in learned.words() if len(word) >= 3 * LONGEST_WORD)
     lengths = {
         word: len(han.findall(word)) + len(phonetic.findall(word)) / 2

@@ -275,3 +275,19 @@ def test_a_saved_index_keeps_its_answers(course):
     assert (index.n_parts, index.tokens) == (3, 4)
     assert [index.count(phrase) for phrase in ("ä", "Ä b ä", "ä b", "ä b ä b")] == [2, 1, 1, 0]
     assert index.find("b") == [(None, 1, "ä", "b", "ä"), (None, 2, "", "b", "")]
+
+
+@pytest.mark.parametrize("texts", [[{"text": "a b"}], [[2, 3], {"text": "a"}], [2, 3], [None]])
+def test_overlap_says_what_it_takes(texts):
+    with pytest.raises(ValueError, match="takes strings, lists of ids or a Corpus"):
+        PhraseIndex.build(["a b"], "i").overlap(texts)
+
+
+@pytest.mark.parametrize("name", ["words", "chars", "bytes"])
+def test_a_clean_function_is_refused_before_any_text_is_read(name):
+    TextLM.train(["a b"], 2, tokenizer=name).save("m")
+    texts = iter(["A b"])
+    with pytest.raises(ValueError, match="no file can hold a `clean=` function, so an index"):
+        PhraseIndex.build(texts, "i", TextLM.load("m", clean=str.lower).tokenizer)
+    assert not os.path.exists("i")
+    assert PhraseIndex.build(texts, "i", TextLM.load("m").tokenizer).count("A b") == 1

@@ -1,4 +1,4 @@
-"""The filter's verdict on each document of a batch, and the fields that record it."""
+"""The filter's `Rules`, its verdict on each document of a batch, and the fields that record it."""
 
 import json
 import math
@@ -18,24 +18,35 @@ from tinyllm.text.scoring import Scores
 from tinyllm.text.tokenizer.base import Batch, Tokenizer, refuse_differences
 from tinyllm.text.tokenizer.subwords import Pieces, Subwords
 
-# What the filter is asked to do.
-
-MAX_OOV = 0.5
+MAX_OOV = 0.5  # the default of `Rules.max_oov`
+VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Limits are inclusive. `max_oov` is the share of a document's words that may be unknown, and
-    0.5 by default. Without any limit or share to keep, nothing is rejected."""
+    """Which documents `filter_corpus` keeps, and how it labels them.
+
+    - `max_ppl`, `min_ppl`: inclusive limits on a document's perplexity.
+    - `max_oov`: the largest share of a document that may be unknown words. It is 0.5 by default.
+    - `keep`: keep at most this share of all documents, those of the lowest rank. A document's rank
+      is its perplexity, unless `minus` is given.
+    - `minus`: a general model, or its path. The rank is then the model's cross-entropy minus this
+      one's, in nats for each token.
+    - `buckets`: label the kept documents "head", "middle" or "tail", by thirds of their ranks.
+    - `cutoffs`: label them by these instead, the highest ranks of the head and of the middle.
+    - `prefix`: what to put before the names of the fields that records gain.
+
+    Without `max_ppl`, `min_ppl`, `max_oov` or `keep`, documents are scored but none is rejected.
+    """
 
     max_ppl: float | None = None
     min_ppl: float | None = None
     max_oov: float | None = None
-    buckets: bool = False  # label by thirds of the kept documents
-    cutoffs: tuple[float, float] | None = None  # label by these instead
-    prefix: str = ""  # for the names of the fields that records gain
-    keep: float | None = None  # the share of all documents, the best, from 0 to 1
-    minus: Any = None  # a general model, or its path. Then the rank is the gain over that.
+    buckets: bool = False
+    cutoffs: tuple[float, float] | None = None
+    prefix: str = ""
+    keep: float | None = None
+    minus: Any = None
 
     def __post_init__(self) -> None:
         low, high = self.ppl_range
@@ -52,42 +63,50 @@ class Rules:
 
     @property
     def ppl_range(self) -> tuple[float, float]:
+        """The lowest and highest perplexity that pass: 0 and inf where no limit is given."""
         return self.min_ppl or 0.0, math.inf if self.max_ppl is None else self.max_ppl
 
     @property
     def labels(self) -> bool:
+        """Whether kept documents are labelled with a bucket."""
         return self.buckets or bool(self.cutoffs)
 
     @property
     def rejects(self) -> bool:
+        """Whether any rule is given that can reject a document."""
         return any(x is not None for x in (self.max_ppl, self.min_ppl, self.max_oov, self.keep))
 
     @property
     def fields(self) -> list[str]:
+        """The names of the fields that a kept record gains, each with the prefix."""
         names = ["ppl", "oov"] if self.minus is None else ["ppl", "oov", "diff"]
         return [self.prefix + name for name in ([*names, "bucket"] if self.labels else names)]
 
 
-VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
-
-
 class Judged(NamedTuple):
+    """A batch once it is judged. It holds rejected documents only if they are to be written."""
+
     documents: bytes | parquet.Rows  # lines of text, or rows
-    ranks: Floats  # lower is better. It is inf for the tail regardless, and NaN if rejected.
-    counts: Counter[str]
+    ranks: Floats  # lower is better: NaN if rejected, and inf if at fault where no rule rejects
+    counts: Counter[str]  # how many documents have each verdict
 
 
 class Judge:
+    """Scores batches of documents with a model, less a `general` one if given, and judges them."""
+
     def __init__(self, model: TextLM, general: TextLM | None = None) -> None:
         self.model = model
         self._general = general
         if general is None:
             return
-        named = ("the model", _cutting(model.tokenizer)), ("`minus=`", _cutting(general.tokenizer))
+        named = (
+            ("the model", _tokenization(model.tokenizer)),
+            ("`minus=`", _tokenization(general.tokenizer)),
+        )
         refuse_differences("subtract cross-entropies", *named)
         # A small model finds an unknown word likelier than a large one finds a rare word. Unless
         # that is evened out, the documents with the strangest words seem the closest to the domain.
-        self._evening = max(_unknown_word_nll(general) - _unknown_word_nll(model), 0)
+        self._unknown_surcharge = max(_unknown_word_nll(general) - _unknown_word_nll(model), 0)
 
     def __call__(
         self, rules: Rules, as_json: bool, with_rejected: bool, records: Records
@@ -117,9 +136,9 @@ class Judge:
         return Judged(documents, ranks[wanted], counts)
 
     def _differences(self, general: TextLM, own: Scores, records: Records) -> Floats:
-        """In nats for each token (Moore and Lewis, 2010)."""
+        """The model's cross-entropy minus the general one's, in nats (Moore and Lewis, 2010)."""
         other = general.scored(records.texts).scores()
-        ours = own.nll + self._evening * own.oov
+        ours = own.nll + self._unknown_surcharge * own.oov
         theirs = other.nll
         found = np.full(len(ours), math.inf)
         usable = (own.tokens > 0) & (ours + theirs < math.inf)
@@ -127,8 +146,8 @@ class Judge:
         return found
 
 
-def _cutting(tokenizer: Tokenizer) -> dict[str, object]:
-    """What two models must share. Subwords are cut alike, whichever toolkit made the model."""
+def _tokenization(tokenizer: Tokenizer) -> dict[str, object]:
+    """What two models must share to be subtracted. Which toolkit made them does not matter."""
     if not isinstance(tokenizer, Subwords | Pieces):
         return {"clean function": tokenizer.user_clean, **tokenizer.identity()}
     options = replace(tokenizer.options, lines=False, whole_files=False)
@@ -171,6 +190,7 @@ def _printed_length(text: str) -> int:
 
 
 def _verdicts(rules: Rules, scores: Scores, unknown: Floats, texts: list[Text]) -> Any:
+    """Each document's verdict, as a position in VERDICTS."""
     ppl = scores.ppl
     low, high = rules.ppl_range
     max_oov = MAX_OOV if rules.max_oov is None else rules.max_oov
@@ -189,18 +209,19 @@ def _rows_with(rows: parquet.Rows, gained: dict[str, Any]) -> parquet.Rows:
 
 
 def _lines_with(records: Records, gained: dict[str, Any]) -> list[Text]:
-    """Adding to the line as it was written keeps every value to the digit."""
+    """The lines as JSON with the `gained` fields. Appending as text keeps the others exactly."""
     keys = (json.dumps(name).replace("%", "%%") for name in gained)
     template = "%s" + "".join(f", {key}: %s" for key in keys) + "}"
     objects = records.lines if records.objects else map(_as_object, records.lines)
     opened = [line[:-1] for line in objects]
     lines = list(map(template.__mod__, zip(opened, *map(json_numbers, gained.values()))))
-    for place in records.malformed:
-        lines[place] = records.lines[place]
+    for position in records.malformed:
+        lines[position] = records.lines[position]
     return lines
 
 
 def _refuse_clash(records: Records, fields: list[str]) -> None:
+    """Refuse a record that already has one of the fields that the filter adds."""
     names = set(fields)
     if names.isdisjoint(set().union(*filter(None, records.objects))):
         return

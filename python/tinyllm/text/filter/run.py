@@ -1,7 +1,7 @@
-"""One run of the filter, from its inputs to its outputs.
+"""`filter_corpus`: the filter's steps, from its inputs to its outputs.
 
-Each input is scored once, into temporary parts. The outputs are put together from the parts
-afterwards, because a document's bucket, or its place among the best, depends on all the others.
+Each input is scored once, into a temporary file. The outputs are put together afterwards, because a
+document's bucket, and whether it is among the best, depend on all the others.
 """
 
 import math
@@ -53,6 +53,10 @@ from tinyllm.text.scoring import quantiles
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+Models = tuple[TextLM | StrPath, ...]  # the one to judge by, and perhaps a general one
+
+_opening = threading.Lock()
+
 
 def filter_corpus(
     model: TextLM | StrPath,
@@ -67,16 +71,25 @@ def filter_corpus(
     lowercase: bool = False,
     strip_punctuation: bool = False,
 ) -> dict[str, Any]:
-    """Write the documents that pass `rules` to `out`, in order, and return the counts.
+    """Score the documents of `corpus` with `model`, and write those that pass `rules` to `out`.
 
-    An output that is a directory, or ends in a slash, gets a file for each input. With an
-    `executor`, its workers take one input each, and `model` must be a path. The other arguments
-    say how to load a path, as for `TextLM.load`.
+    `model` is a `TextLM` or its path. Each line or record is a document, and they stay in order.
+    The others go to `rejected`, if that is given. An output's name decides its format and
+    compression. "-" is standard output, and a directory, or a name that ends in a slash, gets a
+    file for each input.
+
+    With an `executor`, its workers take one input each, and models must be given as paths.
+    `verify`, `tokenizer`, `lowercase` and `strip_punctuation` say how to load a path, as for
+    `TextLM.load`.
+
+    Returns the numbers of "documents", "kept" and "rejected", and of the last by their "reasons".
+    `rules.keep` adds the rank of the "worst_kept". Labels add the "cutoffs" and the sizes of the
+    "buckets".
     """
     if not isinstance(corpus, Corpus) or not corpus.files:
         raise ValueError(f"expected Corpus(path, ...), but found {corpus!r:.60}")
     files = corpus.portable_files() if executor else corpus.files
-    run: Any = executor.map if executor else map
+    map_tasks: Any = executor.map if executor else map
     targets = [os.fspath(target) for target in (out, rejected) if target is not None]
     as_json = rules.labels or not rules.rejects or any(file.field is not None for file in files)
     as_json = as_json or any(names_records(name) for name in targets if not is_folder(name))
@@ -95,41 +108,41 @@ def filter_corpus(
         for folder in filter(is_folder, targets):
             stack.enter_context(created_folder(Path(folder)))
         # The kept documents come first here, so that they are the last to be renamed.
-        places = {
+        paths = {
             name: name if is_stream(name) else stack.enter_context(replacement(name, shared=shared))
             for name in dict.fromkeys(kept_in + rejected_in)
         }
         beside = scratch_parent(kept_in[0], shared)
         scratch = stack.enter_context(scratch_folder(beside, out, shared=shared))
-        parts = [
+        inputs = [
             ScoredInput(scratch / str(i), file.schema, file.field or "text")
             for i, file in enumerate(files)
         ]
         score = partial(_score, opener, rules, as_json, bool(rejected_in))
-        counts, ranks = zip(*run(score, files, [part.path for part in parts]))
+        counts, ranks = zip(*map_tasks(score, files, [scored.path for scored in inputs]))
         total = sum(counts, Counter[str]())
         if total["malformed"] == total.total() > 0:
             raise ValueError(
-                f"no record has a string in {parts[0].field!r}: `field=` names their text"
+                f"no record has a string in {inputs[0].field!r}: `field=` names their text"
             )
         reasons = {verdict: total[verdict] for verdict in VERDICTS[1:]}
         kept, result = np.concatenate(ranks), dict[str, Any]()
         if rules.keep is not None:
             kept = np.sort(kept)[: math.floor(rules.keep * total.total() + 0.5)]
-            parts = list(_with_limit(parts, ranks, kept))
+            inputs = list(_with_limit(inputs, ranks, kept))
             reasons["not_best"] = total["kept"] - len(kept)
-            result["worst_kept"] = parts[0].limit
+            result["worst_kept"] = inputs[0].limit
         cutoffs = list(rules.cutoffs or quantiles(kept[kept < math.inf], 3))
         if rules.labels:
             sizes = np.bincount(buckets(kept, cutoffs), minlength=3).tolist()
             result |= {"cutoffs": cutoffs, "buckets": dict(zip(BUCKETS, sizes))}
 
         outputs = [
-            *_outputs(kept_in, True, parts, places),
-            *_outputs(rejected_in, False, parts, places),
+            *_outputs(kept_in, True, inputs, paths),
+            *_outputs(rejected_in, False, inputs, paths),
         ]
         write = partial(assemble, rules, cutoffs)
-        list(run(write, [output for output in outputs if not is_stream(output.name)]))
+        list(map_tasks(write, [output for output in outputs if not is_stream(output.name)]))
         for output in outputs:
             if is_stream(output.name):  # it is this process's own, so no worker can write to it
                 write(output)
@@ -144,7 +157,7 @@ def _files_of(model: TextLM | StrPath) -> Sequence[str]:
 
 
 def _check_columns(files: list[File], outputs: list[str], rules: Rules) -> None:
-    """Parquet says what its columns are, so these faults can be found before the work."""
+    """Refuse, before the work, Parquet columns that clash, repeat or cannot share an output."""
     sharing = defaultdict(list)
     for file, output in zip(cycle(files), outputs):
         if file.schema is not None:
@@ -169,13 +182,13 @@ def _score(
     as_json: bool,
     with_rejected: bool,
     file: File,
-    part: Path,
+    scored_path: Path,
 ) -> tuple[Counter[str], Floats]:
-    """Write one input's part. Returns its counts, and if they are needed, the ranks that passed."""
+    """Judge one input into a file. Returns its counts and, if needed, the ranks that passed."""
     judge, counts, ranks = opener(), Counter[str](), [np.empty(0)]
     records = documents(file, judge.model.tokenizer, lenient=with_rejected, others=None)
     # Each attempt writes a file of its own, in case a worker that was given up is still alive.
-    with writing(part, durable=False) as written, file_kinds.reading(file.path):
+    with writing(scored_path, durable=False) as written, file_kinds.reading(file.path):
         for judged in pmap(partial(judge, rules, as_json, with_rejected), records):
             append(written, judged)
             counts += judged.counts
@@ -185,34 +198,31 @@ def _score(
 
 
 def _with_limit(
-    parts: list[ScoredInput], ranks: Sequence[Floats], best: Floats
+    inputs: list[ScoredInput], ranks: Sequence[Floats], best: Floats
 ) -> Iterator[ScoredInput]:
-    """So that exactly the `best` are kept, which ascend. Among equals, the earliest are."""
+    """Limit the inputs to the `best` ranks, which ascend. Among equals, the earliest are kept."""
     limit = float(best[-1]) if len(best) else -math.inf
     ties = int(np.count_nonzero(best == limit))
-    for part, own in zip(parts, ranks):
-        yield part._replace(limit=limit, ties=ties)
+    for scored, own in zip(inputs, ranks):
+        yield scored._replace(limit=limit, ties=ties)
         ties -= int(np.count_nonzero(own == limit))
 
 
 def _outputs(
-    names: list[str], kept: bool, parts: list[ScoredInput], places: Mapping[str, StrPath]
+    names: list[str], kept: bool, inputs: list[ScoredInput], paths: Mapping[str, StrPath]
 ) -> list[Output]:
-    found = {name: Output(name, places[name], kept, []) for name in names}
-    for name, part in zip(names, parts):
-        found[name].parts.append(part)
+    """Group the inputs by the name of their output."""
+    found = {name: Output(name, paths[name], kept, []) for name in names}
+    for name, scored in zip(names, inputs):
+        found[name].inputs.append(scored)
     return list(found.values())
 
 
 # How the filter's tasks get their models: in this process, or once in each worker.
 
-Models = tuple[TextLM | StrPath, ...]  # the one to judge by, and perhaps a general one
-
-_opening = threading.Lock()
-
 
 def opener_of(models: Models, how: LoadOptions, *, shared: bool) -> Callable[[], Judge]:
-    """`how` is for the models that are files, if any is."""
+    """A function that gives a task its `Judge`. If `shared`, each worker loads its own by `how`."""
     if not shared:
         judge = Judge(*map(_loaded, models, how.for_each(models)))
         return lambda: judge
@@ -235,5 +245,5 @@ def _open_once(paths: tuple[str, ...], how: LoadOptions, job: bytes) -> Judge:
 
 @lru_cache(maxsize=1)
 def _open(paths: tuple[str, ...], how: LoadOptions, job: bytes) -> Judge:
-    """`job` is only for the cache: a later job may find another model at the same path."""
+    """Load the models once for each `job`: a later job may find others at the same paths."""
     return opener_of(paths, how, shared=False)()

@@ -31,12 +31,12 @@ class Stretch(NamedTuple):
     """Some codes, and the lines or records that begin among them."""
 
     codes: Ints
-    starts: Ints = _NONE
-    numbers: Ints = _NONE
+    starts: Ints = _NONE  # the position in `codes` at which each begins
+    numbers: Ints = _NONE  # the number of each in its source, from 1
 
 
 def index_tokenizer(name: Any, options: Options, corpus: Corpus | None) -> Tokenizer:
-    """It takes each text whole, whatever its line breaks. Token files need no name."""
+    """The tokenizer for a new index. Token files are taken as ids even under the default name."""
     stated = [file.header["vocab_size"] for file in corpus.files if file.header] if corpus else []
     if stated and name in ("words", "ids"):
         # As in training, token files go under the name `bytes`, and bring their own vocabulary.
@@ -47,6 +47,11 @@ def index_tokenizer(name: Any, options: Options, corpus: Corpus | None) -> Token
         chosen = Tokenizer(UNSTATED)
     else:
         chosen = new_tokenizer(name, options, corpus, 256 if name == "bytes" else None)
+    if chosen.user_clean is not None:
+        raise ValueError(
+            "no file can hold a `clean=` function, so an index cannot store this `tokenizer=`: "
+            "load its model without one, and clean the texts and the phrases yourself"
+        )
     if isinstance(chosen, Bytes):
         return Bytes(replace(chosen.options, lines=False, whole_files=False))
     return chosen
@@ -55,6 +60,7 @@ def index_tokenizer(name: Any, options: Options, corpus: Corpus | None) -> Token
 def write_index(
     folder: Path, texts: Documents, tokenizer: Tokenizer, whole_files: bool, budget: Budget
 ) -> None:
+    """Write an index's files into `folder`. Each part is sorted before the next is read."""
     learner, sources, length = deepcopy(tokenizer), [], 0
 
     def stretches() -> Iterator[Stretch]:
@@ -69,6 +75,7 @@ def write_index(
                 yield stretch
 
     def room() -> int:
+        """The most codes that a part may have. It falls as the vocabulary grows."""
         free = budget.total - INTERPRETER - budget.threads * PER_THREAD // 2 - learner.nbytes
         return min(free // BYTES_PER_CODE, MAX_CODES)
 
@@ -86,7 +93,7 @@ def write_index(
 
 
 def _of_ids(all_documents: Iterable[Iterable[Any]], tokenizer: Tokenizer) -> Iterator[Stretch]:
-    """Each document comes in blocks."""
+    """The codes of documents of ids, each of which comes in blocks and is closed by END."""
     for number, blocks in enumerate(all_documents, 1):
         yield Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.array([number]))
         for block in blocks:
@@ -96,8 +103,8 @@ def _of_ids(all_documents: Iterable[Iterable[Any]], tokenizer: Tokenizer) -> Ite
 
 
 def _of_text(batches: Iterable[Records], tokenizer: Tokenizer, is_one: bool) -> Iterator[Stretch]:
-    """If the source `is_one` document, its lines have no END between them."""
-    waiting: deque[int] = deque()  # the numbers of the lines that the tokenizer has been given
+    """The codes of batches of text. If they are one document (`is_one`), no END divides them."""
+    waiting: deque[int] = deque()  # the numbers of lines that the tokenizer has yet to give back
 
     def numbered() -> Iterator[list[Text]]:
         done = 0
@@ -117,7 +124,7 @@ def _of_text(batches: Iterable[Records], tokenizer: Tokenizer, is_one: bool) -> 
 
 
 def _parts(stretches: Iterable[Stretch], room: Callable[[], int]) -> Iterator[Stretch]:
-    """Of at most `room()` codes. A part ends with a document, unless that would waste half."""
+    """Regroup into parts of at most `room()` codes, cut after an END unless that wastes half."""
     held = [Stretch(np.empty(0, np.int32), np.zeros(1, np.int64), np.zeros(1, np.int64))]
     length = 0
     for codes, starts, numbers in stretches:

@@ -1,7 +1,8 @@
-"""From phrases and documents to the codes of an index. What it cannot match becomes END."""
+"""Read documents, for indexing and for queries alike, and turn a query into an index's codes."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from itertools import chain, count, islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Contents(NamedTuple):
     """The documents of one source, which are either ids or text."""
 
     ids: Iterable[Iterable[Any]] | None = None  # each document in blocks, for the caller to check
-    batches: Iterable[Records] = ()  # of text
+    batches: Iterable[Records] = ()  # the documents, if `ids` is None
     is_one_document: bool = False  # whether all the texts together are a single document
 
 
@@ -52,7 +53,7 @@ def read_source(
             return Contents(ids=([ids] for ids in checked_iterable(source)))
 
     def batches() -> Iterator[Records]:
-        # Indexing streams a whole file by lines, unless a token may span two of them.
+        # A query takes a whole file at once. Indexing streams it, unless a token may span lines.
         if is_one and (not learn or isinstance(tokenizer, Subwords)):
             chunks = list(source.chunks(tokenizer.reading._replace(untouched=False)))
             text = b"".join(chunks) if chunks and isinstance(chunks[0], bytes) else "".join(chunks)
@@ -67,17 +68,9 @@ def read_source(
     return Contents(batches=batches(), is_one_document=is_one)
 
 
-class Coded(NamedTuple):
-    """A batch of documents, each led by END."""
-
-    records: Records
-    codes: Ints
-    starts: Ints
-
-
 def checked_ids(given: Any, vocab_size: int) -> Ints:
     """A caller's sequence of ids, as an array."""
-    is_listed = isinstance(given, Iterable) and not isinstance(given, str | Set | Mapping)
+    is_listed = _is_listed(given)
     ids = np.asarray(given if hasattr(given, "__array__") or not is_listed else list(given))
     if not is_listed or ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
         raise ValueError(f"expected integer token ids, such as [1, 2, 3], but found {given!r:.60}")
@@ -87,20 +80,25 @@ def checked_ids(given: Any, vocab_size: int) -> Ints:
     return ids
 
 
+def _is_listed(given: object) -> bool:
+    """Whether this could be a sequence of ids, going by its type."""
+    return isinstance(given, Iterable) and not isinstance(given, str | Set | Mapping)
+
+
 def codes_of(symbols: Ints) -> Ints:
-    """Each id plus 1, so that START becomes END."""
+    """The code of each symbol: its id plus 1, so that START becomes END."""
     return symbols.astype(np.int32) + 1
 
 
 def _one_line(text: Text, tokenizer: Tokenizer) -> Text:
-    """To a tokenizer of lines, a line break inside a document is a space."""
+    """The text with spaces for line breaks, if the tokenizer would end a sequence at each."""
     if not tokenizer.newline_ends_sequence or not isinstance(text, str):
         return text
     return text.replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
 
 
 def _ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
-    """Of a token file, which must not have been made by another tokenizer, as far as that shows."""
+    """A token file's ids in blocks. A file that plainly has another vocabulary is refused."""
     assert file.header
     if isinstance(tokenizer, VocabularyTokenizer):
         raise ValueError(f"{file.path}: an index of {tokenizer.name} takes text, not a token file")
@@ -109,7 +107,17 @@ def _ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
     return file.ids(tokenizer.vocab_size)
 
 
+class Coded(NamedTuple):
+    """A batch of documents, each led by END."""
+
+    records: Records
+    codes: Ints
+    starts: Ints  # the position of each document's END
+
+
 class Coder:
+    """Turns queries into codes. A token that is unknown becomes END, which matches nothing."""
+
     def __init__(self, tokenizer: Tokenizer, index_has_unk: bool) -> None:
         self._tokenizer, self._index_has_unk = tokenizer, index_has_unk
 
@@ -130,22 +138,42 @@ class Coder:
     def batches(
         self, source: File | Documents, whole_files: bool, others: Sequence[str]
     ) -> Iterator[Coded]:
-        """`others` is as for `File.records`."""
+        """The codes of a source's documents. `others` names more columns of Parquet to read."""
         ids, batches, _ = read_source(source, self._tokenizer, whole_files, others, learn=False)
         return map(self._of_texts, batches) if ids is None else self._of_ids(ids)
 
     def _of_ids(self, all_documents: Iterable[Iterable[Any]]) -> Iterator[Coded]:
-        codes = (chain([END], chain.from_iterable(map(self.phrase, ids))) for ids in all_documents)
-        numbers, size = count(1), inputs.MAX_DOCUMENTS // 8
-        while batch := [np.fromiter(document, np.int32) for document in islice(codes, size)]:
-            records = Records(list(islice(numbers, len(batch))), [], [], [])
-            yield Coded(records, np.concatenate(batch), np.cumsum([0, *map(len, batch)])[:-1])
+        """The codes of documents of ids, each of which comes in blocks."""
+        numbered = enumerate(all_documents, 1)
+        while True:
+            numbers, starts, codes = [], [], array("i")
+            for number, blocks in islice(numbered, inputs.MAX_DOCUMENTS // 8):
+                numbers.append(number)
+                starts.append(len(codes))
+                codes.append(END)
+                for block in blocks:
+                    self._extend(codes, block)
+            if not numbers:
+                return
+            yield Coded(Records(numbers, [], [], []), np.asarray(codes), np.array(starts))
+
+    def _extend(self, codes: array[int], block: Any) -> None:
+        """Append the codes of a caller's document, or of a block of a token file."""
+        if isinstance(block, np.ndarray):  # it may be large, so it never becomes a list
+            codes.frombytes(codes_of(checked_ids(block, UNSTATED)).tobytes())
+        elif isinstance(block, (list, str)) or _is_listed(block):
+            codes.fromlist(self.phrase(block))
+        else:
+            raise ValueError(
+                f"`overlap` takes strings, lists of ids or a Corpus, but a document is "
+                f'{block!r:.60}: pass [record["text"], ...] for records, or [ids] for one document'
+            )
 
     def _of_texts(self, records: Records) -> Coded:
         symbols = self._tokenizer.encode(records.texts).symbols
         symbols = symbols[symbols != self._tokenizer.eos]
-        codes, places = codes_of(symbols), (symbols != START).nonzero()[0]
-        codes[places[self._unknown(records.texts, symbols[places])]] = END
+        codes, positions = codes_of(symbols), (symbols != START).nonzero()[0]
+        codes[positions[self._unknown(records.texts, symbols[positions])]] = END
         return Coded(records, codes, (symbols == START).nonzero()[0])
 
     def _unknown(self, texts: list[Text], tokens: Ints) -> Mask:
@@ -155,6 +183,6 @@ class Coder:
         if self._index_has_unk and isinstance(tokenizer, VocabularyTokenizer) and unknown.any():
             # To a vocabulary that is made from these texts, only a typed <unk> is <unk>.
             learned = tokenizer.with_words([]).stream_documents([texts], learn=True)
-            own = np.concatenate([part.symbols for part in learned])
+            own = np.concatenate([block.symbols for block in learned])
             unknown &= own[(own != START) & (own != tokenizer.eos)] != tokenizer.unk
         return unknown

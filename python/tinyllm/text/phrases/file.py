@@ -1,6 +1,7 @@
-"""`index.phrases`: the parts of a phrase index, one after another, to be mapped.
+"""The file `index.phrases`, which holds the parts of a phrase index and is read by memory map.
 
-MAGIC, and for each part: its sizes (HEADER), then its arrays, each starting at a multiple of 8.
+After MAGIC, each part has a HEADER, its `Arrays` and its `Lines`. Each array starts at a multiple
+of ALIGNMENT.
 """
 
 import struct
@@ -19,11 +20,12 @@ from tinyllm.text.phrases.search import Arrays, IndexPart
 MAGIC = b"tinyllm phrases\0"
 ALIGNMENT = 8
 MAX_CODES = 1 << 30  # in a part
-HEADER = struct.Struct("<4I3B5x")  # codes, suffixes, firsts, lines; two item sizes, and the shift
+# The numbers of codes, suffixes, firsts and lines; the item sizes of `codes` and `high`; the shift.
+HEADER = struct.Struct("<4I3B5x")
 
 
 class Lines(NamedTuple):
-    """Of one part: where each line or record begins, and its number. The first begins at 0."""
+    """Where each line or record of a part begins, and its number. The first begins at 0."""
 
     starts: Array
     numbers: Array
@@ -38,7 +40,7 @@ def write_parts(path: StrPath, parts: Iterable[tuple[Arrays, Lines]]) -> int:
 
 
 def _arrays(part: Arrays, lines: Lines) -> list[list[Array]]:
-    """Each as a single block."""
+    """A part's header and arrays in the file's order, each as a list of one block."""
     codes, low, high, firsts, shift = part
     sizes = len(codes), len(low), len(firsts), len(lines.starts)
     header = np.frombuffer(HEADER.pack(*sizes, codes.itemsize, high.itemsize, shift), np.uint8)
@@ -47,7 +49,7 @@ def _arrays(part: Arrays, lines: Lines) -> list[list[Array]]:
 
 
 def open_parts(file: BinaryIO) -> list[tuple[IndexPart, Lines]]:
-    """Sizes and the small tables are checked. The rest is read only as queries need it."""
+    """Map the file's parts. Only sizes and `firsts` are checked now; queries read the rest."""
     with blame(file.name):
         if file.read(len(MAGIC)) != MAGIC:
             raise ValueError("not a phrase index")

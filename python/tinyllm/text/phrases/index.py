@@ -30,18 +30,31 @@ from tinyllm.text.tokenizer.base import Options
 
 
 class Occurrence(NamedTuple):
-    file: str | None  # None for documents that were given in Python
-    line: int  # or record, row or document, from 1
+    """One occurrence of a phrase, as `PhraseIndex.find` gives it.
+
+    `file` is its file's path, or None for documents given in Python. `line` numbers the line, row
+    or document in which it begins, from 1. `before`, `phrase` and `after` are decoded from the
+    index's tokens, so they show the text as it was prepared, lower-cased for example.
+    """
+
+    file: str | None
+    line: int
     before: str
     phrase: str
     after: str
 
 
 class PhraseIndex:
-    """A phrase is text, or a list of ids. It may cross a line break, but not leave its document."""
+    """An index on disk of some documents, to count and find phrases of any length in them.
+
+    Make one with `build`, or `open` one. An argument `phrase` is a string, which is prepared as the
+    documents were, or a list of ids. A match may cross a line break, but never leaves its document.
+    The index has `tokens` tokens in `n_parts` parts, takes `n_bytes`, and keeps its `tokenizer`.
+    """
 
     def __init__(self, stored: Directory) -> None:
-        self.tokenizer, self._place = stored_tokenizer(stored), stored.place
+        """Map the index in an opened directory. `build` and `open` call this."""
+        self.tokenizer, self._location = stored_tokenizer(stored), stored.place
         parts, self._lines = zip(*open_parts(stored.file(directory.INDEX_FILE)))
         self._search = Search(list(parts), stored.vocab_size)
         unk = self.tokenizer.unk
@@ -63,9 +76,15 @@ class PhraseIndex:
         strip_punctuation: bool = False,
         memory: int | str | None = None,
     ) -> PhraseIndex:
-        """Write an index, and open it. `tokenizer` is as for `TextLM.train`, or "ids".
+        """Index `texts` into the directory `folder`, and open it. An index there is replaced.
 
-        In a plain file each line is a document, unless `whole_files`.
+        `texts` is an iterable of documents, or a `Corpus`. In a plain file each line is a document,
+        unless `whole_files` makes the file one. `tokenizer` is as for `TextLM.train`, or a model's
+        `.tokenizer` without a `clean=` function, or "ids" if each document is a list of ids.
+        `lowercase` and `strip_punctuation` apply to the documents and to every later query.
+
+        `memory` is a budget in bytes, or a size such as "2G". It is half of the machine's by
+        default. A smaller one gives more parts and slower queries, but the same answers.
         """
         corpus = texts if isinstance(texts, Corpus) else None
         options = Options(bool(lowercase), bool(strip_punctuation))
@@ -79,17 +98,18 @@ class PhraseIndex:
 
     @classmethod
     def open(cls, folder: StrPath, *, verify: bool = True) -> PhraseIndex:
+        """Open the index in `folder` by memory map. `verify` first checks the files' checksums."""
         folder = directory.model_directory(folder) or folder
         with directory.open_directory(folder, verify, INDEX) as stored:
             return cls(stored)
 
     def count(self, phrase: Phrase) -> int:
-        """Occurrences may overlap: "a a" is twice in "a a a"."""
+        """How often the phrase occurs. Occurrences may overlap: "a a" is twice in "a a a"."""
         codes = self._phrase(phrase)
         return 0 if END in codes else self._search.count(codes)
 
     def find(self, phrase: Phrase, limit: int = 10, *, around: int = 8) -> list[Occurrence]:
-        """Its first occurrences, each with up to `around` tokens on both sides."""
+        """The phrase's first `limit` occurrences, with up to `around` tokens on each side."""
         codes = self._phrase(phrase)
         limit = checked_int("limit", limit, 0, sys.maxsize // 2)
         around = checked_int("around", around, 0, sys.maxsize // 2)
@@ -97,22 +117,32 @@ class PhraseIndex:
         return [self._occurrence(start, codes, around) for start in starts]
 
     def following(self, phrase: Phrase, top: int = 10) -> list[tuple[Any, int]]:
-        """The tokens that follow it most often, with their counts. A document's end is "</s>".
+        """The `top` tokens that most often follow the phrase, each with its count.
 
-        For a phrase of ids they are ids, and a document's end is None.
+        After a string they are text, and a document's end is "</s>". After a list of ids they are
+        ids, and a document's end is None.
         """
         codes = self._phrase(phrase)
         return [] if END in codes else self._ranked(codes, top, phrase)[0]
 
     def predict(self, prompt: Phrase = "", top: int = 10) -> list[tuple[Any, float]]:
-        """The infinity-gram: `following`, as shares, of the prompt's longest known ending."""
+        """The `top` likeliest tokens after a `prompt` of text or ids, with their probabilities.
+
+        This is the infinity-gram: the counts of `following`, as shares of their total, for the
+        longest ending of the prompt that occurs. If none does, all tokens of the index count.
+        """
         codes = _after_last_end(self._coder.phrase(prompt))
         ending = codes[len(codes) - self._search.longest_ending(codes) :]
         ranked, total = self._ranked(ending, top, prompt)
         return [(token, count / total) for token, count in ranked]
 
     def overlap(self, texts: Documents, length: int = 13, *, whole_files: bool = False) -> Overlap:
-        """How much of each document the index has. `whole_files` is as for `build`."""
+        """Measure how much of each document the index has, as when checking a test set for leaks.
+
+        `texts` is strings, lists of ids or a `Corpus`. A document is matched if the index has
+        `length` of its tokens in a row. In a plain file each line is a document, unless
+        `whole_files` makes the file one.
+        """
         length = checked_int("length", length, 1, sys.maxsize)
         sources = texts.files if isinstance(texts, Corpus) else [texts]
         found = [own for source in sources for _, own in self.overlaps(source, length, whole_files)]
@@ -121,7 +151,11 @@ class PhraseIndex:
     def overlaps(
         self, source: File | Documents, length: int, whole_files: bool, others: Sequence[str] = ()
     ) -> Iterator[tuple[Records, Overlap]]:
-        """`overlap` of one file, in batches. `others` is as for `File.records`."""
+        """Yield each batch of documents with its `Overlap`, so that results need not be held.
+
+        `source` is one of a corpus's `files`, or an iterable of documents. `length` and
+        `whole_files` are as for `overlap`. `others` names more columns of Parquet to read.
+        """
         for records, codes, starts in self._coder.batches(source, whole_files, others):
             yield records, overlap_of(self._search, codes, starts, length)
 
@@ -133,7 +167,7 @@ class PhraseIndex:
     def _ranked(
         self, codes: list[int], top: int, given: Phrase
     ) -> tuple[list[tuple[Any, int]], int]:
-        """What follows, in the caller's terms, and the total of all the counts."""
+        """The `top` tokens after the codes, as text or ids like `given`, and the total count."""
         found, counts = self._search.following(codes)
         top = checked_int("top", top, 1, sys.maxsize)
         best = likeliest(counts.astype(np.float64), top) if len(found) else found
@@ -155,13 +189,14 @@ class PhraseIndex:
         return Occurrence(file, self._line(start), *texts)
 
     def _line(self, position: int) -> int:
+        """The number of the line or record that holds this position of the whole text."""
         i = min(bisect_right(self._search.starts, position), self.n_parts) - 1
         starts, numbers = self._lines[i]
         return int(numbers[bisect_right(starts, position - self._search.starts[i]) - 1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As its path and checksum."""
-        return directory.reopened, (self._place, type(self))
+        """Pickle as a path and a checksum, so that processes share the file."""
+        return directory.reopened, (self._location, type(self))
 
     def __repr__(self) -> str:
         return f"PhraseIndex({self.tokenizer}, tokens={self.tokens}, parts={self.n_parts})"

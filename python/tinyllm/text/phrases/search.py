@@ -1,4 +1,11 @@
-"""Search all the parts of an index as one text.
+"""Search one part of an index (`IndexPart`), and all the parts as one text (`Search`).
+
+A part is some codes, and the positions of their suffixes in sorted order. A **slot** is a number in
+that order, and a phrase's occurrences are one range of slots. For "a b a" and "b", with a = 1 and b
+= 2:
+
+    codes      1  2  1  END  2  END
+    suffixes   2 (a)    0 (a b a)    4 (b)    1 (b a)
 
 A part may end inside a long document. An occurrence that reaches such a **seam** is found by
 searching the text around it, so no answer depends on where the parts were cut.
@@ -17,25 +24,24 @@ from tinyllm.common.array_types import Array, Ints
 from tinyllm.parallel import pmap, spans
 from tinyllm.text.phrases.suffix_sort import END, sorted_suffixes
 
-# One part of an index: some text, and its suffixes in order. A phrase's occurrences are one range.
-#
-# For "a b a" and "b", with a = 1 and b = 2:
-#
-#     codes      1  2  1  END  2  END
-#     suffixes   2 (a)    0 (a b a)    4 (b)    1 (b a)
-
 NEAR = 4  # most phrases are rare, so their range is first sought among so few suffixes
+IN_BULK = 32  # matches up to this long are found for many positions at once
+
+Phrase = Sequence[int]  # codes, none of which is END
 
 
 class Arrays(NamedTuple):
+    """The codes and the sorted suffixes of one part, as the file stores them."""
+
     codes: Array  # big-endian, so that their bytes compare as they do. The last is END.
     low: Array  # the low 16 bits of each sorted position
-    high: Array  # the rest, in one byte if that will do
-    firsts: Array  # where the suffixes begin whose first code, shifted right, is each number
+    high: Array  # the other bits, in one byte if that will do
+    firsts: Array  # firsts[code >> shift] is the first slot at which a suffix may begin with code
     shift: int
 
     @classmethod
     def of(cls, text: Ints) -> Arrays:
+        """Sort the suffixes of these codes, to which one END is added as padding."""
         codes = np.append(text, np.zeros(1, text.dtype))
         positions, largest = sorted_suffixes(codes), int(codes.max())
         shift = (largest // max(len(codes) // 16, 256)).bit_length()  # so the table stays small
@@ -49,6 +55,8 @@ class Arrays(NamedTuple):
 
 
 class IndexPart:
+    """Binary searches of one part's suffixes."""
+
     def __init__(self, arrays: Arrays, data: Any = None, offset: int = 0) -> None:
         """`data` has the bytes of the codes from `offset` on, and gives bytes when it is sliced."""
         self.codes, self._low, self._high, self._firsts, self._shift = self.arrays = arrays
@@ -58,12 +66,13 @@ class IndexPart:
         self._views = self._low.data, self._high.data, self._firsts.data
         self._width, self._letter = self.codes.itemsize, "H" if self.codes.itemsize == 2 else "I"
 
-    def positions(self, places: slice | Ints) -> Ints:
-        found: Ints = self._high[places].astype(np.int64) << 16 | self._low[places]
+    def positions(self, slots: slice | Ints) -> Ints:
+        """The position in the part's text of the suffix in each slot."""
+        found: Ints = self._high[slots].astype(np.int64) << 16 | self._low[slots]
         return found
 
     def search(self, phrase: Sequence[int], *, whole: bool = True) -> tuple[int, int]:
-        """The range of the suffixes that begin with it; or unless `whole`, at most one of them."""
+        """The range of slots that begin with the phrase. Unless `whole`, only the first of them."""
         low, high, firsts = self._views
         try:
             wanted = struct.pack(f">{len(phrase)}{self._letter}", *phrase)
@@ -76,19 +85,19 @@ class IndexPart:
         width = self._width
         size = len(wanted)
 
-        def opening(place: int) -> bytes:
-            start = offset + (low[place] | high[place] << 16) * width
+        def opening(slot: int) -> bytes:
+            start = offset + (low[slot] | high[slot] << 16) * width
             return data[start : start + size]
 
-        places = range(stop)
-        first = bisect_left(places, wanted, first, key=opening)
+        slots = range(stop)
+        first = bisect_left(slots, wanted, first, key=opening)
         if first == stop or opening(first) != wanted:
             return 0, 0
         if not whole:
             return first, first + 1
         if first + NEAR < stop and opening(first + NEAR) != wanted:
             stop = first + NEAR
-        return first, bisect_right(places, wanted, first + 1, stop, key=opening)
+        return first, bisect_right(slots, wanted, first + 1, stop, key=opening)
 
     def blocks_of_positions(self, first: int, stop: int) -> Iterator[Ints]:
         return map(self.positions, spans(first, stop))
@@ -106,12 +115,14 @@ class IndexPart:
         first = first.take(asking)
         stop = stop.take(asking)
         limits = limits.take(asking)
+        # How many codes match the suffix below the range, the one above it, and the middle one.
         below, above, matched = np.zeros((3, len(asking)), np.int32)
         while len(asking):
             middle = (first + stop) >> 1
             theirs = self.codes.take(self.positions(middle) + matched, mode="clip").astype(np.int32)
             ours = text.take(asking + matched)
             is_before, is_after = theirs < ours, theirs > ours
+            # Multiplying by a mask updates only the searches where it holds, without indexing.
             first += (middle + 1 - first) * is_before
             below += (matched - below) * is_before
             stop += (middle - stop) * is_after
@@ -129,7 +140,7 @@ class IndexPart:
 
     @property
     def code_limit(self) -> int:
-        """Every code is below this."""
+        """A number that every code of this part is below."""
         return (len(self._firsts) - 1) << self._shift
 
     @property
@@ -138,16 +149,15 @@ class IndexPart:
         return bool(self.size and self.codes[self.size - 1] != END)
 
 
-Phrase = Sequence[int]  # of codes, without END
-IN_BULK = 32  # matches up to this long are found for many positions at once
-
-
 class Search:
+    """Queries on all the parts of an index. A position counts from the start of the first."""
+
     def __init__(self, parts: list[IndexPart], vocab_size: int) -> None:
         self.parts = parts
         self._n_codes = min(vocab_size + 1, max(part.code_limit for part in parts))
         self.starts = list(accumulate((part.size for part in parts), initial=0))
-        self._seams = [i + 1 for i, part in enumerate(parts[:-1]) if part.is_cut]  # part i begins
+        # The numbers of the parts that begin at a seam.
+        self._seams = [i + 1 for i, part in enumerate(parts[:-1]) if part.is_cut]
 
     def read(self, start: int, stop: int) -> Ints:
         """The codes between two positions of the whole text."""
@@ -161,7 +171,7 @@ class Search:
         return self._known(np.concatenate(found))
 
     def _known(self, codes: Ints) -> Ints:
-        """Even damaged codes must be those of tokens."""
+        """Clip the codes to the vocabulary, so that even a damaged file gives valid tokens."""
         return np.minimum(codes.astype(np.int64), self._n_codes - 1)
 
     def count(self, phrase: Phrase) -> int:
@@ -176,7 +186,7 @@ class Search:
         return in_a_part or bool(self._seams and self._crossing(phrase))
 
     def earliest(self, phrase: Phrase, limit: int) -> list[int]:
-        """The positions of its first occurrences."""
+        """The positions of the phrase's first `limit` occurrences."""
         found = np.array(self._crossing(phrase), np.int64)
         for part, origin in zip(self.parts, self.starts):
             if np.count_nonzero(found < origin) >= limit:
@@ -188,7 +198,7 @@ class Search:
         return sorted(found.tolist())[:limit]
 
     def following(self, phrase: Phrase) -> tuple[Ints, Ints]:
-        """The codes that follow it, ascending, and how often each does."""
+        """The codes that follow the phrase, ascending, and how often each does."""
         if not phrase:
             return self._unigrams
         after = [
@@ -216,17 +226,18 @@ class Search:
         return counts.nonzero()[0], counts[counts > 0]
 
     def longest_ending(self, text: Phrase) -> int:
+        """The length of the text's longest ending that occurs in the index."""
         return _largest(lambda length: self.occurs(text[len(text) - length :]), 0, len(text))
 
     def _crossing(self, phrase: Phrase) -> list[int]:
-        """Where it occurs across a seam."""
+        """The positions at which the phrase occurs across a seam."""
         wanted, found = np.array(phrase, np.int64).tobytes(), []
         for i in self._seams:
             start = max(self.starts[i] - len(phrase) + 1, self.starts[i - 1])
             window = self.read(start, self.starts[i] + len(phrase) - 1).tobytes()
             at = -1
             while (at := window.find(wanted, at + 1)) >= 0:
-                if at % 8 == 0:
+                if at % 8 == 0:  # otherwise the bytes match in the middle of a code
                     found.append(start + at // 8)
         return found
 
@@ -255,12 +266,13 @@ class Search:
 
     @cached_property
     def _around_seams(self) -> IndexPart:
-        places = (self.starts[i] for i in self._seams)
-        windows = (np.append(self.read(at - IN_BULK, at + IN_BULK), END) for at in places)
+        """A small part made of the text around each seam, for the matches that cross one."""
+        seams = (self.starts[i] for i in self._seams)
+        windows = (np.append(self.read(at - IN_BULK, at + IN_BULK), END) for at in seams)
         return IndexPart(Arrays.of(np.concatenate([[END], *windows])))
 
     def _maximal_matches(self, text: Ints, room: Ints, starts: Ints) -> Iterator[tuple[int, int]]:
-        """Of those that begin at `starts`, the ones that lie inside no other."""
+        """The start and length of each match from one of `starts` that lies inside no other."""
 
         def occurs_from(start: int, length: int) -> bool:
             return self.occurs(text[start : start + length].tolist())
@@ -279,7 +291,7 @@ class Search:
 
 
 def _largest(holds: Callable[[int], bool], least: int, most: int) -> int:
-    """The largest number up to `most` for which it holds, as it does from `least` to a point."""
+    """The largest n from `least` to `most` with `holds(n)`, which is true only up to some n."""
     step = 1
     while least + step <= most and holds(least + step):
         least, step = least + step, 2 * step
@@ -288,6 +300,7 @@ def _largest(holds: Callable[[int], bool], least: int, most: int) -> int:
 
 
 def _added(tallies: list[tuple[Ints, Ints]]) -> tuple[Ints, Ints]:
+    """Add up several pairs of (ascending codes, their counts) into one such pair."""
     if len(tallies) == 1:
         return tallies[0]
     codes, counts = (

@@ -14,23 +14,23 @@ from tinyllm.arrays.grams import changes
 from tinyllm.common.array_types import Ints
 from tinyllm.parallel import for_each, pmap, spans
 
-END = 0
-BYTES_PER_CODE = 68  # at the peak, when nearly all are tied
-BLOCK_BITS = 16  # then a group's number, a rank and a place in the block fit in one key
+END = 0  # the code between documents, which sorts before every token's
+BYTES_PER_CODE = 68  # the memory of sorting at its peak, when nearly all suffixes are tied
+BLOCK_BITS = 16  # then a group's number, a rank and an offset in the block fit in one key
 
 
 class _Ties(NamedTuple):
     """Whole groups of suffixes that are equal so far."""
 
-    places: Ints  # in the sorted order, ascending
-    positions: Ints  # in the text. They ascend within a group.
+    slots: Ints  # their numbers in the sorted order, ascending
+    positions: Ints  # where they begin in the text, ascending within a group
     ranks: Ints
 
 
 def sorted_suffixes(codes: Ints) -> Ints:
-    """The positions that are not END, by what follows each up to the next END. Then by position.
+    """The positions of the codes other than END, sorted by the text from each to its next END.
 
-    The text must close with END.
+    Equal suffixes are in the order of their positions. The text must close with END.
     """
     rank = np.empty(len(codes), np.int32)
     order = np.empty(len(codes), np.int32)
@@ -44,7 +44,7 @@ def sorted_suffixes(codes: Ints) -> Ints:
 
 
 def _first_sort(codes: Ints, rank: Ints, order: Ints) -> tuple[list[_Ties], int]:
-    """By as many codes as fit in a key, above the position. Returns that number too."""
+    """Sort by as many first codes as fit in a key. Returns the ties, and that number of codes."""
     position_bits = len(codes).bit_length()
     bits = max(int(codes.max()).bit_length(), 1)
     length = min((64 - position_bits) // bits, 8)
@@ -66,17 +66,18 @@ def _first_sort(codes: Ints, rank: Ints, order: Ints) -> tuple[list[_Ties], int]
     keys.partition(middle)  # so that two threads can sort
     for_each(np.ndarray.sort, [keys[:middle], keys[middle:]])
 
-    def group_start(place: int) -> int:
-        lowest = int(keys[place]) >> position_bits << position_bits
+    def group_start(slot: int) -> int:
+        lowest = int(keys[slot]) >> position_bits << position_bits
         return int(keys.searchsorted(np.uint64(lowest)))
 
     def ties(span: slice) -> _Ties:
         prefixes = keys[span] >> np.uint64(position_bits)
         has_ended = prefixes & np.uint64((1 << bits) - 1) == END  # then the position decides
-        places = np.arange(span.start, span.stop, dtype=np.int32)
+        slots = np.arange(span.start, span.stop, dtype=np.int32)
         positions = (keys[span] & np.uint64((1 << position_bits) - 1)).astype(np.int32)
+        # A suffix that opens a group has its slot as its rank. The others repeat that rank.
         found = _Ties(
-            places, positions, np.maximum.accumulate(places * (changes(prefixes) | has_ended))
+            slots, positions, np.maximum.accumulate(slots * (changes(prefixes) | has_ended))
         )
         return _recorded(rank, order, found)
 
@@ -85,8 +86,8 @@ def _first_sort(codes: Ints, rank: Ints, order: Ints) -> tuple[list[_Ties], int]
 
 
 def _refined(rank: Ints, compared: int, ties: _Ties) -> _Ties:
-    """Each group sorted by the rank that is `compared` codes further on."""
-    places, positions, ranks = ties
+    """Sort each group of ties by the rank of the suffix that is `compared` codes further on."""
+    slots, positions, ranks = ties
     is_one_group = ranks[0] == ranks[-1]  # which may be of any size
     if is_one_group and (period := int(np.diff(positions).min())) <= compared:
         return _unrolled(rank, compared, period, ties)
@@ -104,39 +105,39 @@ def _refined(rank: Ints, compared: int, ties: _Ties) -> _Ties:
         keys.sort()
         positions = positions.take(keys & (1 << BLOCK_BITS) - 1)
         keys >>= BLOCK_BITS
-    return _Ties(places, positions, np.maximum.accumulate(places * changes(keys)))
+    return _Ties(slots, positions, np.maximum.accumulate(slots * changes(keys)))
 
 
 def _unrolled(rank: Ints, compared: int, period: int, ties: _Ties) -> _Ties:
-    """One group of suffixes that lie in repeats such as "abababab", which doubling is slow to part.
+    """Sort one group of suffixes that lie in repeats such as "abababab", where doubling is slow.
 
     A repeat breaks off either below or above what would have continued it. Of those that break off
     below, the ones with fewer periods left sort first. Of the others, they sort last.
     """
-    places, positions, ranks = ties
+    slots, positions, ranks = ties
     lasts = np.append(np.diff(positions) != period, True).nonzero()[0]  # of each repeat
     sizes, ends = np.diff(lasts, prepend=-1), positions.take(lasts)
     keys = lasts.repeat(sizes)
-    keys -= places - places[0]  # how many periods are left
+    keys -= slots - slots[0]  # how many periods are left
     np.subtract(2 * len(keys), keys, out=keys, where=(rank[ends + period] > ranks[0]).repeat(sizes))
     keys <<= 31
     keys |= rank[ends + compared].repeat(sizes)
     positions = positions.take(keys.argsort(kind="stable"))
     keys.sort(kind="stable")
-    return _Ties(places, positions, np.maximum.accumulate(places * changes(keys)))
+    return _Ties(slots, positions, np.maximum.accumulate(slots * changes(keys)))
 
 
 def _recorded(rank: Ints, order: Ints, ties: _Ties) -> _Ties:
     """Write down the new ranks, and return the suffixes that are still tied."""
-    places, positions, ranks = ties
-    rank[positions], order[places] = ranks, positions
-    is_later = ranks != places
+    slots, positions, ranks = ties
+    rank[positions], order[slots] = ranks, positions
+    is_later = ranks != slots
     still = (is_later | np.append(is_later[1:], False)).nonzero()[0]
-    return _Ties(places.take(still), positions.take(still), ranks.take(still))
+    return _Ties(slots.take(still), positions.take(still), ranks.take(still))
 
 
 def _regrouped(found: list[_Ties]) -> list[_Ties]:
-    """In blocks that are worth a numpy call. One of more than 2^BLOCK_BITS is a single group."""
+    """Pack the ties into blocks of up to 2^BLOCK_BITS. A larger group is a block by itself."""
     blocks, held, limit = [], list[_Ties](), 1 << BLOCK_BITS
     for ties in filter(lambda ties: len(ties.ranks), found):
         start = 0

@@ -1,11 +1,14 @@
-"""What a tokenizer is. Text reaches it in strings: it opens no file."""
+"""The base class `Tokenizer`, its options and its results. A tokenizer opens no file itself."""
 
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import asdict, astuple, dataclass
+from numbers import Integral
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tinyllm.arrays.symbols import START
 from tinyllm.common.array_types import Ints, Mask
@@ -22,23 +25,29 @@ Clean = Callable[[str], str]
 
 @dataclass(frozen=True)
 class Options:
-    """What is stored with a model, so that it always prepares text as it did in training."""
+    """How a tokenizer prepares text. A model stores these, to treat all text as in training.
+
+    `lowercase` lowers the case, and `strip_punctuation` deletes Unicode's punctuation. `lines`
+    makes each line a sequence, and `whole_files` each plain file. Those two are for bytes and
+    subwords: to the other tokenizers, a line is always a sequence.
+    """
 
     lowercase: bool = False
     strip_punctuation: bool = False
-    # These two are for bytes and for subwords. To the others, a line is always a sequence.
-    lines: bool = False  # each line is a sequence
-    whole_files: bool = False  # each plain file is one sequence
+    lines: bool = False
+    whole_files: bool = False
 
     def __or__(self, other: Options) -> Options:
+        """The options that are on in either of the two."""
         return Options(*map(any, zip(astuple(self), astuple(other))))
 
     def described(self, name: str) -> str:
+        """A tokenizer's `name`, followed by the options that are on: "words, lowercase"."""
         return ", ".join([name, *(option for option, chosen in vars(self).items() if chosen)])
 
 
 class Batch(NamedTuple):
-    """Documents as one stream."""
+    """Some documents, encoded as one array of symbols."""
 
     symbols: Ints
     firsts: Ints  # where each document begins
@@ -49,7 +58,7 @@ class Encoded(NamedTuple):
     """A stretch of a stream. A token that follows BREAK is only context, and is not predicted."""
 
     symbols: Ints
-    n_bytes: int | None  # of its text, if the tokens spell every byte; not measured when learning
+    n_bytes: int | None  # the size of its text, if the tokens spell every byte and it was measured
 
 
 class _Unpunctuated(dict[int, int | None]):
@@ -64,16 +73,26 @@ WITHOUT_PUNCTUATION = _Unpunctuated()
 
 
 class Tokenizer:
-    """The base of all tokenizers. By itself, it stands for ids that were made elsewhere."""
+    """The base of all tokenizers. By itself, it stands for ids that were made elsewhere.
 
-    name = "ids"
-    eos: int | None = None
-    unk: int | None = None
+    A subclass must provide:
+    - `name`, and `eos` and `unk` if it has those tokens;
+    - `encode`, `stream_documents`, `stream_text` and `context`, which turn text into ids;
+    - `decode` and `_names`, which turn ids into text;
+    - `restored`, and `_as_data` if there is more to store than its name and options.
+
+    To be loaded, it must also be listed in `by_name.described_kind`. A tokenizer that learns its
+    words gets most of this from `vocabulary.VocabularyTokenizer`.
+    """
+
+    name = "ids"  # under which a model stores it
+    eos: int | None = None  # the id that ends a sequence
+    unk: int | None = None  # the id of whatever is outside the vocabulary
     separator = ""  # what stands between two tokens in text
-    gap = " "  # and between their names, in a list of grams
+    gap = " "  # what stands between two tokens' names in a list of grams
     newline_ends_sequence = False
     opening: tuple[int, ...] = (START,)  # the history at the start of a document
-    reading = Reading()
+    reading = Reading()  # how plain files are to be read for it
     cuts_words = False  # whether its tokens are subwords
     has_names = False  # whether its tokens are text, which ARPA can spell
     reserved: int | None = None  # in a learned vocabulary, pruning may drop the ids from here on
@@ -98,7 +117,7 @@ class Tokenizer:
         return twin
 
     def document(self, text: Text) -> Text:
-        """One text as the caller gave it, checked, and after their `clean=` function."""
+        """Check that the caller gave one text, and apply their `clean=` function to it."""
         if self.user_clean is None:
             return one_text(text)
         if isinstance(text, bytes) and self.name == "bytes":  # which need not be UTF-8
@@ -110,23 +129,26 @@ class Tokenizer:
         return cleaned
 
     def documents(self, texts: list[Text]) -> list[Text]:
-        """`document` of each text."""
+        """Apply the caller's `clean=` function, if there is one, to each text."""
         return texts if self.user_clean is None else list(map(self.document, texts))
 
     # From text to ids.
 
     def clean(self, text: str) -> str:
+        """Apply the options to a text before it is split. This is not the `clean=` function."""
         text = self._unmarked(text.lower() if self._options.lowercase else text)
         return text.translate(WITHOUT_PUNCTUATION) if self._options.strip_punctuation else text
 
     def encode(self, texts: list[Text]) -> Batch:
+        """The symbols of these documents, for scoring each of them by itself."""
         raise self._no_text()
 
     def stream_documents(self, batches: Iterable[list[Text]], learn: bool) -> Iterator[Encoded]:
+        """Encode batches of documents as a stream. `learn` is for training: it adds new words."""
         raise self._no_text()
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
-        """The content of one plain file."""
+        """Encode one plain file, whose chunks may be cut anywhere, as a stream."""
         raise self._no_text()
 
     def for_whole_files(self) -> Tokenizer:
@@ -151,11 +173,11 @@ class Tokenizer:
         return ids
 
     def sequence(self, text: Text, lead: int) -> Ints | None:
-        """A quick `encode`, with START `lead` times. None unless the text is one plain sequence."""
+        """A quick `encode` of one plain sequence, after `lead` STARTs. Otherwise None."""
         return None
 
     def context_end(self, text: Text, length: int) -> list[int]:
-        """At least the last `length` ids of `context`, or all. A subclass may skip the others."""
+        """The end of `context`: at least its last `length` ids, or all if it has fewer."""
         return self.context(text)
 
     def token(self, word: Text) -> int:
@@ -201,15 +223,15 @@ class Tokenizer:
         return self._names(range(self.vocab_size) if ids is None else ids)
 
     def checksum(self) -> int:
-        """Of what ARPA cannot hold of it, by which to know it again."""
+        """A CRC-32 of the vocabulary, by which an ARPA file's note recognises its tokenizer."""
         return zlib.crc32(utf8("\n".join(self.names())))
 
     def labels(self, ids: list[int]) -> list[str]:
-        """Tokens as a reader would know them."""
+        """The text to show a reader for each id. For a subword, that is not its name."""
         return self.names(ids)
 
     def spellings(self, text: Text, ids: list[int]) -> list[str]:
-        """`labels` for the tokens of this text."""
+        """`labels` for the ids of this text. A subclass may spell out its unknown words."""
         return self.labels(ids)
 
     # Storing, and changing the vocabulary.
@@ -230,7 +252,10 @@ class Tokenizer:
     def restored(
         cls, options: Options, extra: dict[str, Any], size: int, read: Callable[[str], bytes]
     ) -> Tokenizer:
-        """The inverse of `stored`. `extra` is the rest of the description; `read` gives a file."""
+        """Make a tokenizer of `size` ids again from what `stored` gave.
+
+        `extra` is the description without its name and options. `read` gives a file's bytes.
+        """
         return Tokenizer(size)
 
     @property
@@ -260,7 +285,7 @@ class Tokenizer:
         return list(map(str, ids))
 
     def _unmarked(self, text: str) -> str:
-        """Without any <s> and </s> of its own around its lines."""
+        """The text without any <s> and </s> that were typed around its lines."""
         return text
 
     def _checked_str(self, text: Text) -> str:
@@ -283,7 +308,7 @@ def refuse_differences(
     other: tuple[StrPath, dict[str, object]],
     way_out: str = "",
 ) -> None:
-    """Each is a model's name, and its `identity` or more."""
+    """Refuse a `job` on two models that differ. Each is given as its name and its `identity`."""
     for what in first[1] | other[1]:
         if first[1].get(what) != other[1].get(what):
             raise ValueError(
@@ -293,9 +318,24 @@ def refuse_differences(
 
 
 def one_text(text: Text) -> Text:
+    """The same text, if it is one str or bytes. Otherwise an error says what to call instead."""
     if not isinstance(text, str | bytes):
-        raise ValueError(f"expected one string, but found {text!r:.60} (for ids, use `.lm`)")
+        raise ValueError(f"expected one string, but found {text!r:.60}{_advice(text)}")
     return text
+
+
+def _advice(given: object) -> str:
+    """What a caller who gave this in place of one string probably needs, to end an error with."""
+    if hasattr(given, "portable_files"):  # a Corpus, whose module imports this one
+        return " (for a Corpus, call `evaluate` or `scores`)"
+    match given.flat[:1].tolist() if isinstance(given, np.ndarray) else given:
+        case [str() | bytes(), *_]:
+            return " (join the words with spaces, or call `perplexities` for many texts)"
+        case [Integral(), *_] | [[Integral(), *_], *_]:
+            return " (for ids, use `.lm`)"
+        case Integral():
+            return " (to generate, the prompt comes first, and the length is `max_tokens=`)"
+    return ""
 
 
 def utf8(text: str) -> bytes:

@@ -15,7 +15,7 @@ from tinyllm.text.tokenizer.raw_bytes import Bytes
 from tinyllm.text.tokenizer.segmenters import SentencePiece, TokenizerJson, segmenter_of
 from tinyllm.text.tokenizer.subwords import Pieces, SentencePieces, Subwords
 
-EXTRA_KEYS = {"newlines", "eos", "segmenter"}  # of a stored description, besides the options
+EXTRA_KEYS = {"newlines", "eos", "segmenter"}  # may be stored beside a name and its options
 
 
 def new_tokenizer(
@@ -25,10 +25,15 @@ def new_tokenizer(
     vocab_size: int | None = None,
     eos: str | None = None,
 ) -> Tokenizer:
-    """`name` is bytes, words, verbatim, chars, the path of a subword model, or a tokenizer.
+    """Make the tokenizer for a new model or index, and check that the arguments suit it.
 
-    Under `bytes`, token files bring their own vocabulary. `vocab_size` stands in for it, or pads
-    that of subwords, whose end token `eos` names.
+    `name` is "words", "verbatim", "chars" or "bytes". For subwords it is the path of a
+    tokenizer.json or of a SentencePiece model, or one of those loaded. A `Tokenizer` is returned as
+    it is, and takes no other settings. `options` says how text is prepared.
+
+    `corpus` is the files to be read, if any. Under "bytes", its token files bring their own
+    vocabulary, and a plain file is one sequence unless `options.lines`. `vocab_size` is for token
+    files that state none, or pads a vocabulary of subwords. `eos` names the end token of subwords.
     """
     if isinstance(name, Tokenizer):
         if (options, vocab_size, eos) != (Options(), None, None):
@@ -62,6 +67,7 @@ def new_tokenizer(
 
 
 def _subwords(source: Any, options: Options, eos: str | None, vocab_size: int | None) -> Subwords:
+    """The tokenizer of subwords for a file's path, or for another package's loaded tokenizer."""
     if hasattr(source, "backend_tokenizer"):  # from `transformers`, which knows its end token
         source, eos = source.backend_tokenizer, eos or source.eos_token
     if hasattr(source, "to_str"):  # from `tokenizers`
@@ -86,6 +92,7 @@ def _subwords(source: Any, options: Options, eos: str | None, vocab_size: int | 
 
 
 def _stated_size(token_files: list[tuple[str, int]], given: int | None) -> int:
+    """The vocabulary size on which the token files and `vocab_size=` must all agree."""
     stated = [(who, size) for who, size in [*token_files, ("`vocab_size=`", given)] if size]
     if not stated:
         raise ValueError(f"{token_files[0][0]}: it states no vocabulary; pass `vocab_size=`")
@@ -98,7 +105,7 @@ def _stated_size(token_files: list[tuple[str, int]], given: int | None) -> int:
 
 
 def default_tokenizer(vocab_size: int) -> Tokenizer:
-    """For a model that names none."""
+    """The tokenizer of a model that stores none: bytes if it has 256 ids, or else bare ids."""
     return Bytes(Options(whole_files=True)) if vocab_size == 256 else Tokenizer(vocab_size)
 
 
@@ -118,6 +125,7 @@ def described_kind(description: Any) -> tuple[type[Tokenizer], Options, dict[str
 def restored_tokenizer(
     description: Any, vocab_size: int, read: Callable[[str], bytes]
 ) -> Tokenizer:
+    """The tokenizer that a stored description names. `read` gives the bytes of one of its files."""
     kind, options, extra = described_kind(description)
     tokenizer = kind.restored(options, extra, vocab_size, read)
     if tokenizer.vocab_size != vocab_size:

@@ -26,8 +26,7 @@ from tinyllm.text.vocabulary import VocabularyTokenizer, Words
 
 WordList = StrPath | Corpus | Iterable[str]
 
-
-MAX_UNLISTED = 0.9  # of a text's words. A list that leaves out more is surely the wrong one.
+MAX_UNLISTED = 0.9  # A list that leaves out a larger share of the text is surely the wrong one.
 # Kaldi lists <eps>, #0, #1 and so on among its words. Lexicons number a second pronunciation.
 _NO_WORD = re.compile(rb"<eps>|#\d+|.+\(\d+\)")
 
@@ -36,13 +35,13 @@ class Limited(NamedTuple):
     """A vocabulary once its limits are applied."""
 
     tokenizer: Tokenizer
-    new_ids: Ints  # of each old id, and then of START
+    new_ids: Ints  # the new id of each old id. The last entry maps START, which is -1, to itself.
     left_out: LeftOut
 
 
 @dataclass(frozen=True)
 class Limits:
-    """A word stays if it meets all that are given. Ties for the last places go to earlier words."""
+    """The limits on a vocabulary. A word must meet all that are given. Earlier words win ties."""
 
     vocab: WordList | None = None  # words, or a file whose lines each begin with one
     max_vocab: int | None = None  # words, besides </s> and <unk>
@@ -75,14 +74,14 @@ class Limits:
             )
         if self.vocab is None:
             return tokenizer
-        # Through the tokenizer, so that they are lower-cased or normalised as the text will be.
+        # The list goes through the tokenizer, to be lower-cased or normalised as the text will be.
         listed = tokenizer.with_words([])
         for _ in stream(_listed_words(self.vocab, tokenizer), listed, learn=True):
             pass
         if not listed.words():
             raise ValueError("`vocab=` lists no word")
         if not tokenizer.separator:
-            listed.learn(Split([b" "]))  # which no line could list
+            listed.learn(Split([b" "]))  # the space is a character, but no line could list it
         return type(tokenizer)(tokenizer.options, allowed=listed.words())
 
     def applied(self, learned: Tokenizer, counts: Ints) -> Limited:
@@ -94,19 +93,19 @@ class Limits:
         if learned.allowed:
             _refuse_wrong_list(learned, counts)
             learned.learn(Split([word for word in learned.allowed if not _NO_WORD.fullmatch(word)]))
-        words = np.zeros(learned.vocab_size - UNK - 1, np.int64)
-        words[: len(counts) - UNK - 1] = counts[UNK + 1 :]
-        if not len(words):
+        word_counts = np.zeros(learned.vocab_size - UNK - 1, np.int64)
+        word_counts[: len(counts) - UNK - 1] = counts[UNK + 1 :]
+        if not len(word_counts):
             raise ValueError("the text has no word to keep: it is empty, or holds only <unk>")
-        chosen = np.argsort(-words, kind="stable")[: self.max_vocab]
-        chosen = np.sort(chosen[words[chosen] >= (self.min_count or 0)])
+        chosen = np.argsort(-word_counts, kind="stable")[: self.max_vocab]
+        chosen = np.sort(chosen[word_counts[chosen] >= (self.min_count or 0)])
         if not len(chosen):
             raise ValueError(f"no word occurs {self.min_count} times: lower `min_count=`")
         old_ids = np.append(np.arange(UNK + 1), chosen + UNK + 1)
         new_ids = np.full(learned.vocab_size + 1, UNK, np.int32)
         new_ids[old_ids], new_ids[START] = np.arange(len(old_ids)), START
 
-        too_rare = int(words.sum() - words[chosen].sum())
+        too_rare = int(word_counts.sum() - word_counts[chosen].sum())
         cut_by = ["vocab"] if learned.allowed and counts[UNK] else []
         if too_rare:
             cut_by.append("max_vocab" if len(chosen) == self.max_vocab else "min_count")
@@ -116,7 +115,10 @@ class Limits:
     def rewritten(
         self, symbols: Iterable[Ints], learner: Tokenizer, budget: Budget | None
     ) -> tuple[Iterator[Ints], Limited]:
-        """The stream in the final ids. It waits in a temporary file until every word is counted."""
+        """Apply the limits to a stream. Returns it in the final ids, and the final vocabulary.
+
+        The stream waits in a temporary file until every word is counted.
+        """
         import tempfile  # slow to import, and most jobs never need it
 
         spool, folder = (budget.spool, budget.temp_dir) if budget else (0, None)
@@ -137,7 +139,7 @@ NO_LIMITS = Limits()
 
 
 def _listed_words(vocab: WordList, tokenizer: Tokenizer) -> Iterator[str]:
-    """The first field of each entry. To `chars`, one such as <space> is no token."""
+    """The first field of each entry of a word list. For `chars`, those like <space> are skipped."""
     field = re.compile(r"\S+", 0 if isinstance(tokenizer, Words) else re.ASCII)
     for records in documents(cast(Texts, vocab), tokenizer):
         for found in filter(None, map(field.search, records.texts)):
@@ -148,7 +150,7 @@ def _listed_words(vocab: WordList, tokenizer: Tokenizer) -> Iterator[str]:
 
 
 def _refuse_wrong_list(learned: VocabularyTokenizer, counts: Ints) -> None:
-    """`counts` has how often each id occurs. Every unlisted word has been counted as <unk>."""
+    """Refuse a word list under which nearly all of the text was counted as <unk>, and guess why."""
     spaces = counts[learned.id_of[b" "]] if b" " in learned.id_of else 0  # always listed
     total = counts[UNK:].sum() - spaces
     if counts[UNK] <= MAX_UNLISTED * total:
@@ -169,6 +171,7 @@ def _refuse_wrong_list(learned: VocabularyTokenizer, counts: Ints) -> None:
 
 
 def _replayed(file: IO[bytes], new_ids: Ints) -> Iterator[Ints]:
+    """Read back a temporary file of symbols in their new ids, and close it."""
     with file:
         file.seek(0)
         while data := file.read(16 * BLOCK):

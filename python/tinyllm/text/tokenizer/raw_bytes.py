@@ -1,4 +1,4 @@
-"""The tokenizer of bytes."""
+"""The tokenizer whose 256 tokens are the bytes of the text."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ STEP = 1 << 20  # bytes that become symbols at a time
 
 
 class Bytes(Tokenizer):
-    """A file or a document is one sequence. With `lines`, each line and its newline is."""
+    """A token for each byte. A file or document is one sequence, or with `lines`, each line is."""
 
     name = "bytes"
     gap = ""
@@ -35,13 +35,13 @@ class Bytes(Tokenizer):
             takes_json=self.options.whole_files,
         )
         if self.options.whole_files:
-            # Then <s> predicts only the files' opening words. A newline is a fairer start.
+            # In training, <s> came only at the top of a file, so a document starts after a newline.
             self.opening = BREAK, NEWLINE
 
     def encode(self, texts: list[Text]) -> Batch:
         documents = [self._document(text) for text in texts]
         if not self.options.lines:
-            return _opened(documents, self.opening)
+            return _batch_of(documents, self.opening)
         symbols = np.concatenate(list(_lines([b"".join(documents)])))
         line_counts = np.array([document.count(b"\n") for document in documents])
         firsts = (symbols == START).nonzero()[0][line_counts.cumsum() - line_counts]
@@ -55,7 +55,7 @@ class Bytes(Tokenizer):
             if self.options.lines:
                 yield from self._of_lines((data[span] for span in spans(0, len(data), STEP)), learn)
             else:
-                yield Encoded(_opened(documents, opening).symbols, self.bytes_in(len(data)))
+                yield Encoded(_batch_of(documents, opening).symbols, self.bytes_in(len(data)))
 
     def stream_text(self, chunks: Iterable[Text], learn: bool) -> Iterator[Encoded]:
         if self.options.lines:
@@ -69,10 +69,10 @@ class Bytes(Tokenizer):
         return None if self._cleans else n_tokens
 
     def context(self, text: Text) -> list[int]:
-        return list(self._so_far(text))
+        return list(self._last_sequence(text))
 
     def context_end(self, text: Text, length: int) -> list[int]:
-        return list(self._so_far(text)[-length - 1 :])
+        return list(self._last_sequence(text)[-length - 1 :])
 
     def decode(self, ids: list[int]) -> str:
         return bytes(ids).decode(errors="replace")
@@ -104,12 +104,13 @@ class Bytes(Tokenizer):
             text = self.clean(text if isinstance(text, str) else text.decode())
         return utf8(text) if isinstance(text, str) else bytes(text)
 
-    def _so_far(self, text: Text) -> bytes:
-        """The sequence that the text ends in."""
+    def _last_sequence(self, text: Text) -> bytes:
+        """The bytes of the sequence that the text ends in: with `lines`, only its last line."""
         data = self._bytes(text)
         return data.rpartition(b"\n")[2] if self.options.lines else data
 
     def _document(self, text: Text) -> bytes:
+        """The bytes of a document. With `lines`, every line ends in LF, the last one too."""
         data = self._bytes(text)
         if not self.options.lines:
             return data
@@ -120,10 +121,11 @@ def _as_symbols(data: bytes) -> Ints:
     return np.frombuffer(data, np.uint8).astype(np.int16)
 
 
-def _opened(documents: list[bytes], opening: tuple[int, ...]) -> Batch:
-    room = bytes(len(opening))
-    symbols = _as_symbols(room + room.join(documents))
-    sizes = np.array([len(room) + len(document) for document in documents])
+def _batch_of(documents: list[bytes], opening: tuple[int, ...]) -> Batch:
+    """Join the documents, each led by the `opening` symbols, which are not predicted."""
+    padding = bytes(len(opening))
+    symbols = _as_symbols(padding + padding.join(documents))
+    sizes = np.array([len(padding) + len(document) for document in documents])
     firsts, predicted = sizes.cumsum() - sizes, np.ones(len(symbols), bool)
     for offset, symbol in enumerate(opening):
         symbols[firsts + offset], predicted[firsts + offset] = symbol, False
@@ -131,7 +133,7 @@ def _opened(documents: list[bytes], opening: tuple[int, ...]) -> Batch:
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[Ints]:
-    """Each line with its newline as a sequence. The last gets one, if it has none."""
+    """The symbols of a text, with START before each line. A last line without LF gets one."""
     last = b"\n"
     for chunk in filter(None, chunks):
         # Double each newline, then turn the second into START: three times as fast as np.insert.

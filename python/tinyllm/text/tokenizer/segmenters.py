@@ -19,11 +19,11 @@ _BYTE_NAMES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 class Segmenter:
-    """It never pads, cuts, varies or makes a special token."""
+    """Another package's tokenizer, set never to pad, truncate, sample or add a special token."""
 
     name: str
-    file: str  # under which a model directory keeps `data`
-    data: bytes
+    file: str  # the name under which a model directory keeps `data`
+    data: bytes  # the package's own file
     id_of: dict[str, int]
     special: set[str]
     unk: int | None
@@ -31,20 +31,20 @@ class Segmenter:
 
     @property
     def checksum(self) -> int:
-        """Of its tokens, so that a file's layout does not matter."""
+        """A CRC-32 of the tokens and their ids, which does not depend on the file's layout."""
         return zlib.crc32(
             utf8("\n".join(f"{token} {name}" for name, token in sorted(self.id_of.items())))
         )
 
     def end_token(self, among: Iterable[str]) -> int:
-        """The end-of-text token, if one of these is. Otherwise the next free id."""
+        """The id of the first of EOS_NAMES that is `among` these, or else the next free id."""
         return next((self.id_of[name] for name in EOS_NAMES if name in among), self.size)
 
     def ids(self, texts: list[str]) -> list[list[int]]:
         raise NotImplementedError
 
     def pieces(self, texts: list[str]) -> list[list[str]]:
-        """As the words of a model that another toolkit has made."""
+        """Each text's pieces by name, as they are spelled in a model from another toolkit."""
         raise NotImplementedError
 
     def decode(self, ids: list[int]) -> str:
@@ -55,12 +55,15 @@ class Segmenter:
 
 
 def segmenter_of(data: bytes) -> Segmenter:
-    """A SentencePiece model opens with its first piece: field 1, whose own field 1 is its text."""
+    """The segmenter for the bytes of a SentencePiece model or of a tokenizer.json."""
+    # A model opens with its first piece: protobuf field 1, whose own field 1 is the piece's text.
     is_model = re.match(rb"(?s)\n.\n", data) and not data.lstrip().startswith(b"{")
     return SentencePiece(data) if is_model else TokenizerJson(data)
 
 
 class SentencePiece(Segmenter):
+    """A SentencePiece model, run by the `sentencepiece` package."""
+
     name, file = "sentencepiece", SENTENCEPIECE_FILE
 
     def __init__(self, data: bytes) -> None:
@@ -94,7 +97,7 @@ class SentencePiece(Segmenter):
 
 
 class TokenizerJson(Segmenter):
-    """What the file says of its tokens is read without the package."""
+    """A tokenizer.json. The `tokenizers` package is needed only to encode and decode text."""
 
     name, file = "tokenizer.json", SUBWORDS_FILE
 
@@ -107,7 +110,7 @@ class TokenizerJson(Segmenter):
             if isinstance(listed, list):  # a Unigram model has [piece, score] in the order of ids
                 listed = {piece: token for token, (piece, _) in enumerate(listed)}
             self.id_of = listed | {entry["content"]: entry["id"] for entry in added}
-            # These spell text, even in a file that marks them as special.
+            # Tokens for single bytes spell text, even in a file that marks them as special.
             self._bytes = listed.keys() & (_BYTE_NAMES if model.get("byte_fallback") else [])
             self.special = {entry["content"] for entry in added if entry["special"]} - self._bytes
             self.unk = model.get("unk_id", self.id_of.get(model.get("unk_token")))
@@ -136,7 +139,7 @@ class TokenizerJson(Segmenter):
 
     @cached_property
     def _engine(self) -> tuple[Any, dict[str, Any]]:
-        """The package's tokenizer, and its options. Token files never need it, nor the package."""
+        """The package's tokenizer and the options to call it with, loaded on first use."""
         package = require("tokenizers")
         fields = json.loads(self.data) | {"padding": None, "truncation": None}
         model = fields["model"]
@@ -159,7 +162,7 @@ class TokenizerJson(Segmenter):
         return loaded, {}
 
     def _hide_special_tokens(self, fields: dict[str, Any]) -> None:
-        """All models but BPE match their whole vocabulary against text, special tokens included."""
+        """Rename the special tokens, which any model but BPE would otherwise match in text."""
         hidden = {name for name in self.special if self.id_of[name] != self.unk}
 
         def renamed(name: str) -> str:

@@ -1,4 +1,8 @@
-"""The tokenizer of a model that is trained on subwords, such as those of BPE."""
+"""The two tokenizers that cut text into subwords, or pieces, with a `Segmenter`.
+
+`Subwords` is for a model trained here, and keeps the segmenter's ids. `Pieces` is for a model from
+another toolkit, whose words are the names of pieces.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +29,7 @@ from tinyllm.text.vocabulary import Verbatim
 
 
 class Subwords(Tokenizer):
-    """The ids are the tokenizer's own, so that the model can draft for a neural one.
+    """Subwords with the segmenter's own ids, so that the model can draft for a neural one.
 
     A document is one sequence, and so is a line of a plain file, unless `whole_files`. With
     `lines`, documents are cut into their lines too. Each sequence ends with `eos`, if there is one.
@@ -49,7 +53,7 @@ class Subwords(Tokenizer):
     def new(
         cls, segmenter: Segmenter, options: Options, eos: str | None, vocab_size: int | None
     ) -> Subwords:
-        """`eos` names the end token. By default it is guessed among the special tokens."""
+        """A tokenizer for training. `eos` names the end token, which is otherwise guessed."""
         if eos is not None and eos not in segmenter.id_of:
             raise ValueError(
                 f"`eos=` must name one of the tokenizer's tokens, such as "
@@ -146,7 +150,7 @@ class Subwords(Tokenizer):
         return self.segmenter.ids([utf8(self.clean(text)).decode() for text in sequences])
 
     def _encoded(self, sequences: list[str], line_end: int | None = None) -> Encoded:
-        """With `line_end`, the bytes that follow each sequence, it also measures the text."""
+        """Encode the sequences. Given `line_end`, also measure them, plus that many bytes each."""
         all_ids, end = self._ids(sequences), [] if self.eos is None else [self.eos]
         symbols = np.fromiter(chain.from_iterable([START, *ids, *end] for ids in all_ids), np.int32)
         if line_end is None or list(map(self.decode, all_ids)) != sequences:
@@ -161,21 +165,23 @@ class Subwords(Tokenizer):
 
 
 class SentencePieces(Subwords):
+    """`Subwords` under the name that says that its stored file is a SentencePiece model."""
+
     name = "sentencepiece"
 
 
 def continuation(tokenizer: Tokenizer, prompt: Text, ids: list[int]) -> str:
-    """How a piece is spelled, and whether a space comes first, depends on the one before it."""
+    """The text that the ids add to a prompt. A piece's spelling depends on the one before it."""
     context = tokenizer.context(prompt)
     before, after = tokenizer.decode(context), tokenizer.decode(context + ids)
     return after[len(commonprefix([before, after])) :]  # noqa: RUF071
 
 
-# The tokenizer of another toolkit's model of subwords: it cuts text into pieces, its words.
-
-
 class Pieces(Verbatim):
-    """As in KenLM, each line is a sentence, and a piece that the model lacks is <unk>."""
+    """The tokenizer of another toolkit's model of subwords, whose words are pieces.
+
+    As in KenLM, each line is a sentence, and a piece that the model lacks is <unk>.
+    """
 
     name = "pieces"
     reading = Reading()
@@ -218,8 +224,8 @@ class Pieces(Verbatim):
     def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
         return Tokenizer.unknown(self, texts, symbols)  # a typed <unk> is cut up like any text
 
-    def _words_of(self, piece: str) -> str:
-        lines = utf8(self.clean(piece)).decode().split("\n")
+    def _words_of(self, chunk: str) -> str:
+        lines = utf8(self.clean(chunk)).decode().split("\n")
         return "\n".join(map(" ".join, self.segmenter.pieces(lines)))
 
     def _unmarked(self, text: str) -> str:
@@ -228,13 +234,14 @@ class Pieces(Verbatim):
     def typed_markers(self, text: Text) -> tuple[bool, bool]:
         return False, False
 
-    def _check_prepared(self, piece: str) -> None:
-        """Here it is this tokenizer that makes the pieces."""
+    def _check_prepared(self, chunk: str) -> None:
+        """Refuse text that is already cut into pieces, since this tokenizer would cut it again."""
         mark = self._space_mark
-        if mark and len(re.findall(f" {mark}\\w", piece)) > max(piece.count(" ") / 4, 1):
+        if mark and len(re.findall(f" {mark}\\w", chunk)) > max(chunk.count(" ") / 4, 1):
             raise ValueError("the text is already cut into pieces: leave out `tokenizer=`")
 
     def check_words(self) -> None:
+        """Refuse a model whose first words are mostly not pieces of this segmenter."""
         sample = self.names(range(UNK + 1, min(self.vocab_size, 1000)))
         if sum(name in self._own_id for name in sample) < len(sample) / 2:
             raise ValueError("most of its words are no pieces of this `tokenizer=`")
@@ -248,4 +255,5 @@ class Pieces(Verbatim):
 
     @cached_property
     def _own_id(self) -> dict[str, int]:
+        """The segmenter's id of each piece, by the name that the model has for it."""
         return {escaped_piece(name): token for name, token in self.segmenter.id_of.items()}
