@@ -142,10 +142,10 @@ def saved(tmp_path):
     return save
 
 
-@pytest.fixture(params=["whole", "in pieces"])
+@pytest.fixture(params=["whole", "in chunks"])
 def chunking(request, monkeypatch):
     """Also run with tiny chunks, so that short texts take the paths of long ones."""
-    if request.param == "in pieces":
+    if request.param == "in chunks":
         for name, value in {
             "files.inputs.CHUNK": 24,
             "files.inputs.MAX_DOCUMENTS": 3,
@@ -201,7 +201,7 @@ def spilling(monkeypatch):
 
 @pytest.fixture
 def on_disk(monkeypatch):
-    """Call it to have no model fit its budget, and be estimated in pieces of so many grams."""
+    """Call it to have no model fit its budget, and be estimated in shards of so many grams."""
 
     def cut(rows):
         monkeypatch.setattr("tinyllm.text.converting.needed", lambda *_: sys.maxsize)

@@ -155,3 +155,11 @@ def test_compare_learns_from_the_tuning_text_alone(tinyllm, write, babble):
     }
     assert "is judged on" in tinyllm.fails(f"{command} --tune test.txt")
     assert "is trained on" in tinyllm.fails(f"{command} --tune train.txt")
+
+
+def test_new_words_show_that_a_text_is_new_to_a_unigram_model():
+    train = [f"the old{i}" for i in range(200)]
+    dev = [f"the old{i} new{i}" for i in range(100)]
+    model = TextLM.train(train, 1)
+    assert model.tuned(dev).evaluate(dev)["ppl"] < model.evaluate(dev)["ppl"]
+    assert TextLM.mix([TextLM.train(train, 3), model], tune=dev).mixture.tokens == 300

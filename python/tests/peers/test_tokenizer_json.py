@@ -215,3 +215,15 @@ def test_a_clean_function_that_changes_nothing_changes_no_number(how, text, writ
     plain, model = TextLM.load("m"), TextLM.load("m", clean=lambda text: text)
     for texts in [text], Corpus(write("a", text)):
         assert model.evaluate(texts) == plain.evaluate(texts)
+
+
+def test_an_end_token_that_is_also_the_unknown_one_is_no_unknown_word(prose):
+    from tokenizers import Tokenizer, models, trainers
+
+    engine = Tokenizer(models.BPE(unk_token="<|endoftext|>"))
+    trainer = trainers.BpeTrainer(vocab_size=120, special_tokens=["<|endoftext|>"])
+    engine.train_from_iterator(prose, trainer)
+    model = TextLM.train(prose, 3, tokenizer=engine)
+    report = model.evaluate(prose[:1])
+    assert report["oov"] == 0
+    assert model.perplexity(prose[0]) == pytest.approx(report["ppl"], rel=1e-12, abs=0)

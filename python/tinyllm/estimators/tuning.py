@@ -63,7 +63,7 @@ def tune(
     symbols = list(symbols)
     held_out_bytes = sum(map(len, symbols)) * tables.order * BYTES_PER_EVIDENCE
     require_memory("tune", tables.sizes, "the model's", held_out_bytes, budget)
-    refuse_training_text(tables, symbols, "the model")
+    refuse_training_text(tables, symbols, unk, "the model")
     adjusted = list(pmap(counts.adjusted, orders))
     held_out = gathered(counts, adjusted, discount_classes, symbols, unk)
     start = np.array([tables.discounts(k) for k in orders])
@@ -110,7 +110,9 @@ def gathered(
     return held_out
 
 
-def refuse_training_text(tables: Tables, symbols: Iterable[Ints], name: str) -> None:
+def refuse_training_text(
+    tables: Tables, symbols: Iterable[Ints], unk: int | None, name: str
+) -> None:
     """Refuse a text that the model was trained on: it would teach that nothing new ever comes.
 
     By Good and Turing, a new text has about 2 n2 / n1 grams that were seen once for each that was
@@ -122,6 +124,8 @@ def refuse_training_text(tables: Tables, symbols: Iterable[Ints], name: str) -> 
     grams = np.unique(windows[(windows[:, 1:] >= 0).all(1) & (windows[:, 0] >= START)], axis=0)
     times = _times_seen(tables, grams[grams[:, -1] >= 0])
     never, once = np.count_nonzero(times == 0), np.count_nonzero(times == 1)
+    if n == 1:  # all new words make the one gram <unk>, so it counts each time
+        never += np.count_nonzero(windows == unk)
     n_j = kn.counts_of_counts(tables.counts.raw[n]) if tables.counts else {1: 1, 2: 0}
     if once > 3 * max(1, 2 * n_j[2] / max(n_j[1], 1)) * never + LUCK:
         raise ValueError(

@@ -24,6 +24,7 @@ from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, pmap, spans
 from tinyllm.text.loading import LoadOptions, open_model
 from tinyllm.text.tokenizer.base import Tokenizer, refuse_differences
+from tinyllm.text.tokenizer.fixed_vocabulary import surely_listed
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -81,6 +82,7 @@ def _joined(
     first, joint, left_out = _open_counts(models[0], verify)
     addends = [_Addend(first, None)]
     limits = [left_out.limits]
+    listed = [surely_listed(joint) if left_out.limits else 0]
     expected = models[0], _identity(first.settings, joint)
     for model in models[1:]:
         file, tokenizer, left_out = _open_counts(model, verify)
@@ -90,10 +92,11 @@ def _joined(
             _Addend(file, None if new_ids is None else np.append(new_ids, np.int32(START)))
         )
         limits.append(left_out.limits)
+        listed.append(surely_listed(tokenizer) if left_out.limits else 0)
         budget.check_vocabulary(joint.nbytes + tokenizer.nbytes)
-    for model, addend, own in zip(models, addends, limits):
-        lacks_words = addend.file.settings.vocab_size < joint.vocab_size
-        if len(models) > 1 and own and (own != ("vocab",) or lacks_words):
+    all_words = surely_listed(joint) if any(limits) else 0
+    for model, own, words in zip(models, limits, listed):
+        if len(models) > 1 and own and (own != ("vocab",) or words < all_words):
             raise ValueError(
                 f"cannot merge: `{own[-1]}=` turned words of {os.fspath(model)} into <unk>, so "
                 f"their counts are lost. Train each with one shared `vocab=`, and no other limit"

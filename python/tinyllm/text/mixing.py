@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
+from copy import copy
 from itertools import zip_longest
 from numbers import Real
 from typing import get_args
@@ -94,7 +94,7 @@ def mixed(
 
 def _joined(models: Sequence[Loaded], names: Sequence[str]) -> tuple[list[Part], Tokenizer]:
     """The models as parts of a mixture, and a tokenizer with all their words."""
-    joint, parts = deepcopy(models[0][1]), []
+    joint, parts = copy(models[0].tokenizer), []  # a copy has a vocabulary of its own
     for (tables, tokenizer, _), name in zip(models, names):
         with blame(name):
             tables.listed_trie()
@@ -112,7 +112,7 @@ def _nll(part: Part, name: str, joint: Tokenizer, symbols: Ints) -> Floats:
     own_id[part.ids] = np.arange(len(part.ids))
     own_id[[BREAK, START]] = BREAK, START
     own_symbols = own_id[symbols]
-    refuse_training_text(part.tables, [own_symbols], name)
+    refuse_training_text(part.tables, [own_symbols], joint.unk, name)
     nll = part.tables.nll_of_stream([own_symbols])
     nll[own_symbols == UNK] += math.log(joint.vocab_size - len(part.ids) + 1)
     return nll

@@ -162,3 +162,12 @@ def test_models_merge_if_no_word_that_one_has_was_unk_to_another(tinyllm, write)
     assert TextLM.load("twice").count("<unk>") == 4
     for models in "a ab", "all ab", "twice all":
         assert "one shared --vocab" in tinyllm.fails(f"lm merge {models} --out never")
+
+
+def test_shards_merge_although_only_one_holds_a_listed_word_of_a_skipped_form(tinyllm):
+    listed, shards = ["see", "a", "b", "ls(1)"], ["see ls(1) a x", "see a b y"]
+    for name, shard in zip("ab", shards):
+        TextLM.train([shard], 2, vocab=listed).save(name)
+    tinyllm("lm merge a b --out both")
+    whole = TextLM.train(shards, 2, vocab=listed)
+    assert dict(TextLM.load("both").most_common(2, None)) == dict(whole.most_common(2, None))

@@ -1,5 +1,8 @@
 """A `clean=` function that changes nothing changes no number."""
 
+import re
+from functools import partial
+
 import pytest
 from pytest import approx
 
@@ -66,3 +69,13 @@ def test_text_that_was_changed_has_no_bits_per_byte(how, write, chunking):
     model = TextLM.load("m", clean=lambda text: text.replace("x", ""))
     for texts in ["a", "x"], Corpus(write("a", "a\n" * 40 + "x")):
         assert model.evaluate(texts)["bpb"] is None
+
+
+def test_models_that_share_any_callable_mix():
+    TextLM.train(["a 0"], 2).save("a")
+    TextLM.train(["b 0"], 2).save("b")
+    zeroed = partial(re.sub, r"\d", "0")
+    parts = [TextLM.load(name, clean=zeroed) for name in "ab"]
+    mixed = TextLM.mix(parts, weights=[1, 1])
+    assert mixed.logprob("a 7") == mixed.logprob("a 0")
+    assert "b" in mixed and "b" not in parts[0]

@@ -138,6 +138,12 @@ class Limits:
 NO_LIMITS = Limits()
 
 
+def surely_listed(learned: Tokenizer) -> int:
+    """How many of its words any model with the same `vocab=` has, whatever text it learned from."""
+    words = learned.words() if isinstance(learned, VocabularyTokenizer) else []
+    return sum(not _NO_WORD.fullmatch(word) for word in words)
+
+
 def _listed_words(vocab: WordList, tokenizer: Tokenizer) -> Iterator[str]:
     """The first field of each entry of a word list. For `chars`, those like <space> are skipped."""
     field = re.compile(r"\S+", 0 if isinstance(tokenizer, Words) else re.ASCII)

@@ -45,7 +45,9 @@ class Subwords(Tokenizer):
         least = segmenter.size if eos is None else max(segmenter.size, eos + 1)
         size = checked_int("`vocab_size=`", vocab_size or least, least, MAX_VOCAB_SIZE)
         super().__init__(size, options)
-        self.segmenter, self.eos, self.unk = segmenter, eos, segmenter.unk
+        self.segmenter, self.eos = segmenter, eos
+        # Some files name their end token as the unknown one too. An end is still no unknown word.
+        self.unk = None if segmenter.unk == eos else segmenter.unk
         self.newline_ends_sequence = options.lines
         self.reading = Reading(untouched=options.whole_files)
 
