@@ -180,7 +180,7 @@ def test_one_file_is_split_among_workers(
         write("a", text + "é"), write("b", ""), write("c", "x"), write("d.jsonl", records)
     )
     tokenizer = new_tokenizer(name, options, corpus)
-    assert len(corpus.files[0].parts(90)) > 4
+    assert len(corpus.files[0].ranges(90)) > 4
     expected = train_to_directory(corpus, "alone", n, tokenizer, limits=limits)
     assert (
         train_to_directory(corpus, "shared", n, tokenizer, limits=limits, executor=Twice())

@@ -84,7 +84,7 @@ class File:
             self._keys = file_kinds.record_keys(text)
         self._has_lf, self._is_wide = b"\n" in head, file_kinds.is_wide(head)
 
-    def parts(self, size: int) -> list[File]:
+    def ranges(self, size: int) -> list[File]:
         """Cut the file into ranges of whole lines, each a `File` of about `size` bytes.
 
         Only uncompressed UTF-8 text can be read from the middle. Any other file is one range.

@@ -93,7 +93,7 @@ def _ranges(corpus: Corpus, tokenizer: Tokenizer) -> list[File]:
     size = min(max(size, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
     if tokenizer.options.whole_files and not isinstance(tokenizer, Bytes):
         return files  # subwords may span a line break
-    return [section for file in files for section in file.parts(size)]
+    return [one_range for file in files for one_range in file.ranges(size)]
 
 
 def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, file: File) -> Path:
