@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -32,3 +33,24 @@ def test_explain_keeps_users_text_as_text(pets):
     assert pets.explain("").tokens == []
     in_bytes = TextLM.train(["ab"], 2, tokenizer="bytes").explain("a\né")
     assert [token.text for token in in_bytes.tokens] == ["a", "\n", "\\xc3", "\\xa9"]
+
+
+def test_the_worked_table_for_words_is_the_chapters():
+    """V is 5, with </s> and <unk>. The bigrams after b are a, c twice, and </s>."""
+    model = TextLM.train(["a b c", "a b a b", "c a b c"], 2, discount=0.5)
+    table = model.explain("a b", "c")
+    p_c = (2 - 1 / 2) / 8 + 4 * (1 / 2) / 8 / 5  # continuation counts: a 3, b 1, c 2, </s> 2
+    assert [step.p for step in table.steps] == pytest.approx(
+        [p_c, (2 - 1 / 2) / 4 + 3 * (1 / 2) / 4 * p_c], rel=1e-15, abs=0
+    )
+    assert repr(table).startswith("p(c | b) = 0.464062\n")
+    assert model.explain(["a", "b"], "c").prob == table.prob == model.prob("a b", "c")
+
+
+@pytest.mark.parametrize("how", [{"min_count": 2}, {"tokenizer": "bytes"}, {"tokenizer": "chars"}])
+def test_the_worked_table_ends_in_prob(how, prose):
+    model = TextLM.train(["\n".join(prose)], 4, **how)
+    for context, word in itertools.product(["", "t", "the boats of the"], ["a", "#"]):
+        table = model.explain(context, word)
+        assert table.prob == model.prob(context, word)
+        assert ("one unknown word" in repr(table)) == ("min_count" in how and word == "#")

@@ -14,26 +14,38 @@ FORMULA = "p = (adjusted - discount) / total + gamma * p of the row above"
 
 
 class Step(NamedTuple):
+    """One order's row of the worked table."""
+
     order: int
     history: tuple[int, ...]
-    raw: int
-    adjusted: int
-    discount: float
-    total: int  # 0 for an unseen history, which leaves p as it is
-    gamma: float
+    raw: int  # how often the token followed that history
+    adjusted: int  # the count that Kneser-Ney uses in its place
+    discount: float  # what is taken from the adjusted count
+    total: int  # of the adjusted counts after the history. If it is 0, p stays as it was.
+    gamma: float  # the share that the discounts hand to the order below
     p: float
 
 
 class Explanation:
-    """`steps` run from order 1 up, and the last `p` is exactly the model's `prob`."""
+    """How one probability comes about. It shows as a table, or in a notebook as HTML.
+
+    `steps` has a row for each order from 1 up, and `prob` is exactly what the model gives. That is
+    the last row's p, divided by `class_size` if the token stands for a word outside the vocabulary.
+    """
 
     def __init__(
-        self, tables: Tables, history: tuple[int, ...], token: int, names: Sequence[str] | None
+        self,
+        tables: Tables,
+        history: tuple[int, ...],
+        token: int,
+        names: Sequence[str] | None,
+        class_size: float = 1.0,
     ) -> None:
         if names is not None and len(names) < tables.vocab_size:
             raise ValueError(f"there are {tables.vocab_size} ids, but only {len(names)} names")
-        self.prob = tables.prob(history, token)
+        self.prob = tables.prob(history, token) / class_size
         self.token, self.uniform, self._names = token, 1 / tables.vocab_size, names
+        self.class_size = class_size
         endings = [history[start:] for start in range(len(history), -1, -1)]
         self.steps = [_step(tables, ending, token) for ending in endings]
 
@@ -63,7 +75,10 @@ class Explanation:
     def _title(self) -> str:
         history = self.steps[-1].history
         given = f" | {self._spell(history)}" if history else ""
-        return f"p({self._spell([self.token])}{given}) = {self.prob:.6g}"
+        asked = f"p({self._spell([self.token])}{given})"
+        if self.class_size > 1:
+            asked = f"p(one unknown word{given}) = {asked} / {self.class_size:.6g}"
+        return f"{asked} = {self.prob:.6g}"
 
     def _rows(self) -> list[list[str]]:
         rows = [list(Step._fields), ["0", *[""] * 6, f"{self.uniform:.6g}"]]
@@ -74,6 +89,7 @@ class Explanation:
 
 
 def _step(tables: Tables, history: tuple[int, ...], token: int) -> Step:
+    """The row of the order whose history this is."""
     counts, k = tables.known_counts(), len(history) + 1
     trie, gram = counts.trie, np.array([*history, token])[:, None]
     parent, node = int(trie.find(gram[:-1])[0]), trie.find(gram)[0]

@@ -2,9 +2,8 @@
 
 import json
 from argparse import Namespace
-from typing import Any
 
-from tinyllm.cli.output import Progress
+from tinyllm.cli.output import Progress, Result
 from tinyllm.common.printing import strict_json
 from tinyllm.files.errors import blame
 from tinyllm.files.inputs import File
@@ -14,8 +13,6 @@ from tinyllm.text.loading import LoadOptions
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import new_tokenizer
 from tinyllm.text.tokenizer.fixed_vocabulary import Limits
-
-Result = dict[str, Any]  # what a command returns, for the last line
 
 
 def corpus_of(paths: list[str], args: Namespace, progress: Progress) -> Corpus:

@@ -5,13 +5,15 @@ import os
 import signal
 import sys
 import threading
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
 from tinyllm.cli.flags import with_flags
-from tinyllm.cli.output import Progress, json_line
+from tinyllm.cli.output import Progress, Result, dimmed_json_line, json_line
 from tinyllm.cli.parser import parse
+from tinyllm.cli.summaries import summary_of
 from tinyllm.files.outputs import is_stdout
 from tinyllm.parallel import max_threads
 
@@ -30,15 +32,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
-        # Only now, so that --help need not wait for numpy. First, it checks whose ngram.py this is.
-        import_module("tinyllm.text")
-        module, name = args.run.split(".")
-        command = getattr(import_module(f"tinyllm.cli.{module}"), name)
-        with _stopping_like_ctrl_c(), max_threads(args.threads), Progress() as progress:
-            result = command(args, progress)
+        result = run(args)
         outputs = filter(None, [vars(args).get("out"), vars(args).get("rejected")])
-        summary = sys.stderr if any(map(is_stdout, outputs)) else sys.stdout
-        summary.write(json_line(result))
+        report = sys.stderr if any(map(is_stdout, outputs)) else sys.stdout
+        if report.isatty():
+            report.write(summary_of(args, result) + dimmed_json_line(result))
+        else:
+            report.write(json_line(result))
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
@@ -53,6 +53,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, ImportError) as error:
         return _fail(with_flags(str(error)))
     return 0
+
+
+def run(args: Namespace) -> Result:
+    """Carry out a parsed command, and return the fields of its last line."""
+    # Imported only now, so that --help need not wait for numpy. It checks whose ngram.py this is.
+    import_module("tinyllm.text")
+    module, name = args.run.split(".")
+    command = getattr(import_module(f"tinyllm.cli.{module}"), name)
+    with _stopping_like_ctrl_c(), max_threads(args.threads), Progress() as progress:
+        result: Result = command(args, progress)
+    return result
 
 
 def _fail(reason: str, code: int = 1) -> int:

@@ -8,14 +8,13 @@ from typing import Any
 
 from tinyllm.cli.cluster import dask_executor
 from tinyllm.cli.from_flags import (
-    Result,
     corpus_of,
     limits_of,
     load_options_of,
     loaded,
     tokenizer_of,
 )
-from tinyllm.cli.output import Progress
+from tinyllm.cli.output import Progress, Result
 from tinyllm.common.arguments import checked_int
 from tinyllm.common.memory import BYTES_PER_GRAM, needed
 from tinyllm.common.printing import aligned, visible

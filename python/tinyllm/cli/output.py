@@ -1,5 +1,6 @@
 """What the commands print: strict JSON on stdout, progress on stderr."""
 
+import os
 import sys
 import threading
 import time
@@ -8,10 +9,20 @@ from typing import Any
 from tinyllm.common.printing import strict_json
 
 TICK_SECONDS = 0.5
+DIM, NORMAL = "\x1b[2m", "\x1b[0m"
+
+Result = dict[str, Any]  # what a command returns, for its last line
 
 
-def json_line(result: dict[str, Any]) -> str:
+def json_line(result: Result) -> str:
     return strict_json(result) + "\n"
+
+
+def dimmed_json_line(result: Result) -> str:
+    """The last line for a terminal, where it matters less than what a person was told."""
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return json_line(result)
+    return f"{DIM}{strict_json(result)}{NORMAL}\n"
 
 
 class Progress:

@@ -1,14 +1,18 @@
 """The commands and their flags. Each names the function that runs it."""
 
+import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinyllm.cli import flags
 from tinyllm.cli.flags import Once, discount, number, order, prompt, share
+from tinyllm.cli.suggestions import suggestion
 from tinyllm.version import __version__
 
 TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
+TRAIN_WORDS = "tinyllm lm train ngram --n 3 --tokenizer words --train train.txt --out words"
+INDEX = "tinyllm lm index --train train.txt --out index"
 EVAL = "tinyllm eval --model model --data held-out.txt"
 WHOLE_FILES = "a plain file is one document, not each line: for text that is wrapped"
 
@@ -19,9 +23,13 @@ def _add_train(lm: Any) -> None:
 
 
 def _add_ngram(train: Any) -> None:
-    words = "tinyllm lm train ngram --n 5 --tokenizer words --train a.txt b.jsonl.gz --out model"
     parser = command(
-        train, "ngram", "model_commands.train", "count a Kneser-Ney n-gram model", TRAIN, words
+        train,
+        "ngram",
+        "model_commands.train",
+        "count a Kneser-Ney n-gram model",
+        TRAIN,
+        TRAIN_WORDS,
     )
     add = parser.add_argument
     add("--n", required=True, type=order, help="the order, from 1 to 64")
@@ -44,7 +52,7 @@ def _add_eval(top: Any) -> None:
 
 
 def _add_score(lm: Any) -> None:
-    example = "tinyllm lm score --model model --data sentences.txt --per-token"
+    example = "tinyllm lm score --model model --data held-out.txt"
     parser = command(lm, "score", "text_commands.score", "score each line or record", example)
     flags.add_model(parser)
     flags.add_files(parser, "--data")
@@ -77,8 +85,8 @@ def _add_compile(lm: Any) -> None:
 
 
 def _add_export(lm: Any) -> None:
-    example = "tinyllm lm export --model model --out model.arpa.gz"
-    parser = command(lm, "export", "model_commands.export", "write a model as ARPA", example)
+    examples = TRAIN_WORDS, "tinyllm lm export --model words --out words.arpa.gz"
+    parser = command(lm, "export", "model_commands.export", "write a model as ARPA", *examples)
     flags.add_model(parser)
     what = "F.arpa, perhaps with .gz, .bz2, .xz or .zst; - is stdout"
     parser.add_argument("--out", required=True, metavar="F", help=what)
@@ -88,9 +96,12 @@ def _add_export(lm: Any) -> None:
 
 
 def _add_merge(lm: Any) -> None:
-    example = "tinyllm lm merge old-model new-text-model --out model"
+    examples = (
+        "tinyllm lm train ngram --n 4 --train held-out.txt --out more",
+        "tinyllm lm merge model more --out both",
+    )
     parser = command(
-        lm, "merge", "model_commands.merge_models", "add up the counts of trained models", example
+        lm, "merge", "model_commands.merge_models", "add up the counts of trained models", *examples
     )
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--out", required=True, metavar="DIR", help="the model directory to write")
@@ -99,8 +110,11 @@ def _add_merge(lm: Any) -> None:
 
 
 def _add_mix(lm: Any) -> None:
-    example = "tinyllm lm mix general.arpa domain --tune dev.txt --out mixed"
-    parser = command(lm, "mix", "model_commands.mix", "blend models into one", example)
+    examples = (
+        "tinyllm lm train ngram --n 4 --train held-out.txt --out domain",
+        "tinyllm lm mix model domain --weights 3 1 --out mixed",
+    )
+    parser = command(lm, "mix", "model_commands.mix", "blend models into one", *examples)
     add = parser.add_argument
     how = parser.add_mutually_exclusive_group(required=True)
     add("models", nargs="+", metavar="MODEL")
@@ -117,8 +131,8 @@ def _add_mix(lm: Any) -> None:
 
 
 def _add_counts(lm: Any) -> None:
-    example = "tinyllm lm counts --model model --n 2 --top 20"
-    parser = command(lm, "counts", "model_commands.counts", "grams and their counts", example)
+    examples = TRAIN_WORDS, "tinyllm lm counts --model words --n 2 --top 20"
+    parser = command(lm, "counts", "model_commands.counts", "grams and their counts", *examples)
     flags.add_model(parser)
     parser.add_argument("--n", required=True, type=order, metavar="K", help="the grams' order")
     what = "only the N most frequent (default: all)"
@@ -126,8 +140,8 @@ def _add_counts(lm: Any) -> None:
 
 
 def _add_predict(lm: Any) -> None:
-    example = 'tinyllm lm predict --model model --prompt "one of the" --top 5'
-    parser = command(lm, "predict", "text_commands.predict", "the likeliest next tokens", example)
+    examples = TRAIN_WORDS, 'tinyllm lm predict --model words --prompt "one of the" --top 5'
+    parser = command(lm, "predict", "text_commands.predict", "the likeliest next tokens", *examples)
     flags.add_model(parser)
     parser.add_argument("--prompt", type=prompt, default="", metavar="T", help="the text so far")
     parser.add_argument("--top", type=number(int, 1), default=10, metavar="K", help="default: 10")
@@ -152,8 +166,8 @@ def _add_generate(top: Any) -> None:
 
 
 def _add_filter(lm: Any) -> None:
-    start = "tinyllm lm filter --model model --data web.jsonl.gz --out"
-    examples = f"{start} kept.jsonl --max-ppl 500", f"{start} best/ --keep 10%"
+    start = "tinyllm lm filter --model model --data held-out.jsonl --out"
+    examples = f"{start} kept.jsonl --max-ppl 8", f"{start} best/ --keep 10%"
     parser = command(
         lm,
         "filter",
@@ -201,10 +215,7 @@ def _add_compare(lm: Any) -> None:
 
 
 def _add_index(lm: Any) -> None:
-    example = "tinyllm lm index --train corpus.jsonl.zst --lowercase --out index"
-    parser = command(
-        lm, "index", "phrase_commands.index", "index every phrase of a corpus", example
-    )
+    parser = command(lm, "index", "phrase_commands.index", "index every phrase of a corpus", INDEX)
     add = parser.add_argument
     flags.add_files(parser, "--train")
     add("--out", required=True, metavar="DIR", help="the directory to write")
@@ -216,9 +227,9 @@ def _add_index(lm: Any) -> None:
 
 
 def _add_find(lm: Any) -> None:
-    example = 'tinyllm lm find --index index --phrase "to be or not to be"'
+    examples = INDEX, 'tinyllm lm find --index index --phrase "one of the"'
     parser = command(
-        lm, "find", "phrase_commands.find", "count a phrase, and show where it is", example
+        lm, "find", "phrase_commands.find", "count a phrase, and show where it is", *examples
     )
     add = parser.add_argument
     flags.add_index(parser)
@@ -229,9 +240,9 @@ def _add_find(lm: Any) -> None:
 
 
 def _add_overlap(lm: Any) -> None:
-    example = "tinyllm lm overlap --index index --data benchmark.jsonl --field question"
+    examples = INDEX, "tinyllm lm overlap --index index --data held-out.jsonl --field text"
     parser = command(
-        lm, "overlap", "phrase_commands.overlap", "check texts for copied passages", example
+        lm, "overlap", "phrase_commands.overlap", "check texts for copied passages", *examples
     )
     flags.add_index(parser)
     flags.add_files(parser, "--data")
@@ -256,12 +267,23 @@ def _add_lm(top: Any) -> None:
     add_commands(group(top, "lm", "train, inspect and use n-gram models", TRAIN), groups)
 
 
-def parse(argv: Sequence[str] | None) -> Namespace:
+def new_parser() -> ArgumentParser:
     summary = "N-gram language models. The last line of every command's output is JSON."
     parser = ArgumentParser(prog="tinyllm", **described(summary, [TRAIN, EVAL]))
     parser.add_argument("--version", action="version", version=f"tinyllm-ngram {__version__}")
     add_commands(parser, {"commands": [_add_lm, _add_eval, _add_generate]})
-    return parser.parse_args(argv)
+    return parser
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    """The parsed command line. After a usage error, it says what was probably meant, and exits."""
+    parser = new_parser()
+    try:
+        return parser.parse_args(argv)
+    except SystemExit as stop:
+        if stop.code and (advice := suggestion(parser, sys.argv[1:] if argv is None else argv)):
+            print(advice, file=sys.stderr)
+        raise
 
 
 # Commands within commands, and their help.

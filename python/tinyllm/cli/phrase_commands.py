@@ -4,8 +4,8 @@ import sys
 from argparse import Namespace
 from collections import Counter
 
-from tinyllm.cli.from_flags import Result, check_ids, corpus_of, places_of
-from tinyllm.cli.output import Progress
+from tinyllm.cli.from_flags import check_ids, corpus_of, places_of
+from tinyllm.cli.output import Progress, Result
 from tinyllm.common.printing import aligned, json_numbers, visible
 from tinyllm.files.outputs import refuse_overwriting
 from tinyllm.formats.directory import model_files

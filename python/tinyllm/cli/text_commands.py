@@ -14,7 +14,6 @@ import numpy as np
 from tinyllm.arrays.sampling import Sampler
 from tinyllm.cli.cluster import dask_executor
 from tinyllm.cli.from_flags import (
-    Result,
     check_ids,
     corpus_of,
     load_options_of,
@@ -22,7 +21,7 @@ from tinyllm.cli.from_flags import (
     places_of,
     settings_of,
 )
-from tinyllm.cli.output import Progress, json_line
+from tinyllm.cli.output import Progress, Result, json_line
 from tinyllm.common.array_types import Floats, Ints
 from tinyllm.common.printing import aligned, json_numbers
 from tinyllm.common.sums import exact_sum

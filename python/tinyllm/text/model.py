@@ -8,14 +8,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice, takewhile
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from tinyllm.arrays.estimation import estimate
+from tinyllm.arrays.explain import Explanation
 from tinyllm.arrays.rounding import Rounded
 from tinyllm.arrays.sampling import Sampler, likeliest
-from tinyllm.arrays.symbols import START
+from tinyllm.arrays.symbols import BREAK, START
 from tinyllm.arrays.tables import Discount, RecentStates, State, Tables
 from tinyllm.common.arguments import checked_discount, checked_int, checked_order, is_integer
 from tinyllm.common.array_types import Floats
@@ -388,10 +389,25 @@ class TextLM:
             found["worst_rounding"] = worst
         return found
 
-    def explain(self, text: Text) -> Surprises:
-        """Each token's surprise, as a table in a terminal and as shaded text in a notebook."""
-        text = self._tokenizer.document(text)
-        return Surprises(text, self._scored([text]))
+    @overload
+    def explain(self, text: Text) -> Surprises: ...
+
+    @overload
+    def explain(self, text: Text | Sequence[str], word: Text) -> Explanation: ...
+
+    def explain(self, text: Any, word: Text | None = None) -> Surprises | Explanation:
+        """Show where a score comes from, as a table in a terminal and as HTML in a notebook.
+
+        `explain(text)` gives each token's surprise. `explain(context, word)` gives the worked table
+        behind `prob(context, word)`, with a row for each order. That needs a model with counts.
+        """
+        if word is None:
+            text = self._tokenizer.document(text)
+            return Surprises(text, self._scored([text]))
+        derived, token = self._current(), self._tokenizer.token(word)
+        history = tuple(symbol for symbol in derived.history(text) if symbol != BREAK)
+        divisor = derived.unknown_words.divisor(word) if token == self._tokenizer.unk else 1.0
+        return Explanation(derived.tables, history, token, self.words, divisor)
 
     # One word at a time.
 
