@@ -3,11 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RUN := $(BIN)/python
 
-.PHONY: demo test test-peers lint contract examples fuzz pitfalls mutate mutate-all bench bench-large
+.PHONY: demo grade test test-peers lint contract examples fuzz pitfalls mutate mutate-all bench bench-large
 
 # Train on Python's reference manual, then evaluate.
 demo: $(VENV)/with-test
 	$(RUN) course/demo.py
+
+# The course's report card: the contract, the graded tests, the pitfalls and the mutation score.
+grade: $(VENV)/with-dev
+	@$(RUN) course/grade.py
 
 # Needs no compiler and no download beyond numpy and pytest.
 test: $(VENV)/with-test

@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from tinyllm.cli.main import main
+from tinyllm.cli.main import run
+from tinyllm.cli.parser import parse
+from tinyllm.cli.summaries import summary_of
 from tinyllm.text import Corpus, TextLM
 
 folder = Path(".demo")
@@ -24,10 +26,10 @@ for command in (
     f"eval --model {folder}/model --data {folder}/held-out.txt",
 ):
     print(f"$ tinyllm {command}")
-    if status := main(command.split()):
-        sys.exit(status)
+    args = parse(command.split())
+    print(summary_of(args, run(args)))
 
-print("\nbpb is bits per byte: how surprised the model is by text that it has not seen.")
+print("Bits per byte say how surprised the model is by text that it has not seen.")
 print("A model of order n looks at the n - 1 bytes before each one.\n")
 print(f"  guessing  8.00  {'#' * 40}")
 train, held_out = Corpus(folder / "train.txt"), Corpus(folder / "held-out.txt")
@@ -45,4 +47,4 @@ Next, try these. The program is {program}
   tinyllm generate --model model --prompt "A class " --max-tokens 200
   tinyllm lm compare --train train.txt --data held-out.txt
   tinyllm lm --help
-Or read python/tinyllm/lm/ngram.py, with course/notebooks/ngram.ipynb beside it.""")
+To learn how it works, open course/notebooks/ngram.ipynb. To see it graded, run `make grade`.""")

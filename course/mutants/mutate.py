@@ -81,7 +81,7 @@ LEFT_OUT = (
     "test_memory_does_not_grow_with_the_calls test_the_pieces_are_a_foreign_models_words[on_disk"
 )
 # pytest starts once for each mutant, so it does without what only helps a reader.
-PYTEST_FLAGS = "--import-mode=importlib --assert=plain --disable-plugin-autoload -p hurry"
+PYTEST_FLAGS = "--import-mode=importlib --assert=plain --disable-plugin-autoload"
 
 
 def sources_of(name: str) -> list[str]:
@@ -111,11 +111,14 @@ def run(name: str) -> tuple[int, int]:
     for part in "tinyllm", "tests":
         shutil.copytree(ROOT / "python" / part, work / part, ignore=lambda *_: ["__pycache__"])
     selection = " and ".join(f"not {test}" for test in LEFT_OUT.split())
+    flags = [*PYTEST_FLAGS.split(), "-p", "no:cacheprovider", "-k", selection]
+    if name != "graded":  # those tests are quick, and a grade must not depend on the machine
+        flags += ["-p", "hurry"]
     settings = {
         "source_paths": ["tinyllm"],
         "only_mutate": [f"tinyllm/{module}" for module in sources_of(name)],
         "pytest_add_cli_args_test_selection": [f"tests/{path}" for path in tests_of(name)],
-        "pytest_add_cli_args": [*PYTEST_FLAGS.split(), "-p", "no:cacheprovider", "-k", selection],
+        "pytest_add_cli_args": flags,
         "mutants_dir": ["../mutants"],
         "timeout_multiplier": ["3"],
     }
@@ -136,7 +139,8 @@ def run(name: str) -> tuple[int, int]:
 def passes(group: str) -> bool:
     jobs, floor = GROUPS[group]
     caught, total = map(sum, zip(*map(run, jobs)))
-    print(f"{group}: {caught / total:.3f} (the floor is {floor})", flush=True)
+    score = f"a score of {caught / total:.3f}, where our floor is {floor:.2f}"
+    print(f"{group}: {caught:,} of {total:,} mutants caught, {score}", flush=True)
     return caught / total >= floor
 
 

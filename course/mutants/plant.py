@@ -15,8 +15,9 @@ GRADED = ROOT / "python/tests/l2-1-ngram"
 
 
 def failed_tests(source: Path) -> list[str]:
+    """The first graded test that fails with this source, if any does."""
     run = subprocess.run(
-        [sys.executable, "-B", "-m", "pytest", "-q", "--tb=no", "-pno:cacheprovider", GRADED],
+        [sys.executable, "-B", "-m", "pytest", "-qx", "--tb=no", "-pno:cacheprovider", GRADED],
         env={**os.environ, "PYTHONPATH": str(source), "COLUMNS": "300"},
         capture_output=True,
         text=True,

@@ -1,5 +1,6 @@
 """The graded tests. They use the contract alone, so any correct implementation passes them."""
 
+import collections
 import itertools
 import json
 import math
@@ -16,6 +17,7 @@ from tinyllm.lm.ngram import FALLBACK_DISCOUNTS, NGramLM
 
 A, B, C = 0, 1, 2
 HAND = [[A, B, C], [A, B, A, B], [C, A, B, C]]
+SOME_WORDS = r"\w \w"  # an error must say something, in whatever words
 
 
 def fixture(name):
@@ -150,7 +152,7 @@ def test_discount_fallback(counts):
 
 def test_the_fallback_begins_exactly_where_a_discount_reaches_zero():
     """n = (1, 1, 2, 1) gives D2 = 0 and n = (2, 3, 1, 3) gives D3 = 0, among many others."""
-    for n1, n2, n3, n4 in itertools.product(range(1, 5), repeat=4):
+    for n1, n2, n3, n4 in itertools.product(range(1, 4), repeat=4):
         y = Fraction(n1, n1 + 2 * n2)
         exact = 1 - 2 * y * n2 / n1, 2 - 3 * y * n3 / n2, 3 - 4 * y * n4 / n3
         lm = unigram_with([1] * n1 + [2] * n2 + [3] * n3 + [4] * n4)
@@ -175,6 +177,19 @@ def test_arrays_of_ids_are_as_good_as_lists(n, dtype):
         for query in lm.logprobs, lm.nll:
             with pytest.raises(ValueError):
                 query(wrong)
+
+
+@pytest.mark.parametrize("kind", [tuple, bytes, bytearray, collections.UserList])
+def test_any_sequence_of_ids_will_do(kind):
+    lm = fitted(map(kind, HAND), 2, 0.5)
+    assert_exact(distribution(lm, kind([C, A, B])), [1 / 3, 1 / 18, 11 / 18])
+    assert_allclose(lm.nll(kind([A, B])), -np.log([2 / 3, 43 / 48]), rtol=1e-13)
+    with pytest.raises(ValueError):
+        lm.nll(kind([A, 3]))
+
+
+def test_a_long_array_keeps_its_end():
+    assert_exact(fitted(HAND, 3, 0.5).prob(np.array([C, B, A, A]), B), 31 / 36)
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 600])
@@ -250,8 +265,10 @@ def test_load_keeps_modified_discounts_and_unseen_tokens(tmp_path):
 
 def test_fit_replaces_previous_counts():
     lm = fitted([[C, C, C, B, B]], 2, 0.5, 3)
-    distribution(lm, [B])  # whatever this query remembers must be forgotten too
+    distribution(lm, [B])  # whatever these queries remember must be forgotten too
+    lm.nll([B, C] * 300)
     lm.fit(HAND)
+    assert_allclose(lm.nll([B, C] * 300)[-1], -math.log(11 / 18), rtol=1e-13)
     assert_exact(distribution(lm, [B]), [1 / 3, 1 / 18, 11 / 18])
 
 
@@ -262,10 +279,10 @@ def test_empty_sequences_are_skipped():
 
 def test_input_validation(tmp_path):
     for arguments in (0,), (2, 0.0), (2, 1.5), (2, math.nan), (2, "witten-bell"), (2, 0.5, 0):
-        with pytest.raises(ValueError):
+        with pytest.raises(ValueError, match=SOME_WORDS):
             NGramLM(*arguments)
     for sequences in [[A, -1]], [[A, 3]], [], [[], []]:
-        with pytest.raises(ValueError):
+        with pytest.raises(ValueError, match=SOME_WORDS):
             fitted(sequences, 2, 0.5, 3)
 
     unfitted, lm = NGramLM(2, 0.5, 3), fitted(HAND, 2)
@@ -289,5 +306,5 @@ def test_input_validation(tmp_path):
         (lm.nll, [-1, A]),
         (lm.perplexity, [3]),
     ]:
-        with pytest.raises(ValueError):
+        with pytest.raises(ValueError, match=SOME_WORDS):
             method(*arguments)

@@ -214,14 +214,11 @@ class NGramLM:
     def prob(self, context: Sequence[int], token: int) -> float:
         """p(token | context), where `context` is what came before it in the same sequence."""
         model = self._fitted()
-        history = history_of(checked_context(context, model.vocab_size, self._n), self._n)
-        return model.prob(history, checked_token(token, model.vocab_size))
+        return model.prob(self._history(context), checked_token(token, model.vocab_size))
 
     def logprobs(self, context: Sequence[int]) -> Floats:
         """ln p(token | context) of every token, as an array of V numbers."""
-        model = self._fitted()
-        history = history_of(checked_context(context, model.vocab_size, self._n), self._n)
-        return model.logprobs(history)
+        return self._fitted().logprobs(self._history(context))
 
     def nll(self, ids: Sequence[int]) -> Floats:
         """The negative log-likelihood, -ln p, of each token of one sequence."""
@@ -254,6 +251,9 @@ class NGramLM:
         if self._model is None:
             raise ValueError("the model has learned nothing yet: call fit first")
         return self._model
+
+    def _history(self, context: Sequence[int]) -> Gram:
+        return history_of(checked_context(context, self._fitted().vocab_size, self._n), self._n)
 
     # The lesson ends here. What follows hands large work to the accelerator, and checks input.
     #
@@ -308,10 +308,8 @@ class NGramLM:
         self, context: Sequence[int], token: int, names: Sequence[str] | None = None
     ) -> accelerator.Explanation:
         """The worked table behind `prob`, with a row for each order. `names` spell the ids."""
-        tables = self.tables
-        history = history_of(checked_context(context, tables.vocab_size, self._n), self._n)
-        token = checked_token(token, tables.vocab_size)
-        return accelerator.Explanation(tables, history, token, names)
+        history, token = self._history(context), checked_token(token, self.vocab_size)
+        return accelerator.Explanation(self.tables, history, token, names)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out the cached tables, so that no query changes its bytes."""
