@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import commits
+import contamination
 import jobs
 import numpy as np
 import other_jobs
@@ -48,6 +49,7 @@ ROWS = {
         other_jobs.corpus_formats,
         other_jobs.nltk,
         phrases.phrases,
+        contamination.cleaning,
     ]
 }
 

@@ -79,7 +79,7 @@ def _against_peers(table: Table, test: list[list[int]], peers: PhrasePeers) -> N
 def phrases(table: Table, models: Models) -> None:
     with PhrasePeers(*PhrasePeers.TOKENGRAMS, *PhrasePeers.INFINI_GRAM) as peers:
         _against_peers(table, _write_ids(models), peers)
-    verbatim = "--tokenizer verbatim --train train.txt --out words"
+    verbatim = "--tokenizer verbatim --lines --train train.txt --out words"
     table.row("`lm index` of the text", lambda: tinyllm(f"lm index {verbatim}"))
     table.row(
         "`lm overlap` of the held-out text",

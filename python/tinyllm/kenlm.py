@@ -99,7 +99,7 @@ class Model:
         self.order = model.lm.n
         self._start = self._tables.state_after(model.tokenizer.opening)
         self._log_class_size = 0.0 if as_in_kenlm else math.log10(model.unknown_words.class_size)
-        self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "ids")
+        self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "letters", "ids")
         self._id_of: dict[bytes, int] | None = None  # for words that need no preparing
         if type(model.tokenizer) is Verbatim and model.tokenizer.options == Options():
             self._id_of = model.tokenizer.id_of | {b"<s>": START, b"</s>": EOS, NEWLINE: UNK}

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tinyllm.text import TextLM
+from tinyllm.files.inputs import Reading
+from tinyllm.text import Corpus, TextLM
 
 
 @pytest.fixture
@@ -33,4 +34,34 @@ def test_score_copies_ids(model, tinyllm, write):
     )
     assert "plain lines" in tinyllm.fails(
         f"lm score --model m --data {write('t', ['b'])} --id-field id"
+    )
+
+
+@pytest.mark.parametrize(
+    ("record", "fields", "text"),
+    [
+        ({"q": "a", "a": "b"}, ["a", "q"], "b\na"),
+        ({"q": "a", "choices": ["b", "c"], "hint": None}, ["q", "hint", "choices"], "a\nb\nc"),
+        ({"m": [{"c": "a"}, {"c": None}, {"tool": 1}, {"c": ["b"]}]}, "m.c", "a\nb"),
+        ({"d": {"m": [{"c": [{"t": "a"}, {"t": "b"}]}]}}, "d.m.c.t", "a\nb"),
+        ({"m": []}, "m.c", ""),
+        ({"m": [{"c": "a"}]}, "m.x", None),
+        ({"m": [{"c": "a"}]}, "m", None),
+        ({"m": ["a", 1]}, "m", None),
+        ({"q": "a"}, ["q", "a"], None),
+        ({"q": None}, "q", None),
+        ([{"q": "a"}], "q", None),
+    ],
+)
+def test_several_fields_and_lists_are_joined_by_newlines(record, fields, text, write):
+    (file,) = Corpus(write("t.jsonl", [json.dumps(record)]), field=fields).files
+    (found,) = file.records(Reading(), lenient=True)
+    assert (None if found.malformed else found.texts[0]) == text
+
+
+def test_the_flag_may_be_repeated(tinyllm, write):
+    write("t.jsonl", ['{"q": "a", "a": "b"}'])
+    assert (
+        tinyllm.train("t.jsonl --tokenizer words --field a --field q")["model.words.txt"]
+        == b"b\na\n"
     )

@@ -11,7 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from tinyllm.files.parquet import batches
-from tinyllm.text import TextLM
+from tinyllm.text import PhraseIndex, TextLM
 
 FILTER = "lm filter --model m --data"
 
@@ -253,3 +253,25 @@ def test_an_id_past_the_year_9999_is_refused_by_name(texts, tinyllm):
 def test_two_columns_of_one_name_are_refused(out, texts, tinyllm):
     parquet.write_table(pa.table([["b"], [1], [2]], ["text", "n", "n"]), "a.parquet")
     assert "more than one column named 'n'" in tinyllm.fails(f"{FILTER} a.parquet --out {out}")
+
+
+def test_conversations_are_cleaned_with_their_types(tinyllm):
+    said = [
+        [{"content": "one two"}, {"content": None}, {"content": "three"}],
+        [{"content": "b"}],
+        None,
+    ]
+    table = pa.table(
+        {"n": pa.array([1, 2, 3], pa.int8()), "messages": said, "tags": [["x"], [], None]}
+    )
+    parquet.write_table(table, "t.parquet")
+    PhraseIndex.build(["two three x"], "i")
+    command = "lm overlap --index i --length 3 --data t.parquet --field messages.content"
+    tinyllm(f"{command} --field tags --out k.parquet --rejected r.parquet")
+    assert parquet.read_table("k.parquet") == parquet.read_table("t.parquet").slice(1, 1)
+    evidence = [("two three x", None, 1), (None, None, None)]
+    assert parquet.read_table("r.parquet").to_pylist() == [
+        row | dict(zip(["match_text", "match_file", "match_line"], match))
+        for row, match in zip(table.take([0, 2]).to_pylist(), evidence)
+    ]
+    assert "no column 'messages.role'" in tinyllm.fails(f"{command} --field messages.role")

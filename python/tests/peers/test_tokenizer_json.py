@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from tinyllm.infer.spec import NGramDraft
 from tinyllm.io.safetensors import load_safetensors
 from tinyllm.lm.ngram import NGramLM
-from tinyllm.text import Corpus, TextLM
+from tinyllm.text import Corpus, PhraseIndex, TextLM
 
 GPT2, T5, BERT = "openai-community/gpt2", "google-t5/t5-small", "google-bert/bert-base-uncased"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -227,3 +227,11 @@ def test_an_end_token_that_is_also_the_unknown_one_is_no_unknown_word(prose):
     report = model.evaluate(prose[:1])
     assert report["oov"] == 0
     assert model.perplexity(prose[0]) == pytest.approx(report["ppl"], rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "google-bert/bert-base-cased"])
+def test_an_index_of_a_whole_file_knows_its_lines(name, write):
+    write("t.txt", ["a red fox", "", "", "and a red hen,", "  a red", "cat"])
+    index = PhraseIndex.build(Corpus("t.txt"), "i", hf_hub_download(name, "tokenizer.json"))
+    assert [found.line for found in index.find(" red")] == [1, 4, 5]
+    assert index.count(" red\ncat") == 1

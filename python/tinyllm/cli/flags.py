@@ -119,13 +119,12 @@ def add_verify(parser: ArgumentParser) -> None:
 
 
 def add_files(parser: ArgumentParser, *flags: str) -> None:
-    what = "text, JSON Lines, Parquet or token files (.bin), perhaps compressed; - is stdin"
+    what = "text, JSON Lines, Parquet, CSV or token files, or folders or patterns; - is stdin"
     for flag in flags:
         parser.add_argument(flag, required=True, nargs="+", action="extend", metavar="F", help=what)
-    parser.add_argument(
-        "--field", help="read records, with the text in this field, such as meta.text"
-    )
-    what = "read plain text, even if it is named or looks like JSON Lines"
+    what = "read records, with the text in this field, such as meta.text; repeat it for more"
+    parser.add_argument("--field", action="append", help=what)
+    what = "read plain text, even if it is named or looks like records"
     parser.add_argument("--plain", action="store_true", help=what)
     parser.add_argument("--encoding", help="the files' encoding (default: UTF-8)")
 
@@ -136,7 +135,7 @@ def add_tokenizer(parser: ArgumentParser) -> None:
         "--tokenizer",
         default="bytes",
         metavar="T",
-        help="bytes (default), words, verbatim (as KenLM), chars, a tokenizer.json, or a .model",
+        help="bytes (default), words, verbatim (as KenLM), letters, chars, or a file of subwords",
     )
     add("--lines", action="store_true", help="bytes, subwords: each line is a sequence")
     add("--whole-files", action="store_true", help="subwords: each plain file is a sequence")

@@ -12,7 +12,7 @@ from tinyllm.text import Corpus, TextLM
 from tinyllm.text.loading import LoadOptions
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import new_tokenizer
-from tinyllm.text.tokenizer.fixed_vocabulary import Limits
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits, word_list
 
 
 def corpus_of(paths: list[str], args: Namespace, progress: Progress) -> Corpus:
@@ -49,16 +49,14 @@ def settings_of(model: TextLM) -> Result:
 
 
 def limits_of(args: Namespace) -> Limits:
-    vocab = None
-    if args.vocab is not None:
-        vocab = Corpus(args.vocab, encoding=args.encoding, plain=args.plain)
+    vocab = None if args.vocab is None else word_list(args.vocab, args.encoding, args.plain)
     return Limits(vocab, args.max_vocab, args.min_count)
 
 
 def check_ids(corpus: Corpus, id_field: str | None) -> list[str]:
     """Refuse `--id-field` for plain lines. Returns the fields to read besides the text."""
     for file in corpus.files:
-        if id_field is not None and file.field is None:
+        if id_field is not None and not file.fields:
             raise ValueError(f"{file.path}: plain lines have no `id_field=`; records do")
     return [] if id_field is None else [id_field]
 

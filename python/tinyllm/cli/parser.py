@@ -14,7 +14,6 @@ TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
 TRAIN_WORDS = "tinyllm lm train ngram --n 3 --tokenizer words --train train.txt --out words"
 INDEX = "tinyllm lm index --train train.txt --out index"
 EVAL = "tinyllm eval --model model --data held-out.txt"
-WHOLE_FILES = "a plain file is one document, not each line: for text that is wrapped"
 
 
 def _add_train(lm: Any) -> None:
@@ -219,9 +218,11 @@ def _add_index(lm: Any) -> None:
     add = parser.add_argument
     flags.add_files(parser, "--train")
     add("--out", required=True, metavar="DIR", help="the directory to write")
-    what = "words (default), verbatim, chars, bytes, a tokenizer.json, or a .model"
-    add("--tokenizer", default="words", metavar="T", help=what)
-    add("--whole-files", action="store_true", help=WHOLE_FILES)
+    what = "letters (default: no case or punctuation), words (exact), or another of lm train's"
+    add("--tokenizer", default="letters", metavar="T", help=what)
+    how = parser.add_mutually_exclusive_group().add_argument
+    how("--lines", action="store_true", help="each line of a plain file is a document")
+    how("--whole-files", action="store_true", help="each plain file is a document (the default)")
     flags.add_cleaning(parser)
     flags.add_memory(parser)
 
@@ -240,16 +241,25 @@ def _add_find(lm: Any) -> None:
 
 
 def _add_overlap(lm: Any) -> None:
-    examples = INDEX, "tinyllm lm overlap --index index --data held-out.jsonl --field text"
+    start = "tinyllm lm overlap --index index --data held-out.jsonl"
+    examples = INDEX, f"{start} --matched", f"{start} --out clean.jsonl --rejected dirty.jsonl"
     parser = command(
-        lm, "overlap", "phrase_commands.overlap", "check texts for copied passages", *examples
+        lm,
+        "overlap",
+        "phrase_commands.overlap",
+        "find or remove texts that hold copied passages",
+        *examples,
     )
     flags.add_index(parser)
     flags.add_files(parser, "--data")
     what = "how many tokens in a row make a match (default: 13)"
-    parser.add_argument("--length", type=number(int, 1), default=13, metavar="N", help=what)
-    parser.add_argument("--whole-files", action="store_true", help=WHOLE_FILES)
+    add = parser.add_argument
+    add("--length", type=number(int, 1), default=13, metavar="N", help=what)
+    add("--whole-files", action="store_true", help="judge each plain file, and not each line")
+    add("--matched", action="store_true", help="print only the documents that match")
     flags.add_id_field(parser)
+    add("--out", metavar="F", help="write the documents that do not match: a file, -, or DIR/")
+    add("--rejected", metavar="F", help="write the rest here, each record with what it matched")
 
 
 def _add_lm(top: Any) -> None:

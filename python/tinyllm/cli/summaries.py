@@ -104,19 +104,34 @@ def _filter(args: Namespace, result: Result) -> str:
 
 def _index(args: Namespace, result: Result) -> str:
     tokens = _counted(result["tokens"], "token")
-    return f"Indexed {tokens} (--tokenizer {result['tokenizer']}), in {args.out}"
+    return (
+        f"Indexed {tokens} (--tokenizer {result['tokenizer']}), in {args.out}\n{_ignores(result)}"
+    )
+
+
+def _ignores(result: Result) -> str:
+    ignored = result["ignores"]
+    return f"Matching ignores {', '.join(ignored)}." if ignored else "Case and punctuation count."
 
 
 def _find(args: Namespace, result: Result) -> str:
-    return f"The phrase occurs {_counted(result['count'], 'time')}."
+    return f"The phrase occurs {_counted(result['count'], 'time')}. {_ignores(result)}"
 
 
 def _overlap(args: Namespace, result: Result) -> str:
-    return (
+    lines = [
         f"{result['matched']:,} of {_counted(result['documents'], 'document')} share "
         f"{result['length']} tokens in a row with the index. {result['clean']:,} do not, and "
-        f"{result['too_short']:,} are too short to tell."
-    )
+        f"{result['too_short']:,} are too short to tell.",
+        _ignores(result),
+    ]
+    if args.out is not None:
+        lines += [
+            f"Kept {_counted(result['kept'], 'document')}, in {args.out}",
+            f"{result['index_too_short']:,} of the index's "
+            f"{_counted(result['index_documents'], 'document')} are too short to be found.",
+        ]
+    return "\n".join(lines)
 
 
 _SUMMARIES: dict[str, Callable[[Namespace, Result], str]] = {

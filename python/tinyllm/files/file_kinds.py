@@ -6,8 +6,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tinyllm.files import delimited, parquet
 from tinyllm.files.compression import COMPRESSED, HEAD_BYTES, suffixes
 from tinyllm.files.errors import blame
+
+JSON_SUFFIXES = ".jsonl", ".ndjson", ".json"
 
 # Formats that are refused. suffix: (how its files begin, the advice that the error gives)
 PACKED = {
@@ -47,6 +50,11 @@ def reading(path: str) -> Iterator[None]:
             if getattr(error, "errno", None):
                 raise
             raise ValueError(f"damaged or cut short: {error}") from None
+
+
+def names_records(path: str) -> bool:
+    """Whether the path's suffix is that of JSON Lines, Parquet, CSV or TSV."""
+    return suffixes(path)[0] in JSON_SUFFIXES or parquet.is_named(path) or delimited.is_named(path)
 
 
 def model_kind(head: bytes) -> str | None:

@@ -7,20 +7,20 @@ into ranges of whole lines, so that workers can each read one.
 import io
 import os
 from codecs import BOM_UTF8
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from itertools import pairwise
 from typing import IO, Any, NamedTuple
 
-from tinyllm.files import file_kinds, parquet, tokens
+from tinyllm.files import delimited, file_kinds, parquet, tokens
 from tinyllm.files.compression import is_compressed, open_bytes, suffixes
-from tinyllm.files.records import Records, Text, from_rows, parse_records
+from tinyllm.files.records import Records, Text, from_cells, from_rows, parse_records
 
 CHUNK = 1 << 20  # characters or bytes
 MAX_DOCUMENTS = 1 << 15  # in a batch
 LONG_LINE = 1 << 16  # the most bytes that are read at once in looking for a line's end
-RECORD_SUFFIXES = ".jsonl", ".ndjson", ".json"
 BOM = "\ufeff"
 
 
@@ -31,65 +31,91 @@ class Reading(NamedTuple):
     untouched: bool = False  # with its own line ends, when it is not taken as lines
     cr_ends_line: bool = True  # otherwise a lone CR does so only in a file that has no LF
     drops_later_boms: bool = True  # files that were joined keep theirs, so one may open any line
-    takes_json: bool = False  # whether untouched text may look like JSON Lines
+    takes_any_file: bool = False  # whether untouched text may look like records
 
 
 class File:
-    """A token file (it has a `header`), JSON Lines or Parquet (a `field`), or plain text."""
+    """A token file (it has a `header`), records (it has the `fields` of their text), or plain text.
+
+    Records are Parquet (it has a `schema`), CSV or TSV (it has a `table`), or else JSON Lines.
+    """
 
     def __init__(
-        self, path: str, field: str | None, encoding: str | None, plain: bool = False
+        self, path: str, fields: Sequence[str], encoding: str | None, plain: bool = False
     ) -> None:
         self.path, self.encoding, self.plain = path, encoding, plain
         self.header: dict[str, int] | None = None
-        self.field: str | None = None
-        self.schema: parquet.Schema | None = None  # of Parquet
+        self.fields = tuple(fields)
+        self.schema: parquet.Schema | None = None
+        self.table: delimited.Header | None = None
         self.start = 0  # in bytes, if this is a range of a file
         self._stop: int | None = None
-        self._keys: list[str] = []  # if it looks like JSON Lines, but nothing says what to read
+        self._looks_like = ""  # the kind of records that it seems to hold, if no field is named
         self.on_read: Callable[[int], object] | None = None
         self._pipe: tuple[ExitStack, IO[bytes]] | None = None
         with file_kinds.reading(path), ExitStack() as stack:
             stream = stack.enter_context(open_bytes(path))
-            self._classify(stream.peek(), field)
+            self._classify(stream.peek())
             if path == "-" or not os.path.isfile(path):  # it cannot be opened a second time
                 self._pipe = stack.pop_all(), stream
 
-    def _classify(self, head: bytes, field: str | None) -> None:
+    def _classify(self, head: bytes) -> None:
         """Tell the file's kind from its name and first bytes, and refuse what cannot be read."""
         suffix = suffixes(self.path)[0]
+        self._has_lf, self._is_wide = b"\n" in head, file_kinds.is_wide(head)
+        text = head.decode(self.encoding or "utf-8", "replace").removeprefix(BOM)
         file_kinds.refuse_packed(self.path, head)
         if kind := file_kinds.model_kind(head):
             raise ValueError(f"this is {kind}, not text")
         if suffix == ".bin" or tokens.has_magic(head):
             self.header = tokens.parse_header(io.BytesIO(head))
+            self.fields = ()
         elif suffix == parquet.SUFFIX or head.startswith(parquet.MAGIC):
             if self.path == "-" or not os.path.isfile(self.path) or suffixes(self.path)[1]:
                 raise ValueError("Parquet is read from its end, so it must be an uncompressed file")
-            self.field = "text" if field is None else field
+            self.fields = self.fields or ("text",)
             self.schema = parquet.schema_of(self.path)
             try:
-                parquet.route_to(self.field, self.schema)
+                for field in self.fields:
+                    parquet.route_to(field, self.schema)
             except ValueError as error:
                 raise ValueError(f"{error}. `field=` names that of the text") from None
-        elif field is not None or (suffix in RECORD_SUFFIXES and not self.plain):
-            self.field = "text" if field is None else field
-        elif not self.plain:
-            text = head.decode(self.encoding or "utf-8", "replace")
+        elif delimited.is_named(self.path) and self.fields:
+            self._refuse_wide()
+            self.table = delimited.header_of(self.path, text, self.fields)
+        elif self.fields or self.plain:
+            return
+        elif suffix in file_kinds.JSON_SUFFIXES:
+            self.fields = ("text",)
+        elif delimited.is_named(self.path):
+            columns = delimited.header_of(self.path, text, ()).columns
+            self._looks_like = f"a table, with the columns {', '.join(map(repr, columns)):.200}"
+        else:
             if file_kinds.begins_with_record(text):
                 raise ValueError(
                     'this looks like JSON Lines; pass `field="text"` to read it as such, '
                     "or `plain=True` to read it as plain text"
                 )
-            self._keys = file_kinds.record_keys(text)
-        self._has_lf, self._is_wide = b"\n" in head, file_kinds.is_wide(head)
+            if keys := file_kinds.record_keys(text):
+                self._looks_like = f"JSON Lines, with the keys {', '.join(map(repr, keys)):.200}"
+
+    def _refuse_wide(self) -> None:
+        if self._is_wide and not self.encoding:
+            raise ValueError("it looks like UTF-16, or not like text; name its `encoding=`")
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns, if it is Parquet, CSV or TSV."""
+        if self.schema is not None:
+            return list(self.schema.names)
+        return self.table.columns if self.table else []
 
     def ranges(self, size: int) -> list[File]:
         """Cut the file into ranges of whole lines, each a `File` of about `size` bytes.
 
         Only uncompressed UTF-8 text can be read from the middle. Any other file is one range.
         """
-        is_text = not self.header and self.schema is None and not self._is_wide
+        is_text = not self.header and not self.columns and not self._is_wide
         if not is_text or self.encoding not in (None, "utf-8") or is_compressed(self.path):
             return [self]
         ranges = []
@@ -141,18 +167,17 @@ class File:
         with self._open() as binary:
             if self.header:
                 raise ValueError("a token file has no lines or documents; give the text instead")
-            if self._is_wide and not self.encoding and not (raw and reading.untouched):
-                raise ValueError("it looks like UTF-16, or not like text; name its `encoding=`")
-            if self._keys and not (reading.takes_json and reading.untouched):
+            if not (raw and reading.untouched):
+                self._refuse_wide()
+            if self._looks_like and not (reading.takes_any_file and reading.untouched):
                 raise ValueError(
-                    f"this looks like JSON Lines, with the keys "
-                    f"{', '.join(map(repr, self._keys)):.200}; name that of the text with "
+                    f"this looks like {self._looks_like}; name that of the text with "
                     f"`field=`, or pass `plain=True` to read it as plain text"
                 )
             stream: IO[Any] = binary
             if not raw:
                 # A record's bad bytes pass, so that its parser can tell which record has them.
-                errors = "strict" if self.field is None else "surrogateescape"
+                errors = "surrogateescape" if self.fields else "strict"
                 stream = io.TextIOWrapper(binary, self.encoding or "utf-8", errors, newline="\n")
             if reading.untouched:
                 chunks = _as_it_is(stream)
@@ -173,28 +198,62 @@ class File:
         if self.schema is not None:
             yield from self._rows(lenient, others)
             return
-        if self.field is not None:
+        if self.table:
+            yield from self._cells(self.table)
+            return
+        if self.fields:
             reading = Reading(cr_ends_line=False)
         first = 1
         for lines in split_lines(self.chunks(reading._replace(untouched=False))):
             numbers = range(first, first + len(lines))
             first += len(lines)
-            if self.field is None:
+            if not self.fields:
                 yield Records(numbers, lines, lines, [])
             else:
                 with file_kinds.reading(self.name):
-                    records = parse_records(numbers, lines, self.field, lenient)
+                    records = parse_records(numbers, lines, self.fields, lenient)
                 if records.lines:
                     yield records
 
     def _rows(self, lenient: bool, others: Sequence[str] | None) -> Iterator[Records]:
-        assert self.field is not None
-        first, fields = 1, None if others is None else [self.field, *others]
+        first, fields = 1, None if others is None else [*self.fields, *others]
         with file_kinds.reading(self.path):
             for rows in parquet.batches(self.path, fields, CHUNK):
                 self._report(rows.nbytes)
-                yield from_rows(first, rows, self.field, lenient)
+                yield from_rows(first, rows, self.fields, lenient)
                 first += len(rows)
+
+    def _cells(self, table: delimited.Header) -> Iterator[Records]:
+        quoted = True
+        if table.delimiter == "\t":  # many programs write TSV without quoting anything
+            quoted = self._is_table(table, quoted=True) or not self._is_table(table, quoted=False)
+        batch, size = [], 0
+        with self._lines() as lines:
+            for number, cells in delimited.rows(lines, table, quoted=quoted):
+                batch.append((number, dict(zip(table.columns, cells))))
+                size += sum(map(len, cells)) + CHUNK // MAX_DOCUMENTS
+                if size >= CHUNK:
+                    self._report(size)
+                    yield from_cells(batch, self.fields)
+                    batch, size = [], 0
+        if batch:
+            yield from_cells(batch, self.fields)
+
+    def _is_table(self, table: delimited.Header, *, quoted: bool) -> bool:
+        """Whether the whole file can be read as such."""
+        try:
+            with self._lines() as lines:
+                deque(delimited.rows(lines, table, quoted=quoted), maxlen=0)
+        except ValueError:
+            return False
+        return True
+
+    @contextmanager
+    def _lines(self) -> Iterator[IO[str]]:
+        """The file as lines with their own ends, which is how the csv module wants them."""
+        encoding = "utf-8-sig" if self.encoding in (None, "utf-8") else self.encoding
+        with self._open() as binary:
+            yield io.TextIOWrapper(binary, encoding, newline="")
 
     def _report(self, size: int) -> None:
         """Tell `on_read`, if it is set, that this many more bytes or characters were read."""

@@ -11,7 +11,7 @@ import numpy as np
 from tinyllm.common.extras import require
 from tinyllm.common.printing import record_json
 from tinyllm.files.compression import suffixes
-from tinyllm.files.fields import routes
+from tinyllm.files.fields import follow, routes
 
 Rows = Any  # a pyarrow.RecordBatch
 Schema = Any
@@ -83,10 +83,12 @@ def _range_index(schema: Schema) -> tuple[str, int, int] | None:
 
 
 def route_to(field: str, schema: Schema) -> list[str]:
-    """The column, and then the members of structs, that a field's name stands for."""
+    """The column, and then the members of its structs, that a field's name stands for."""
     for route in routes(field):
         inside = schema
         for name in route:
+            while inside is not schema and _is_list(inside):
+                inside = inside.value_type
             has_members = inside is schema or arrow().types.is_struct(inside)
             if not has_members or inside.get_field_index(name) < 0:
                 break
@@ -96,16 +98,30 @@ def route_to(field: str, schema: Schema) -> list[str]:
     raise ValueError(f"it has no column {field!r}; it has {', '.join(schema.names):.200}")
 
 
+def _is_list(kind: Any) -> bool:
+    types = arrow().types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
 def values(rows: Rows, field: str) -> list[Any]:
     """The field's value in each row, as Python objects."""
     column, *members = route_to(field, rows.schema)
     array = rows.column(column)
-    for name in members:  # unlike `field`, `flatten` knows where the struct itself is null
-        array = array.flatten()[array.type.get_field_index(name)]
+    while members and not _is_list(array.type):
+        # Unlike `field`, `flatten` knows where the struct itself is null.
+        array = array.flatten()[array.type.get_field_index(members.pop(0))]
     try:
-        return list(array.to_pylist())
+        found: list[Any] = array.to_pylist()
     except OverflowError as error:  # as for a date past the year 9999
         raise ValueError(f"the column {field!r} cannot be read: {error}") from None
+    return [_within(value, members) for value in found] if members else found
+
+
+def _within(value: Any, members: list[str]) -> Any:
+    try:
+        return follow(value, members)
+    except KeyError:  # the list is null, or all of its items are
+        return None
 
 
 def json_lines(rows: Rows) -> bytes:

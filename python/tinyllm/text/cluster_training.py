@@ -105,7 +105,7 @@ def _encode(folder: Path, n: int, budget: Budget, symbols: Files, i: int, file: 
     def blocks() -> Iterator[Ints]:
         nonlocal counts, ending
         found = learned_symbols(file, learner, budget)
-        if file.start and file.field is None and isinstance(learner, Bytes) and learner.eos is None:
+        if file.start and not file.fields and isinstance(learner, Bytes) and learner.eos is None:
             next(found)  # <s>, but the file is one sequence, which began in an earlier range
         for block in found:
             counts = tallied(counts, block, learner.vocab_size)

@@ -16,6 +16,7 @@ from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
 from tinyllm.files import inputs
 from tinyllm.files.errors import StrPath, blame
+from tinyllm.files.folders import files_of
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records, Text
 from tinyllm.parallel import thread_count
@@ -27,16 +28,18 @@ _SUFFIX = re.compile(r"\.\w+")
 class Corpus:
     """Files to read in place of a list of texts. Each is checked at once, and streamed later.
 
-    A file is plain text, JSON Lines, Parquet or a token file, and may be compressed. `-` is
-    standard input. `field` says that the files hold records, and which field has their text.
-    `plain` says that they hold plain text, even if they look like JSON Lines. `encoding` is UTF-8
-    by default.
+    A file is plain text, JSON Lines, Parquet, CSV, TSV or a token file, and may be compressed. A
+    folder, or a pattern such as "web/**/*.jsonl", stands for its files. `-` is standard input.
+
+    `field` says that the files hold records, and which field has their text. The texts of a list of
+    fields are joined by newlines. `plain` says that the files hold plain text, even if they look
+    like records. `encoding` is UTF-8 by default.
     """
 
     def __init__(
         self,
         *paths: StrPath,
-        field: str | None = None,
+        field: str | Sequence[str] | None = None,
         encoding: str | None = None,
         plain: bool = False,
     ) -> None:
@@ -52,7 +55,18 @@ class Corpus:
             raise ValueError(f"expected paths, as in Corpus(a, b) or Corpus(*paths): {paths!r:.60}")
         if paths.count("-") > 1:
             raise ValueError("standard input can be read only once, but `-` is given twice")
-        self.files = [File(os.fspath(path), field, encoding, plain) for path in paths]
+        fields = [field] if isinstance(field, str) else field or []
+        if not isinstance(fields, Sequence) or not all(isinstance(x, str) for x in fields):
+            raise ValueError(f"`field=` takes a name or a list of names, not {field!r:.60}")
+        self._given = [os.fspath(path) for path in paths]
+        listed = (file for path in self._given for file in files_of(path, plain=plain))
+        self.files = [File(path, fields, encoding, plain) for path in listed]
+
+    def relative_paths(self) -> list[str]:
+        """Each file's path below the deepest folder that holds all the files and given folders."""
+        folders = [os.path.abspath(path) for path in self._given if os.path.isdir(path)]
+        top = os.path.commonpath([*folders, *map(os.path.dirname, self.paths)])
+        return [os.path.relpath(path, top) for path in self.paths]
 
     @property
     def paths(self) -> list[str]:
@@ -70,7 +84,7 @@ class Corpus:
             if file.path == "-" or not os.path.isfile(file.path):
                 raise ValueError(f"{file.path}: workers cannot read a pipe; give them files")
         return [
-            File(os.path.abspath(file.path), file.field, file.encoding, file.plain)
+            File(os.path.abspath(file.path), file.fields, file.encoding, file.plain)
             for file in self.files
         ]
 
@@ -89,7 +103,7 @@ def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) ->
     With `learn`, new words join the tokenizer's vocabulary.
     """
     for source in _sources(texts):
-        if not isinstance(source, File) or source.field is not None:
+        if not isinstance(source, File) or source.fields:
             batches = (records.texts for records in documents(source, tokenizer))
             yield from _cleaned(tokenizer.stream_documents, tokenizer.documents, batches, learn)
         elif source.header:

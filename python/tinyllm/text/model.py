@@ -109,10 +109,10 @@ class TextLM:
     ) -> TextLM:
         """Learn a model of order n, which predicts each token from the n - 1 before it.
 
-        `tokenizer` is "words", "verbatim", "chars" or "bytes". For subwords it is the path of a
-        tokenizer.json or of a SentencePiece model, or one of those loaded. `lines` makes each line
-        a sequence of bytes or subwords, and `whole_files` each file. `eos` names the end token of
-        subwords, and `vocab_size` pads their vocabulary.
+        `tokenizer` is "words", "verbatim", "letters", "chars" or "bytes". For subwords it is the
+        path of a tokenizer.json or of a SentencePiece model, or one of those loaded. `lines` makes
+        each line a sequence of bytes or subwords, and `whole_files` each file. `eos` names the end
+        token of subwords, and `vocab_size` pads their vocabulary.
 
         A word counts as <unk> if it is not in `vocab` (a list, or a file with a word on each line),
         is not among the `max_vocab` most frequent, or occurs less than `min_count` times.

@@ -1,7 +1,7 @@
-"""Tokenizers that learn their vocabulary from the training text: words, verbatim and chars.
+"""Tokenizers that learn their vocabulary from the training text: words, verbatim, letters, chars.
 
 `LineTokenizer` makes each line a sequence that ends in </s>. `VocabularyTokenizer` adds the words
-and their ids. `Verbatim`, `Words` and `Chars` say how text is cleaned and split.
+and their ids. `Verbatim`, `Words`, `Letters` and `Chars` say how text is cleaned and split.
 
 Text is worked on in chunks. A chunk begins with a newline if it begins a line, and ends with one if
 it ends a line. `_split` and `_ids` turn a chunk into ids, with START for each newline.
@@ -27,6 +27,7 @@ from tinyllm.files.records import Text
 from tinyllm.formats.directory import WORDS_FILE, Preprocessing
 from tinyllm.parallel import pmap, spans
 from tinyllm.text.tokenizer.base import MARKERS, Batch, Encoded, Options, Tokenizer, utf8, with_lf
+from tinyllm.text.tokenizer.letters import HAN, PHONETIC, letters_of
 
 _FIRST = np.zeros(1, np.int64)  # `Batch.firsts` of a single document
 
@@ -46,11 +47,8 @@ _PROSE = re.compile(r"(?:(?<!\S)[a-z]{2,} ){8}")  # eight lower-case words in a 
 _OPENING_MARKERS = re.compile(r"\n(?:[^\S\n]*<s>(?!\S))+", re.ASCII)
 # This is matched on reversed text. Forward, each </s> of a long run would seek the line's end.
 _CLOSING_MARKERS = re.compile(r"\n(?:[^\S\n]*>s/<(?=\s))+", re.ASCII)
+_MARKER = re.compile(r"(?<!\S)(</?s>|<unk>)(?!\S)")
 
-# The scripts that are written without spaces between their words.
-HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-# Kana, Thai, Lao, Myanmar and Khmer. It takes about two of these to say what one of HAN does.
-PHONETIC = "\u3041-\u30ff\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
 LONGEST_WORD = 6  # Few words have this many HAN characters, but most sentences do.
 
 
@@ -313,7 +311,7 @@ class Verbatim(VocabularyTokenizer):
     name = "verbatim"
     separator = " "
     reading = Reading(cr_ends_line=False, drops_later_boms=False)
-    # A cut never follows <s> or </s>, since `_unmarked` knows them only beside a newline.
+    # A cut never follows <s> or </s>, since `unmarked` knows them only beside a newline.
     before_cut = re.compile(r".*(?:[^\s>]|[^sS]>)(?=[ \t]+\S)")
 
     @cached_property
@@ -361,7 +359,7 @@ class Verbatim(VocabularyTokenizer):
         """The text with ASCII whitespace wherever words are to be split."""
         return text
 
-    def _unmarked(self, text: str) -> str:
+    def unmarked(self, text: str) -> str:
         if ">" in text and "s>" in text:  # each search is much faster than the next
             text = _OPENING_MARKERS.sub("\n", text)
             text = _CLOSING_MARKERS.sub("\n", text[::-1])[::-1]
@@ -423,6 +421,21 @@ class Words(Verbatim):
         return text.replace("\ufeff", "")
 
 
+class Letters(Words):
+    """Words without case, punctuation or symbols. In scripts without spaces, characters."""
+
+    name = "letters"
+    before_cut = re.compile(f"{Words.before_cut.pattern}|.*[\u4e00-\u9fff](?=[\u4e00-\u9fff])")
+
+    def clean(self, text: str) -> str:
+        text = super().clean(text)
+        if ">" not in text or not ("s>" in text or "<unk>" in text):
+            return letters_of(text)
+        stretches = _MARKER.split(text)  # every second one is a marker, which stays as it is
+        stretches[::2] = map(letters_of, stretches[::2])
+        return "".join(stretches)
+
+
 class Chars(VocabularyTokenizer):
     """A token for each character, once the text is normalised to NFC."""
 
@@ -442,7 +455,7 @@ class Chars(VocabularyTokenizer):
 
 
 BY_NAME: dict[str, type[VocabularyTokenizer]] = {
-    kind.name: kind for kind in (Words, Verbatim, Chars)
+    kind.name: kind for kind in (Words, Verbatim, Letters, Chars)
 }
 
 

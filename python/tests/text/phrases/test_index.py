@@ -18,7 +18,7 @@ from tinyllm.text.phrases.suffix_sort import sorted_suffixes
 @pytest.fixture(params=[10**6, 41, 5])
 def parts(request, monkeypatch):
     monkeypatch.setattr("tinyllm.text.phrases.building.MAX_CODES", request.param)
-    monkeypatch.setattr("tinyllm.text.phrases.search.IN_BULK", 3 if request.param == 41 else 7)
+    monkeypatch.setattr("tinyllm.text.phrases.matching.IN_BULK", 3 if request.param == 41 else 7)
     monkeypatch.setattr("tinyllm.parallel.BLOCK", 16)
     monkeypatch.setattr("tinyllm.text.phrases.suffix_sort.BLOCK_BITS", 3)
 
@@ -157,8 +157,8 @@ def test_files_lines_and_records(name, parts, chunking, write):
 def test_the_commands(tinyllm, write, write_tokens):
     write("t.txt", ["a b c d", "b c e"])
     assert (
-        tinyllm("lm index --train t.txt --out i").items()
-        >= {"tokens": 7, "tokenizer": "words"}.items()
+        tinyllm("lm index --train t.txt --lines --out i").items()
+        >= {"tokens": 7, "tokenizer": "letters"}.items()
     )
     found = tinyllm(["lm", "find", "--index", "i", "--phrase", "b c", "--limit", "1"])
     assert tinyllm.lines[0] == "t.txt:1: a [b c] d"
@@ -172,7 +172,8 @@ def test_the_commands(tinyllm, write, write_tokens):
         [json.dumps({"n": n, "text": t}) for n, t in enumerate(["z a b c", "a b", "a b e"])],
     )
     assert tinyllm.rows("lm overlap --index i --data q.jsonl --length 3 --id-field n") == [
-        {"line": 1, "id": 0, "tokens": 4, "longest": 3, "share": 0.75, "verdict": "matched"},
+        {"line": 1, "id": 0, "tokens": 4, "longest": 3, "share": 0.75, "verdict": "matched"}
+        | {"match_text": "a b c", "match_file": "t.txt", "match_line": 1},
         {"line": 2, "id": 1, "tokens": 2, "longest": 2, "share": None, "verdict": "too_short"},
         {"line": 3, "id": 2, "tokens": 3, "longest": 2, "share": 0.0, "verdict": "clean"},
     ]

@@ -87,7 +87,7 @@ def test_compare_takes_limits(tinyllm, write, prose):
 
 def test_refusals(tinyllm, write):
     write("t.txt", ["a b"]), write("upper.txt", ["A AH", "B B"]), write("empty.txt", ["", "<s>"])
-    assert "for words, verbatim and chars" in tinyllm.train_fails("t.txt --min-count 2")
+    assert "for words, verbatim, letters and chars" in tinyllm.train_fails("t.txt --min-count 2")
     start = "t.txt --tokenizer words --vocab"
     assert "--lowercase" in tinyllm.train_fails(f"{start} upper.txt")
     assert "lists no word" in tinyllm.train_fails(f"{start} empty.txt")

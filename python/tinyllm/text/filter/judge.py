@@ -1,18 +1,16 @@
 """The filter's `Rules`, its verdict on each document of a batch, and the fields that record it."""
 
-import json
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.common.array_types import Floats, Mask
-from tinyllm.common.printing import json_numbers
+from tinyllm.common.array_types import Floats
 from tinyllm.files import parquet
 from tinyllm.files.records import Records, Text
+from tinyllm.text.filter.gained import Gained, documents_with
 from tinyllm.text.model import TextLM
 from tinyllm.text.scoring import Scores
 from tinyllm.text.tokenizer.base import Batch, Tokenizer, refuse_differences
@@ -76,11 +74,15 @@ class Rules:
         """Whether any rule is given that can reject a document."""
         return any(x is not None for x in (self.max_ppl, self.min_ppl, self.max_oov, self.keep))
 
-    @property
-    def fields(self) -> list[str]:
-        """The names of the fields that a kept record gains, each with the prefix."""
-        names = ["ppl", "oov"] if self.minus is None else ["ppl", "oov", "diff"]
-        return [self.prefix + name for name in ([*names, "bucket"] if self.labels else names)]
+    def gained(self, *, kept: bool) -> Gained:
+        """The fields that a `kept` record gains, or a rejected one, each with the prefix."""
+        types = {"ppl": "float64", "oov": "int64"}
+        if self.minus is not None:
+            types["diff"] = "float64"
+        if self.labels and kept:
+            types["bucket"] = "string"
+        named = {self.prefix + name: kind for name, kind in types.items()}
+        return Gained(named, "rename ours with `prefix=`")
 
 
 class Judged(NamedTuple):
@@ -126,12 +128,8 @@ class Judge:
         verdicts[list(records.malformed)] = VERDICTS.index("malformed")
         ranks[verdicts != 0] = math.nan
         wanted = (verdicts == 0) | with_rejected
-        gained = dict(zip(rules.fields, fields))
-        if records.rows is not None:
-            documents = parquet.only(_rows_with(records.rows, gained), wanted)
-        else:
-            _refuse_clash(records, rules.fields)
-            documents = _joined(_lines_with(records, gained) if as_json else records.lines, wanted)
+        values = [column[wanted] for column in fields]
+        documents = documents_with(records, wanted, as_json, rules.gained(kept=True), values)
         counts = Counter(dict(zip(VERDICTS, np.bincount(verdicts).tolist())))
         return Judged(documents, ranks[wanted], counts)
 
@@ -200,47 +198,3 @@ def _verdicts(rules: Rules, scores: Scores, unknown: Floats, texts: list[Text]) 
     verdicts[unknown > max_oov] = VERDICTS.index("unknown")
     verdicts[blank | (scores.words == 0)] = VERDICTS.index("empty")
     return verdicts
-
-
-def _rows_with(rows: parquet.Rows, gained: dict[str, Any]) -> parquet.Rows:
-    for name, values in gained.items():
-        rows = rows.append_column(name, parquet.arrow().array(values, mask=~np.isfinite(values)))
-    return rows
-
-
-def _lines_with(records: Records, gained: dict[str, Any]) -> list[Text]:
-    """The lines as JSON with the `gained` fields. Appending as text keeps the others exactly."""
-    keys = (json.dumps(name).replace("%", "%%") for name in gained)
-    template = "%s" + "".join(f", {key}: %s" for key in keys) + "}"
-    objects = records.lines if records.objects else map(_as_object, records.lines)
-    opened = [line[:-1] for line in objects]
-    lines = list(map(template.__mod__, zip(opened, *map(json_numbers, gained.values()))))
-    for position in records.malformed:
-        lines[position] = records.lines[position]
-    return lines
-
-
-def _refuse_clash(records: Records, fields: list[str]) -> None:
-    """Refuse a record that already has one of the fields that the filter adds."""
-    names = set(fields)
-    if names.isdisjoint(set().union(*filter(None, records.objects))):
-        return
-    number, record = next(
-        pair for pair in zip(records.numbers, records.objects) if names.intersection(pair[1] or ())
-    )
-    raise ValueError(
-        f"line {number} already has the field {min(names.intersection(record))!r}; "
-        f"rename ours with `prefix=`"
-    )
-
-
-def _as_object(line: Text) -> str:
-    text = line if isinstance(line, str) else line.decode()
-    return f'{{"text": {json.encoder.encode_basestring(text)}}}'
-
-
-def _joined(lines: list[Text], wanted: Mask) -> bytes:
-    lines = list(compress(lines, wanted.tolist()))
-    if lines and isinstance(lines[0], str):
-        return "\n".join([*lines, ""]).encode(errors="surrogateescape")
-    return b"\n".join([*lines, b""])

@@ -1,4 +1,4 @@
-"""The filter's outputs: what they are called, and how they are made from the scored inputs."""
+"""The outputs of documents: what they are called, and how they are made from the judged inputs."""
 
 import json
 import math
@@ -6,25 +6,25 @@ import os
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from tinyllm.common.array_types import Floats, Ints, Mask
-from tinyllm.files import parquet
+from tinyllm.files import delimited, parquet
 from tinyllm.files.compression import compressor, suffixes
 from tinyllm.files.errors import StrPath, blame
-from tinyllm.files.inputs import RECORD_SUFFIXES, File
 from tinyllm.files.outputs import writing
 from tinyllm.parallel import pmap
-from tinyllm.text.filter.judge import Judged, Rules
+from tinyllm.text.corpus import Corpus
+from tinyllm.text.filter.gained import Gained
 
 BUCKETS = "head", "middle", "tail"
 
 
-class ScoredInput(NamedTuple):
+class JudgedInput(NamedTuple):
     """The temporary file at `path` that holds one input's judged batches.
 
     A document is kept if its rank is below `limit`, or is among the first `ties` to equal it.
@@ -32,7 +32,8 @@ class ScoredInput(NamedTuple):
 
     path: Path
     schema: parquet.Schema | None  # None unless the input is Parquet
-    field: str  # the name of the field that holds the text
+    table: delimited.Header | None  # None unless it is CSV or TSV
+    field: str  # the name of a field that holds text
     limit: float = math.inf
     ties: float = math.inf
 
@@ -43,66 +44,93 @@ class Output(NamedTuple):
     name: str  # which decides the format and the compression
     path: StrPath  # where it is written, which for a file is a temporary name
     takes_kept: bool  # whether it takes the kept documents, or the rejected
-    inputs: list[ScoredInput]
+    gained: Gained
+    cutoffs: Sequence[float] | None  # if given, the last gained field is a bucket, yet to be added
+    inputs: list[JudgedInput]
 
 
-def append(file: BinaryIO, judged: Judged) -> None:
-    """Add a judged batch to the temporary file of a `ScoredInput`."""
-    pickle.dump((judged.documents, judged.ranks), file, protocol=5)
+def append(file: BinaryIO, documents: bytes | parquet.Rows, ranks: Floats) -> None:
+    """Add a batch to the file of a `JudgedInput`. A rejected document has the rank NaN."""
+    pickle.dump((documents, ranks), file, protocol=5)
 
 
-def buckets(ranks: Floats, cutoffs: list[float]) -> Ints:
+def buckets(ranks: Floats, cutoffs: Sequence[float]) -> Ints:
     """The bucket of each rank, as a position in BUCKETS. An infinite rank is in the tail."""
     found = np.searchsorted(cutoffs, ranks)
     found[ranks == math.inf] = BUCKETS.index("tail")
     return found
 
 
-def assemble(rules: Rules, cutoffs: list[float], output: Output) -> None:
-    """Write one output from its scored inputs, in the format that its name asks for."""
-    labelled = rules.labels and output.takes_kept
-
-    def documents(scored: ScoredInput) -> Iterator[Any]:
-        """The input's documents for this output, in batches: lines as bytes, or rows."""
-        for found, ranks, chosen in _chosen(scored, output.takes_kept):
-            labels = buckets(ranks[chosen], cutoffs) if labelled else None
-            pick = _lines if scored.schema is None else _rows
-            yield pick(found, chosen, rules.prefix + "bucket", labels)
-
-    def in_parquet(scored: ScoredInput, schema: parquet.Schema | None) -> Iterator[parquet.Rows]:
-        if scored.schema is not None:
-            return documents(scored)
-        return (parquet.from_records(_records(data, rules), schema) for data in documents(scored))
-
-    def joint_schema() -> parquet.Schema:
-        known = [scored.schema for scored in output.inputs if scored.schema is not None]
-        schema = parquet.joint_schema(known) if known else None
-        for scored in output.inputs:
-            if scored.schema is None:  # JSON says nothing of its types, so it is read twice
-                for rows in in_parquet(scored, None):
-                    schema = parquet.joint_schema([schema or rows.schema, rows.schema])
-        no_rows = parquet.arrow().schema([(output.inputs[0].field, "string")])
-        return _with_our_fields(schema or no_rows, rules, labelled)
-
+def assemble(output: Output) -> None:
+    """Write one output from its judged inputs, in the format that its name asks for."""
     with writing(output.path) as file, blame(output.name):
         if parquet.is_named(output.name):
-            schema = joint_schema()
-            parquet.write(file, schema, (x for s in output.inputs for x in in_parquet(s, schema)))
+            schema = _joint_schema(output)
+            rows = (x for judged in output.inputs for x in _in_parquet(output, judged, schema))
+            parquet.write(file, schema, rows)
+            return
+        pack = compressor(output.name)
+        file.write(pack(b""))  # an empty output must still be a valid compressed file
+        batches: Iterator[Any] = chain(*(_documents(output, judged) for judged in output.inputs))
+        if delimited.is_named(output.name) and output.inputs[0].table:
+            batches = _as_table(output, batches)
+        file.writelines(pmap(lambda data: pack(_as_text(data)), batches))
+
+
+def _documents(output: Output, judged: JudgedInput) -> Iterator[Any]:
+    """An input's documents for this output, in batches: lines as bytes, or rows."""
+    pick = _lines if judged.schema is None else _rows
+    for found, ranks, chosen in _chosen(judged, output.takes_kept):
+        if output.cutoffs is None:
+            yield pick(found, chosen, "", None)
         else:
-            pack = compressor(output.name)
-            file.write(pack(b""))  # an empty output must still be a valid compressed file
-            found = (data for scored in output.inputs for data in documents(scored))
-            file.writelines(pmap(lambda data: pack(_as_text(data)), found))
+            field = list(output.gained.types)[-1]
+            yield pick(found, chosen, field, buckets(ranks[chosen], output.cutoffs))
 
 
-def _chosen(scored: ScoredInput, kept: bool) -> Iterator[tuple[Any, Floats, Mask]]:
+def _in_parquet(
+    output: Output, judged: JudgedInput, schema: parquet.Schema | None
+) -> Iterator[parquet.Rows]:
+    batches = _documents(output, judged)
+    if judged.schema is not None:
+        return batches
+    return (parquet.from_records(_records(data, output.gained), schema) for data in batches)
+
+
+def _joint_schema(output: Output) -> parquet.Schema:
+    """All the inputs' columns, and then the gained ones, typed even if no row has a value."""
+    known = [judged.schema for judged in output.inputs if judged.schema is not None]
+    schema = parquet.joint_schema(known) if known else None
+    for judged in output.inputs:
+        if judged.schema is None:  # JSON says nothing of its types, so it is read twice
+            for rows in _in_parquet(output, judged, None):
+                schema = parquet.joint_schema([schema or rows.schema, rows.schema])
+    schema = schema or parquet.arrow().schema([(output.inputs[0].field, "string")])
+    others = [field for field in schema if field.name not in output.gained.types]
+    return parquet.arrow().schema([*others, *output.gained.types.items()], schema.metadata)
+
+
+def _as_table(output: Output, batches: Iterator[bytes]) -> Iterator[bytes]:
+    """Records that came from CSV or TSV, as such again. A CSV of semicolons keeps them."""
+    tables = [judged.table for judged in output.inputs if judged.table]
+    columns = [*dict.fromkeys(chain(*(table.columns for table in tables))), *output.gained.types]
+    delimiter = delimited.DELIMITERS[suffixes(output.name)[0]]
+    if delimiter == "," and tables[0].delimiter == ";":
+        delimiter = ";"
+    yield delimited.as_bytes([columns], delimiter)
+    for data in batches:
+        records = _records(data, output.gained)
+        yield delimited.as_bytes([map(record.get, columns) for record in records], delimiter)
+
+
+def _chosen(judged: JudgedInput, kept: bool) -> Iterator[tuple[Any, Floats, Mask]]:
     """Each batch with its ranks and a mask of the `kept` (or rejected), if it has any of those."""
-    ties_left = scored.ties
-    with open(scored.path, "rb") as file:
+    ties_left = judged.ties
+    with open(judged.path, "rb") as file:
         while file.peek(1):
             documents, ranks = pickle.load(file)
-            tied = ranks == scored.limit
-            stays = (ranks < scored.limit) | (tied & (tied.cumsum() <= ties_left))
+            tied = ranks == judged.limit
+            stays = (ranks < judged.limit) | (tied & (tied.cumsum() <= ties_left))
             ties_left -= np.count_nonzero(tied)
             if (stays == kept).any():
                 yield documents, ranks, stays == kept
@@ -126,24 +154,13 @@ def _rows(rows: parquet.Rows, chosen: Mask, field: str, labels: Ints | None) -> 
     return rows.append_column(field, parquet.arrow().array(BUCKETS).take(labels))
 
 
-def _with_our_fields(schema: parquet.Schema, rules: Rules, labelled: bool) -> parquet.Schema:
-    """The schema with the filter's fields last, and typed even if no row has a value in them."""
-    types = {"ppl": "float64", "oov": "int64", "diff": "float64"}
-    if labelled:
-        types["bucket"] = "string"
-    ours = [(rules.prefix + name, kind) for name, kind in types.items()]
-    others = [field for field in schema if field.name not in rules.fields]
-    return parquet.arrow().schema(
-        others + [x for x in ours if x[0] in rules.fields], schema.metadata
-    )
-
-
-def _records(data: bytes, rules: Rules) -> list[dict[str, Any]]:
-    """Parse scored lines for Parquet. A malformed line becomes a field "malformed"."""
+def _records(data: bytes, gained: Gained) -> list[dict[str, Any]]:
+    """Parse judged lines. A malformed one, which has gained nothing, gets a field "malformed"."""
+    first = list(gained.types)[:1]
 
     def record(line: bytes) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
-            if isinstance(found := json.loads(line), dict) and rules.fields[0] in found:
+            if isinstance(found := json.loads(line), dict) and all(x in found for x in first):
                 return found
         return {"malformed": line.decode(errors="backslashreplace")}
 
@@ -154,25 +171,22 @@ def _as_text(documents: bytes | parquet.Rows) -> bytes:
     return documents if isinstance(documents, bytes) else parquet.json_lines(documents)
 
 
-# Where the filter's outputs go, and what they are called.
+# Where the outputs go, and what they are called.
 
 
 def is_folder(out: str) -> bool:
     return out != "-" and (out.endswith(("/", os.sep)) or os.path.isdir(out))
 
 
-def names_records(path: str) -> bool:
-    """Whether the path's suffix is that of JSON Lines or of Parquet."""
-    return suffixes(path)[0] in (*RECORD_SUFFIXES, parquet.SUFFIX)
-
-
-def destinations(out: str, files: Sequence[File], as_json: bool) -> list[str]:
-    """The name of each input's output: `out` itself, or a file in it if it is a folder."""
+def destinations(out: str, corpus: Corpus, as_json: bool) -> list[str]:
+    """The name of each input's output: `out` itself, or if it is a folder, a file below it."""
+    files = corpus.files
     if not is_folder(out):
         return [out] * len(files)
-    names = [os.path.basename(file.path) for file in files]
+    names = corpus.relative_paths()
     if as_json:
-        names = [_as_json_lines(n, names) if f.field is None else n for n, f in zip(names, files)]
+        taken = set(names)
+        names = [n if f.fields else _as_json_lines(n, taken) for n, f in zip(names, files)]
     names = [
         n + parquet.SUFFIX if f.schema and not parquet.is_named(n) else n
         for n, f in zip(names, files)
@@ -182,7 +196,7 @@ def destinations(out: str, files: Sequence[File], as_json: bool) -> list[str]:
     return [os.path.join(out, name) for name in names]
 
 
-def _as_json_lines(name: str, taken: list[str]) -> str:
+def _as_json_lines(name: str, taken: set[str]) -> str:
     """The name for a plain file's output as JSON Lines: a.txt.gz becomes a.jsonl.gz.
 
     Any other suffix stays, and so does .txt if the shorter name is `taken`.
@@ -191,13 +205,3 @@ def _as_json_lines(name: str, taken: list[str]) -> str:
     stem = name[: len(name) - len(compression)]
     shorter = f"{stem[: -len(form)]}.jsonl{compression}"
     return shorter if form == ".txt" and shorter not in taken else f"{stem}.jsonl{compression}"
-
-
-def refuse_sharing(kept: list[str], rejected: list[str]) -> None:
-    """Refuse to write kept and rejected documents to the same file, other than /dev/null."""
-
-    def real_paths(names: list[str]) -> set[str]:
-        return {os.path.realpath("/dev/stdout" if name == "-" else name) for name in names}
-
-    if shared := (real_paths(kept) & real_paths(rejected)) - {os.devnull}:
-        raise ValueError(f"{min(shared)} cannot hold both the kept and the rejected documents")

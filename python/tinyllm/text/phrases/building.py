@@ -16,7 +16,14 @@ from tinyllm.files.records import Records, Text
 from tinyllm.formats import directory
 from tinyllm.parallel import spans
 from tinyllm.text.corpus import Corpus
-from tinyllm.text.phrases.documents import UNSTATED, Documents, checked_ids, codes_of, read_source
+from tinyllm.text.phrases.documents import (
+    UNSTATED,
+    Documents,
+    checked_ids,
+    codes_of,
+    read_source,
+    spans_lines,
+)
 from tinyllm.text.phrases.file import MAX_CODES, Lines, write_parts
 from tinyllm.text.phrases.search import Arrays
 from tinyllm.text.phrases.suffix_sort import BYTES_PER_CODE, END
@@ -38,7 +45,7 @@ class Stretch(NamedTuple):
 def index_tokenizer(name: Any, options: Options, corpus: Corpus | None) -> Tokenizer:
     """The tokenizer for a new index. Token files are taken as ids even under the default name."""
     stated = [file.header["vocab_size"] for file in corpus.files if file.header] if corpus else []
-    if stated and name in ("words", "ids"):
+    if stated and name in ("letters", "words", "ids"):
         # As in training, token files go under the name `bytes`, and bring their own vocabulary.
         chosen = new_tokenizer("bytes", options, corpus, None if any(stated) else UNSTATED)
     elif name == "ids":
@@ -115,12 +122,23 @@ def _of_text(batches: Iterable[Records], tokenizer: Tokenizer, is_one: bool) -> 
 
     for symbols, _ in tokenizer.stream_documents(numbered(), learn=True):
         codes = codes_of(symbols[symbols != tokenizer.eos])
-        starts = (codes == END).nonzero()[0]
-        numbers = np.array([waiting.popleft() for _ in starts], np.int64)
+        starts: Ints = (codes == END).nonzero()[0]
+        numbers: Ints = np.array([waiting.popleft() for _ in starts], np.int64)
         if is_one:
             codes, starts = codes[codes != END], starts - np.arange(len(starts))
+        if is_one and spans_lines(tokenizer):  # it has given back the whole file as one line
+            starts, numbers = _lines_of(codes, tokenizer)
         yield Stretch(codes, starts, numbers)
     yield Stretch(np.array([END], np.int32))
+
+
+def _lines_of(codes: Ints, tokenizer: Tokenizer) -> tuple[Ints, Ints]:
+    """Where the lines begin in one file's codes, and their numbers, by the newlines they spell."""
+    distinct, which = np.unique(codes, return_inverse=True)
+    newlines = [tokenizer.decode([code - 1]).count("\n") for code in distinct.tolist()]
+    in_token = np.array(newlines, np.int64)[which]
+    ends = in_token.nonzero()[0]
+    return np.append(0, ends + 1), np.append(0, in_token[ends].cumsum()) + 1
 
 
 def _parts(stretches: Iterable[Stretch], room: Callable[[], int]) -> Iterator[Stretch]:

@@ -1,7 +1,7 @@
 """Read documents, for indexing and for queries alike, and turn a query into an index's codes."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -13,9 +13,11 @@ from tinyllm.common.array_types import Ints, Mask
 from tinyllm.files import inputs
 from tinyllm.files.inputs import File
 from tinyllm.files.records import Records, Text
+from tinyllm.parallel import pmap
 from tinyllm.text.corpus import Texts, checked_iterable, documents
+from tinyllm.text.phrases.search import ANYWHERE, Anchors
 from tinyllm.text.phrases.suffix_sort import END
-from tinyllm.text.tokenizer.base import Tokenizer
+from tinyllm.text.tokenizer.base import Tokenizer, with_lf
 from tinyllm.text.tokenizer.subwords import Subwords
 from tinyllm.text.vocabulary import VocabularyTokenizer
 
@@ -34,14 +36,23 @@ class Contents(NamedTuple):
 
 
 def read_source(
-    source: Any, tokenizer: Tokenizer, whole_files: bool, others: Sequence[str] = (), *, learn: bool
+    source: Any,
+    tokenizer: Tokenizer,
+    whole_files: bool,
+    *,
+    learn: bool,
+    lenient: bool = False,
+    others: Sequence[str] | None = (),
 ) -> Contents:
-    """Read a `File`, or an iterable of documents: for indexing if `learn`, or else for a query."""
+    """Read a `File`, or an iterable of documents: for indexing if `learn`, or else for a query.
+
+    `lenient` and `others` are as for `File.records`.
+    """
     is_one = False
     if isinstance(source, File):
         if source.header:
             return Contents(ids=[_ids_in(source, tokenizer)])
-        is_one = whole_files and source.field is None
+        is_one = whole_files and not source.fields
     else:
         are_ids = tokenizer.name == Tokenizer.name
         if not learn:  # any index can be asked in ids, so the first document decides
@@ -54,18 +65,27 @@ def read_source(
 
     def batches() -> Iterator[Records]:
         # A query takes a whole file at once. Indexing streams it, unless a token may span lines.
-        if is_one and (not learn or isinstance(tokenizer, Subwords)):
+        if is_one and (not learn or spans_lines(tokenizer)):
             chunks = list(source.chunks(tokenizer.reading._replace(untouched=False)))
-            text = b"".join(chunks) if chunks and isinstance(chunks[0], bytes) else "".join(chunks)
-            yield Records([1], [text], [_one_line(text, tokenizer)], [])
+            is_raw = bool(chunks) and isinstance(chunks[0], bytes)
+            text: Text = b"".join(chunks) if is_raw else "".join(chunks)
+            line = text.removesuffix(b"\n" if is_raw else "\n")
+            yield Records([1], [line], _one_line_each([text], tokenizer), [])
             return
-        for records in documents(source, tokenizer, others=others):
+        for records in documents(source, tokenizer, lenient=lenient, others=others):
             texts = records.texts
             if is_one:
                 texts = [text + ("\n" if isinstance(text, str) else b"\n") for text in texts]
-            yield records._replace(texts=[_one_line(text, tokenizer) for text in texts])
+            yield records._replace(texts=_one_line_each(texts, tokenizer))
 
     return Contents(batches=batches(), is_one_document=is_one)
+
+
+def spans_lines(tokenizer: Tokenizer) -> bool:
+    """Whether a token may hold a line break along with other text, as some subwords do."""
+    if not isinstance(tokenizer, Subwords) or tokenizer.newline_ends_sequence:
+        return False
+    return "\n" in tokenizer.decode(tokenizer.context("a\nb"))
 
 
 def checked_ids(given: Any, vocab_size: int) -> Ints:
@@ -90,11 +110,19 @@ def codes_of(symbols: Ints) -> Ints:
     return symbols.astype(np.int32) + 1
 
 
-def _one_line(text: Text, tokenizer: Tokenizer) -> Text:
-    """The text with spaces for line breaks, if the tokenizer would end a sequence at each."""
-    if not tokenizer.newline_ends_sequence or not isinstance(text, str):
-        return text
-    return text.replace("\r\n", " ").replace("\n", " ").replace("\r", " ")
+def _one_line_each(texts: list[Text], tokenizer: Tokenizer) -> list[Text]:
+    """The texts with spaces for line breaks, if the tokenizer would end a sequence at each."""
+    if not tokenizer.newline_ends_sequence:
+        return texts
+
+    def one_line(text: str) -> str:
+        # Once the lines are joined, a marker at the end of one would be an unknown word.
+        return tokenizer.unmarked(f"\n{with_lf(text)}\n")[1:-1].replace("\n", " ")
+
+    return [
+        one_line(text) if isinstance(text, str) and ("\n" in text or "\r" in text) else text
+        for text in texts
+    ]
 
 
 def _ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
@@ -128,19 +156,24 @@ class Coder:
             if type(phrase) is list and all(type(x) is int and 0 <= x < UNSTATED for x in phrase):
                 return [token + 1 for token in phrase]  # the usual case, without numpy
             return [*codes_of(checked_ids(phrase, UNSTATED)).tolist()]
-        text = _one_line(phrase, self._tokenizer)
+        (text,) = _one_line_each([phrase], self._tokenizer)
         tokens = self._tokenizer.context(text)
         if self._tokenizer.unk not in tokens:
             return [token + 1 for token in tokens]
         unknown = self._unknown([text], np.array(tokens)).tolist()
         return [END if is_unknown else token + 1 for token, is_unknown in zip(tokens, unknown)]
 
-    def batches(
-        self, source: File | Documents, whole_files: bool, others: Sequence[str]
-    ) -> Iterator[Coded]:
-        """The codes of a source's documents. `others` names more columns of Parquet to read."""
-        ids, batches, _ = read_source(source, self._tokenizer, whole_files, others, learn=False)
-        return map(self._of_texts, batches) if ids is None else self._of_ids(ids)
+    def anchors(self, phrase: Phrase) -> Anchors:
+        """Whether the phrase is typed with <s> before it, and with </s> after it."""
+        if type(phrase) is not str or ">" not in phrase:
+            return ANYWHERE
+        return Anchors(*self._tokenizer.typed_markers(phrase))
+
+    def map[T](self, function: Callable[[Coded], T], contents: Contents) -> Iterator[T]:
+        """Code each batch of documents and give it to the function, both on the thread pool."""
+        if contents.ids is not None:
+            return pmap(function, self._of_ids(contents.ids))
+        return pmap(lambda records: function(self._of_texts(records)), contents.batches)
 
     def _of_ids(self, all_documents: Iterable[Iterable[Any]]) -> Iterator[Coded]:
         """The codes of documents of ids, each of which comes in blocks."""
@@ -172,9 +205,9 @@ class Coder:
     def _of_texts(self, records: Records) -> Coded:
         symbols = self._tokenizer.encode(records.texts).symbols
         symbols = symbols[symbols != self._tokenizer.eos]
-        codes, positions = codes_of(symbols), (symbols != START).nonzero()[0]
-        codes[positions[self._unknown(records.texts, symbols[positions])]] = END
-        return Coded(records, codes, (symbols == START).nonzero()[0])
+        codes, is_token = codes_of(symbols), symbols != START
+        codes[is_token] *= ~self._unknown(records.texts, symbols[is_token])  # END is 0
+        return Coded(records, codes, (~is_token).nonzero()[0])
 
     def _unknown(self, texts: list[Text], tokens: Ints) -> Mask:
         """Which of the texts' tokens the index lacks. It may have <unk>, as WikiText does."""

@@ -21,10 +21,12 @@ from tinyllm.parallel import max_threads
 from tinyllm.text.corpus import Corpus, paths_of
 from tinyllm.text.loading import stored_tokenizer, tokenizer_paths
 from tinyllm.text.phrases.building import index_tokenizer, write_index
-from tinyllm.text.phrases.documents import Coder, Documents, Phrase
+from tinyllm.text.phrases.decontaminating import decontaminate
+from tinyllm.text.phrases.documents import Coded, Coder, Contents, Documents, Phrase, read_source
 from tinyllm.text.phrases.file import open_parts
-from tinyllm.text.phrases.overlap import Overlap, joined_overlaps, overlap_of
-from tinyllm.text.phrases.search import Search
+from tinyllm.text.phrases.matching import Matcher
+from tinyllm.text.phrases.overlap import Match, Overlap, joined_overlaps, overlap_of
+from tinyllm.text.phrases.search import ANYWHERE, Anchors, Search
 from tinyllm.text.phrases.suffix_sort import END
 from tinyllm.text.tokenizer.base import Options
 
@@ -49,14 +51,17 @@ class PhraseIndex:
 
     Make one with `build`, or `open` one. An argument `phrase` is a string, which is prepared as the
     documents were, or a list of ids. A match may cross a line break, but never leaves its document.
+    Among words, "<s>" before a phrase and "</s>" after it stand for the two ends of a document.
     The index has `tokens` tokens in `n_parts` parts, takes `n_bytes`, and keeps its `tokenizer`.
     """
 
     def __init__(self, stored: Directory) -> None:
         """Map the index in an opened directory. `build` and `open` call this."""
         self.tokenizer, self._location = stored_tokenizer(stored), stored.place
+        self._paths = directory.model_files(stored.folder)
         parts, self._lines = zip(*open_parts(stored.file(directory.INDEX_FILE)))
         self._search = Search(list(parts), stored.vocab_size)
+        self._matcher = Matcher(self._search)
         unk = self.tokenizer.unk
         self._coder = Coder(self.tokenizer, unk is not None and self._search.occurs([unk + 1]))
         with blame(stored.folder / CONFIG_FILE):
@@ -69,19 +74,22 @@ class PhraseIndex:
         cls,
         texts: Documents,
         folder: StrPath,
-        tokenizer: Any = "words",
+        tokenizer: Any = "letters",
         *,
-        whole_files: bool = False,
+        whole_files: bool = True,
         lowercase: bool = False,
         strip_punctuation: bool = False,
         memory: int | str | None = None,
     ) -> PhraseIndex:
         """Index `texts` into the directory `folder`, and open it. An index there is replaced.
 
-        `texts` is an iterable of documents, or a `Corpus`. In a plain file each line is a document,
-        unless `whole_files` makes the file one. `tokenizer` is as for `TextLM.train`, or a model's
-        `.tokenizer` without a `clean=` function, or "ids" if each document is a list of ids.
-        `lowercase` and `strip_punctuation` apply to the documents and to every later query.
+        `texts` is an iterable of documents, or a `Corpus`. A plain file is one document, so a
+        phrase may cross its line ends. With `whole_files=False`, each line is a document.
+
+        The default tokenizer ignores case, punctuation and symbols; "words" is exact. It may be any
+        that `TextLM.train` takes, or a model's `.tokenizer` without a `clean=` function, or "ids"
+        if each document is a list of ids. `lowercase` and `strip_punctuation` apply to the
+        documents and to every later query.
 
         `memory` is a budget in bytes, or a size such as "2G". It is half of the machine's by
         default. A smaller one gives more parts and slower queries, but the same answers.
@@ -106,14 +114,15 @@ class PhraseIndex:
     def count(self, phrase: Phrase) -> int:
         """How often the phrase occurs. Occurrences may overlap: "a a" is twice in "a a a"."""
         codes = self._phrase(phrase)
-        return 0 if END in codes else self._search.count(codes)
+        return 0 if END in codes else self._search.count(codes, self._coder.anchors(phrase))
 
     def find(self, phrase: Phrase, limit: int = 10, *, around: int = 8) -> list[Occurrence]:
         """The phrase's first `limit` occurrences, with up to `around` tokens on each side."""
         codes = self._phrase(phrase)
         limit = checked_int("limit", limit, 0, sys.maxsize // 2)
         around = checked_int("around", around, 0, sys.maxsize // 2)
-        starts = [] if END in codes else self._search.earliest(codes, limit)
+        anchors = self._coder.anchors(phrase)
+        starts = [] if END in codes else self._search.earliest(codes, limit, anchors)
         return [self._occurrence(start, codes, around) for start in starts]
 
     def following(self, phrase: Phrase, top: int = 10) -> list[tuple[Any, int]]:
@@ -122,8 +131,11 @@ class PhraseIndex:
         After a string they are text, and a document's end is "</s>". After a list of ids they are
         ids, and a document's end is None.
         """
-        codes = self._phrase(phrase)
-        return [] if END in codes else self._ranked(codes, top, phrase)[0]
+        anchors = self._coder.anchors(phrase)
+        codes = self._coder.phrase(phrase) if anchors.opens else self._phrase(phrase)
+        return (
+            [] if END in codes or anchors.closes else self._ranked(codes, anchors, top, phrase)[0]
+        )
 
     def predict(self, prompt: Phrase = "", top: int = 10) -> list[tuple[Any, float]]:
         """The `top` likeliest tokens after a `prompt` of text or ids, with their probabilities.
@@ -131,9 +143,16 @@ class PhraseIndex:
         This is the infinity-gram: the counts of `following`, as shares of their total, for the
         longest ending of the prompt that occurs. If none does, all tokens of the index count.
         """
-        codes = _after_last_end(self._coder.phrase(prompt))
-        ending = codes[len(codes) - self._search.longest_ending(codes) :]
-        ranked, total = self._ranked(ending, top, prompt)
+        codes, anchors = self._coder.phrase(prompt), self._coder.anchors(prompt)
+        if anchors.closes:  # what comes next is the start of another document
+            codes, anchors = [], Anchors(opens=True)
+        total = 0
+        if anchors.opens and END not in codes:
+            ranked, total = self._ranked(codes, anchors, top, prompt)
+        if not total:
+            codes = _after_last_end(codes)
+            ending = codes[len(codes) - self._search.longest_ending(codes) :]
+            ranked, total = self._ranked(ending, ANYWHERE, top, prompt)
         return [(token, count / total) for token, count in ranked]
 
     def overlap(self, texts: Documents, length: int = 13, *, whole_files: bool = False) -> Overlap:
@@ -141,7 +160,7 @@ class PhraseIndex:
 
         `texts` is strings, lists of ids or a `Corpus`. A document is matched if the index has
         `length` of its tokens in a row. In a plain file each line is a document, unless
-        `whole_files` makes the file one.
+        `whole_files` makes the file one. The result's `matches` say what was found, and where.
         """
         length = checked_int("length", length, 1, sys.maxsize)
         sources = texts.files if isinstance(texts, Corpus) else [texts]
@@ -156,8 +175,50 @@ class PhraseIndex:
         `source` is one of a corpus's `files`, or an iterable of documents. `length` and
         `whole_files` are as for `overlap`. `others` names more columns of Parquet to read.
         """
-        for records, codes, starts in self._coder.batches(source, whole_files, others):
-            yield records, overlap_of(self._search, codes, starts, length)
+        contents = read_source(source, self.tokenizer, whole_files, learn=False, others=others)
+        return self._overlaps(contents, length, least=1)
+
+    def decontaminate(
+        self,
+        corpus: Corpus,
+        out: StrPath,
+        length: int = 13,
+        *,
+        rejected: StrPath | None = None,
+        whole_files: bool = False,
+    ) -> dict[str, int]:
+        """Write `corpus` to `out`, without the documents that `overlap` would call matched.
+
+        Those go to `rejected`, if that is given, and a record there gains its `Match` as the fields
+        "match_text", "match_file" and "match_line". The outputs are as for `filter_corpus`.
+
+        Returns the numbers of "documents", "kept" and "rejected", and how many have each verdict.
+        "index_too_short" is how many of the "index_documents" have fewer than `length` tokens, and
+        so cannot be found.
+        """
+        length = checked_int("length", length, 1, sys.maxsize)
+
+        def overlaps(file: File, lenient: bool) -> Iterator[tuple[Records, Overlap]]:
+            how: dict[str, Any] = {"learn": False, "lenient": lenient, "others": None}
+            contents = read_source(file, self.tokenizer, whole_files, **how)
+            return self._overlaps(contents, length, least=length)
+
+        counts = decontaminate(overlaps, corpus, out, rejected, self._paths)
+        sizes = self._search.document_sizes()
+        too_short = int(np.count_nonzero(sizes < length))
+        return {**counts, "index_documents": len(sizes), "index_too_short": too_short}
+
+    def _overlaps(
+        self, contents: Contents, length: int, least: int
+    ) -> Iterator[tuple[Records, Overlap]]:
+        """As `overlaps`, but a document's longest match may be missed if it is below `least`."""
+
+        def of_batch(batch: Coded) -> tuple[Records, Overlap]:
+            records, codes, starts = batch
+            lengths = self._matcher.lengths(np.append(codes, np.int32(END)), least)[:-1]
+            return records, overlap_of(codes, starts, lengths, length, self._match)
+
+        return self._coder.map(of_batch, contents)
 
     def _phrase(self, phrase: Phrase) -> list[int]:
         if not (codes := self._coder.phrase(phrase)):
@@ -165,10 +226,10 @@ class PhraseIndex:
         return codes
 
     def _ranked(
-        self, codes: list[int], top: int, given: Phrase
+        self, codes: list[int], anchors: Anchors, top: int, given: Phrase
     ) -> tuple[list[tuple[Any, int]], int]:
         """The `top` tokens after the codes, as text or ids like `given`, and the total count."""
-        found, counts = self._search.following(codes)
+        found, counts = self._search.following(codes, anchors)
         top = checked_int("top", top, 1, sys.maxsize)
         best = likeliest(counts.astype(np.float64), top) if len(found) else found
         tokens: list[Any] = [None if code == END else code - 1 for code in found[best].tolist()]
@@ -185,14 +246,18 @@ class PhraseIndex:
         texts = (
             self.tokenizer.decode([code - 1 for code in own]) for own in (before, codes, after)
         )
-        file = self._files[bisect_right(self._file_starts, start) - 1]
-        return Occurrence(file, self._line(start), *texts)
+        return Occurrence(*self._source(start), *texts)
 
-    def _line(self, position: int) -> int:
-        """The number of the line or record that holds this position of the whole text."""
+    def _match(self, codes: tuple[int, ...]) -> Match:
+        (start,) = self._search.earliest(codes, 1)
+        return Match(self.tokenizer.decode([code - 1 for code in codes]), *self._source(start))
+
+    def _source(self, position: int) -> tuple[str | None, int]:
+        """The file, and the number of its line or record, at this position of the whole text."""
+        file = self._files[bisect_right(self._file_starts, position) - 1]
         i = min(bisect_right(self._search.starts, position), self.n_parts) - 1
         starts, numbers = self._lines[i]
-        return int(numbers[bisect_right(starts, position - self._search.starts[i]) - 1])
+        return file, int(numbers[bisect_right(starts.data, position - self._search.starts[i]) - 1])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as a path and a checksum, so that processes share the file."""

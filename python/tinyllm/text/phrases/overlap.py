@@ -1,13 +1,27 @@
 """How much of each document an index has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from tinyllm.common.array_types import Floats, Ints, Mask
-from tinyllm.text.phrases.search import Search
-from tinyllm.text.phrases.suffix_sort import END
+
+MATCH_FIELDS = "match_text", "match_file", "match_line"  # the names of a `Match` in JSON
+
+
+class Match(NamedTuple):
+    """The longest passage that a document shares with an index, and where the index first has it.
+
+    `text` is the passage as the tokenizer prepared it. `file` is None for documents that were given
+    in Python. `line` numbers the line, record or document in which the passage begins, from 1.
+    """
+
+    text: str
+    file: str | None
+    line: int
 
 
 class Overlap(NamedTuple):
@@ -15,13 +29,15 @@ class Overlap(NamedTuple):
 
     `length` is the number of tokens in a row that make a match. The arrays have an entry for each
     document: `tokens` is its size, `longest` the size of its longest phrase that the index has, and
-    `covered` the number of its tokens that lie in such phrases of `length` or more.
+    `covered` the number of its tokens that lie in such phrases of `length` or more. `matches` has
+    the `Match` of each matched document, and None for the others.
     """
 
     length: int
     tokens: Ints
     longest: Ints
     covered: Ints
+    matches: list[Match | None]
 
     @property
     def too_short(self) -> Mask:
@@ -52,18 +68,36 @@ class Overlap(NamedTuple):
         return {"documents": documents, "matched": matched, "clean": clean, "too_short": too_short}
 
 
-def overlap_of(search: Search, codes: Ints, starts: Ints, length: int) -> Overlap:
-    """The overlap of a batch of documents, each of which is led by an END at one of `starts`."""
-    sizes = np.diff(starts, append=len(codes)) - 1
-    lengths = search.match_lengths(np.append(codes, [END]))[:-1]
-    positions = np.arange(len(codes))
-    # A token is covered if a long enough match that begins at or before it reaches past it.
-    reach = np.maximum.accumulate(np.where(lengths >= length, positions + lengths, 0))
-    covered = np.add.reduceat(reach > positions, starts, dtype=np.int64)
-    return Overlap(length, sizes, np.maximum.reduceat(lengths, starts), covered)
+def overlap_of(
+    codes: Ints,
+    starts: Ints,
+    lengths: Ints,
+    length: int,
+    match_of: Callable[[tuple[int, ...]], Match],
+) -> Overlap:
+    """The overlap of a batch of documents, each of which is led by an END at one of `starts`.
+
+    `lengths` has that of a match from each position, and `match_of` finds codes in the index.
+    """
+    stops = np.append(starts[1:], len(codes))
+    longest = np.maximum.reduceat(lengths, starts).astype(np.int64)
+    covered = np.zeros(len(starts), np.int64)
+    matches: list[Match | None] = [None] * len(starts)
+    match_of = cache(match_of)  # many documents may share one passage, such as a licence
+    for i in (longest >= length).nonzero()[0].tolist():
+        own = lengths[starts[i] : stops[i]]
+        # A token is covered if a long enough match that begins at or before it reaches past it.
+        positions = np.arange(len(own))
+        reach = np.maximum.accumulate(np.where(own >= length, positions + own, 0))
+        covered[i] = np.count_nonzero(reach > positions)
+        first = starts[i] + own.argmax()
+        matches[i] = match_of(tuple(codes[first : first + longest[i]].tolist()))
+    return Overlap(length, stops - starts - 1, longest, covered, matches)
 
 
 def joined_overlaps(batches: Sequence[Overlap], length: int) -> Overlap:
     none = np.empty(0, np.int64)
-    columns = zip([none] * 3, *(batch[1:] for batch in batches))
-    return Overlap(length, *map(np.concatenate, columns))
+    columns = zip([none] * 3, *((x.tokens, x.longest, x.covered) for x in batches))
+    tokens, longest, covered = map(np.concatenate, columns)
+    matches = list(chain.from_iterable(batch.matches for batch in batches))
+    return Overlap(length, tokens, longest, covered, matches)

@@ -14,20 +14,29 @@ searching the text around it, so no answer depends on where the parts were cut.
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinyllm.common.array_types import Array, Ints
-from tinyllm.parallel import pmap, spans
+from tinyllm.parallel import spans
 from tinyllm.text.phrases.suffix_sort import END, sorted_suffixes
 
 NEAR = 4  # most phrases are rare, so their range is first sought among so few suffixes
-IN_BULK = 32  # matches up to this long are found for many positions at once
 
 Phrase = Sequence[int]  # codes, none of which is END
+
+
+class Anchors(NamedTuple):
+    """Whether a phrase must open its document, and whether it must close it."""
+
+    opens: bool = False
+    closes: bool = False
+
+
+ANYWHERE = Anchors()
 
 
 class Arrays(NamedTuple):
@@ -43,14 +52,14 @@ class Arrays(NamedTuple):
     def of(cls, text: Ints) -> Arrays:
         """Sort the suffixes of these codes, to which one END is added as padding."""
         codes = np.append(text, np.zeros(1, text.dtype))
-        positions, largest = sorted_suffixes(codes), int(codes.max())
-        shift = (largest // max(len(codes) // 16, 256)).bit_length()  # so the table stays small
-        sizes = np.zeros((largest >> shift) + 2, np.int64)
+        positions, top = sorted_suffixes(codes), int(codes.max())
+        shift = (top // max(len(codes) // 16, 256)).bit_length()  # so the table stays small
+        sizes = np.zeros((top >> shift) + 2, np.int64)
         for span in spans(0, len(codes), 1 << 20):
             sizes[1:] += np.bincount(codes[span] >> shift, minlength=len(sizes) - 1)
         sizes[1] -= len(codes) - len(positions)  # END begins no suffix
         high = (positions >> 16).astype("u1" if len(codes) <= 1 << 24 else "<u2")
-        narrow = codes.astype(">u2" if largest < 1 << 16 else ">u4")
+        narrow = codes.astype(">u2" if top < 1 << 16 else ">u4")
         return cls(narrow, positions.astype("<u2"), high, sizes.cumsum().astype("<i4"), shift)
 
 
@@ -102,25 +111,26 @@ class IndexPart:
     def blocks_of_positions(self, first: int, stop: int) -> Iterator[Ints]:
         return map(self.positions, spans(first, stop))
 
-    def match_lengths(self, text: Ints, limits: Ints) -> Ints:
-        """For each position of `text`, how much of what follows it occurs here, up to its limit.
+    def match_lengths(self, text: Ints, starts: Ints, limits: Ints) -> Ints:
+        """For each of the `starts` in `text`, how much of what follows occurs here, up to a limit.
 
         All the binary searches go in step, comparing one code at a time. Each skips the codes that
         both ends of its range are known to match.
         """
         found = np.zeros(len(limits), np.int32)
-        groups = text[: len(limits)] >> self._shift
+        groups = text.take(starts) >> self._shift
         first, stop = (self._firsts.take(groups + end, mode="clip") for end in (0, 1))
-        asking = ((first < stop) & (limits > 0)).nonzero()[0].astype(np.int32)
+        asking = (first < stop).nonzero()[0].astype(np.int32)
         first = first.take(asking)
         stop = stop.take(asking)
-        limits = limits.take(asking)
+        starts = starts.take(asking).astype(np.int32)
+        limits = limits.take(asking).astype(np.int32)
         # How many codes match the suffix below the range, the one above it, and the middle one.
         below, above, matched = np.zeros((3, len(asking)), np.int32)
         while len(asking):
             middle = (first + stop) >> 1
             theirs = self.codes.take(self.positions(middle) + matched, mode="clip").astype(np.int32)
-            ours = text.take(asking + matched)
+            ours = text.take(starts + matched)
             is_before, is_after = theirs < ours, theirs > ours
             # Multiplying by a mask updates only the searches where it holds, without indexing.
             first += (middle + 1 - first) * is_before
@@ -134,8 +144,10 @@ class IndexPart:
                 found[asking[over]] = np.maximum(
                     np.maximum(below[over], above[over]), matched[over]
                 )
-                state = asking, first, stop, limits, below, above, matched
-                asking, first, stop, limits, below, above, matched = (x.take(left) for x in state)
+                state = asking, starts, first, stop, limits, below, above, matched
+                asking, starts, first, stop, limits, below, above, matched = (
+                    x.take(left) for x in state
+                )
         return found
 
     @property
@@ -157,7 +169,7 @@ class Search:
         self._n_codes = min(vocab_size + 1, max(part.code_limit for part in parts))
         self.starts = list(accumulate((part.size for part in parts), initial=0))
         # The numbers of the parts that begin at a seam.
-        self._seams = [i + 1 for i, part in enumerate(parts[:-1]) if part.is_cut]
+        self.seams = [i + 1 for i, part in enumerate(parts[:-1]) if part.is_cut]
 
     def read(self, start: int, stop: int) -> Ints:
         """The codes between two positions of the whole text."""
@@ -174,8 +186,33 @@ class Search:
         """Clip the codes to the vocabulary, so that even a damaged file gives valid tokens."""
         return np.minimum(codes.astype(np.int64), self._n_codes - 1)
 
-    def count(self, phrase: Phrase) -> int:
-        total = len(self._crossing(phrase)) if self._seams else 0
+    def _at(self, positions: Ints) -> Ints:
+        """The code at each position of the whole text. Outside the text, it is END."""
+        codes = np.full(len(positions), END, np.int64)
+        for part, origin in zip(self.parts, self.starts):
+            inside = (origin <= positions) & (positions < origin + part.size)
+            codes[inside] = part.codes.take(positions[inside] - origin)
+        return self._known(codes)
+
+    def _occurrences(self, phrase: Phrase, anchors: Anchors) -> Iterator[Ints]:
+        """The positions at which the phrase occurs, in blocks and in no order."""
+        in_parts = (
+            positions + origin
+            for part, origin in zip(self.parts, self.starts)
+            for positions in part.blocks_of_positions(*part.search(phrase))
+        )
+        crossing = self._crossing(phrase)
+        for positions in chain([np.array(crossing)] if crossing else [], in_parts):
+            if anchors.opens:
+                positions = positions[self._at(positions - 1) == END]
+            if anchors.closes:
+                positions = positions[self._at(positions + len(phrase)) == END]
+            yield positions
+
+    def count(self, phrase: Phrase, anchors: Anchors = ANYWHERE) -> int:
+        if anchors != ANYWHERE:
+            return sum(map(len, self._occurrences(phrase, anchors)))
+        total = len(self._crossing(phrase)) if self.seams else 0
         for part in self.parts:
             first, stop = part.search(phrase)
             total += stop - first
@@ -183,39 +220,36 @@ class Search:
 
     def occurs(self, phrase: Phrase) -> bool:
         in_a_part = any(part.search(phrase, whole=False)[1] for part in self.parts)
-        return in_a_part or bool(self._seams and self._crossing(phrase))
+        return in_a_part or bool(self.seams and self._crossing(phrase))
 
-    def earliest(self, phrase: Phrase, limit: int) -> list[int]:
+    def earliest(self, phrase: Phrase, limit: int, anchors: Anchors = ANYWHERE) -> list[int]:
         """The positions of the phrase's first `limit` occurrences."""
-        found = np.array(self._crossing(phrase), np.int64)
-        for part, origin in zip(self.parts, self.starts):
-            if np.count_nonzero(found < origin) >= limit:
-                break
-            for positions in part.blocks_of_positions(*part.search(phrase)):
-                found = np.append(found, positions + origin)
-                if len(found) > 2 * limit:
-                    found = np.partition(found, limit)[:limit]
+        found = np.empty(0, np.int64)
+        for positions in self._occurrences(phrase, anchors):
+            found = np.append(found, positions)
+            if len(found) > 2 * limit:
+                found = np.partition(found, limit)[:limit]
         return sorted(found.tolist())[:limit]
 
-    def following(self, phrase: Phrase) -> tuple[Ints, Ints]:
+    def following(self, phrase: Phrase, anchors: Anchors = ANYWHERE) -> tuple[Ints, Ints]:
         """The codes that follow the phrase, ascending, and how often each does."""
-        if not phrase:
+        if not phrase and not anchors.opens:
             return self._unigrams
-        after = [
-            self.read(start + len(phrase), start + len(phrase) + 1)
-            for start in self._crossing(phrase)
-        ]
-        found: list[tuple[Ints, Ints]] = []
-        if after:
-            found.append(np.unique(np.concatenate(after), return_counts=True))
-        for part, origin in zip(self.parts, self.starts):
-            for positions in part.blocks_of_positions(*part.search(phrase)):
-                codes = self._known(part.codes.take(positions + len(phrase), mode="clip"))
-                if part.is_cut:  # after its last code comes the next part's first
-                    beyond = self.read(origin + part.size, origin + part.size + 1)
-                    codes[positions + len(phrase) == part.size] = beyond[0] if len(beyond) else END
-                found.append(np.unique(codes, return_counts=True))
-        return _added(found)
+        starts = self._occurrences(phrase, anchors) if phrase else [self._documents[0]]
+        after = (self._at(positions + len(phrase)) for positions in starts)
+        return _added([np.unique(codes, return_counts=True) for codes in after])
+
+    @cached_property
+    def _documents(self) -> tuple[Ints, Ints]:
+        """Where each document that has a token begins, and how many tokens it has."""
+        blocks = spans(0, self.starts[-1], 1 << 20)
+        found = ((self.read(x.start, x.stop) == END).nonzero()[0] + x.start for x in blocks)
+        ends = np.concatenate([[-1], *found, [self.starts[-1]]])
+        sizes = np.diff(ends) - 1
+        return ends[:-1][sizes > 0] + 1, sizes[sizes > 0]
+
+    def document_sizes(self) -> Ints:
+        return self._documents[1]
 
     @cached_property
     def _unigrams(self) -> tuple[Ints, Ints]:
@@ -227,12 +261,12 @@ class Search:
 
     def longest_ending(self, text: Phrase) -> int:
         """The length of the text's longest ending that occurs in the index."""
-        return _largest(lambda length: self.occurs(text[len(text) - length :]), 0, len(text))
+        return largest(lambda length: self.occurs(text[len(text) - length :]), 0, len(text))
 
     def _crossing(self, phrase: Phrase) -> list[int]:
         """The positions at which the phrase occurs across a seam."""
         wanted, found = np.array(phrase, np.int64).tobytes(), []
-        for i in self._seams:
+        for i in self.seams:
             start = max(self.starts[i] - len(phrase) + 1, self.starts[i - 1])
             window = self.read(start, self.starts[i] + len(phrase) - 1).tobytes()
             at = -1
@@ -241,56 +275,8 @@ class Search:
                     found.append(start + at // 8)
         return found
 
-    def match_lengths(self, text: Ints) -> Ints:
-        """For each position of a text that closes with END, the length of a match from there.
 
-        It is the longest, unless the match that begins at an earlier position reaches as far.
-        """
-        ends = (text == END).nonzero()[0]
-        room = ends.repeat(np.diff(ends, prepend=-1)) - np.arange(len(text))
-        limits = np.minimum(room, IN_BULK).astype(np.int32)
-        text = text.astype(np.int32)
-
-        def of_block(span: slice) -> Ints:
-            parts = [*self.parts, self._around_seams]
-            lengths: Ints = np.max(
-                [x.match_lengths(text[span.start :], limits[span]) for x in parts], 0
-            )
-            return lengths
-
-        lengths = np.concatenate([*pmap(of_block, spans(0, len(text), 1 << 15))])
-        longer = ((lengths == IN_BULK) & (room > IN_BULK)).nonzero()[0]
-        for start, length in self._maximal_matches(text, room, longer):
-            lengths[start] = length
-        return lengths
-
-    @cached_property
-    def _around_seams(self) -> IndexPart:
-        """A small part made of the text around each seam, for the matches that cross one."""
-        seams = (self.starts[i] for i in self._seams)
-        windows = (np.append(self.read(at - IN_BULK, at + IN_BULK), END) for at in seams)
-        return IndexPart(Arrays.of(np.concatenate([[END], *windows])))
-
-    def _maximal_matches(self, text: Ints, room: Ints, starts: Ints) -> Iterator[tuple[int, int]]:
-        """The start and length of each match from one of `starts` that lies inside no other."""
-
-        def occurs_from(start: int, length: int) -> bool:
-            return self.occurs(text[start : start + length].tolist())
-
-        def occurs_before(stop: int, length: int) -> bool:
-            return occurs_from(stop - length, length)
-
-        i = 0
-        while i < len(starts):
-            start = int(starts[i])
-            length = _largest(partial(occurs_from, start), IN_BULK, int(room[start]))
-            yield start, length
-            stop = start + length + 1  # the next match must take in one more token
-            kept = _largest(partial(occurs_before, stop), 0, length) if length < room[start] else 0
-            i = int(starts.searchsorted(stop - kept))
-
-
-def _largest(holds: Callable[[int], bool], least: int, most: int) -> int:
+def largest(holds: Callable[[int], bool], least: int, most: int) -> int:
     """The largest n from `least` to `most` with `holds(n)`, which is true only up to some n."""
     step = 1
     while least + step <= most and holds(least + step):

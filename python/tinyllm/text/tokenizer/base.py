@@ -136,8 +136,12 @@ class Tokenizer:
 
     def clean(self, text: str) -> str:
         """Apply the options to a text before it is split. This is not the `clean=` function."""
-        text = self._unmarked(text.lower() if self._options.lowercase else text)
+        text = self.unmarked(text.lower() if self._options.lowercase else text)
         return text.translate(WITHOUT_PUNCTUATION) if self._options.strip_punctuation else text
+
+    def unmarked(self, text: str) -> str:
+        """The text without the <s> that follow its newlines, and the </s> that precede them."""
+        return text
 
     def encode(self, texts: list[Text]) -> Batch:
         """The symbols of these documents, for scoring each of them by itself."""
@@ -283,10 +287,6 @@ class Tokenizer:
 
     def _names(self, ids: Sequence[int]) -> list[str]:
         return list(map(str, ids))
-
-    def _unmarked(self, text: str) -> str:
-        """The text without any <s> and </s> that were typed around its lines."""
-        return text
 
     def _checked_str(self, text: Text) -> str:
         if not isinstance(text, str):

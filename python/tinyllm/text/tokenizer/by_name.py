@@ -27,7 +27,7 @@ def new_tokenizer(
 ) -> Tokenizer:
     """Make the tokenizer for a new model or index, and check that the arguments suit it.
 
-    `name` is "words", "verbatim", "chars" or "bytes". For subwords it is the path of a
+    `name` is "words", "verbatim", "letters", "chars" or "bytes". For subwords it is the path of a
     tokenizer.json or of a SentencePiece model, or one of those loaded. A `Tokenizer` is returned as
     it is, and takes no other settings. `options` says how text is prepared.
 
@@ -60,7 +60,7 @@ def new_tokenizer(
         return vocabulary.BY_NAME[name](replace(options, lines=False))
     if token_files and (size := _stated_size(token_files, vocab_size)) != 256:
         return Tokenizer(size)
-    has_plain_file = any(file.field is None for file in files)
+    has_plain_file = any(not file.fields for file in files)
     return Bytes(
         replace(options, whole_files=True) if has_plain_file and not options.lines else options
     )
@@ -84,7 +84,7 @@ def _subwords(source: Any, options: Options, eos: str | None, vocab_size: int | 
         )
     if not os.path.isfile(source):
         raise ValueError(
-            f"the tokenizer must be bytes, words, verbatim, chars or the path of a "
+            f"the tokenizer must be bytes, words, verbatim, letters, chars or the path of a "
             f"tokenizer.json or a SentencePiece model, but it is {os.fspath(source)!r}"
         )
     with blame(source):

@@ -16,13 +16,14 @@ from tinyllm.arrays.symbols import START, UNK, tallied
 from tinyllm.common.arguments import checked_int
 from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
+from tinyllm.files.compression import suffixes
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import naming_full_disk
 from tinyllm.formats.directory import LeftOut
 from tinyllm.parallel import BLOCK
 from tinyllm.text.corpus import Corpus, Texts, documents, stream
 from tinyllm.text.tokenizer.base import Tokenizer, utf8
-from tinyllm.text.vocabulary import VocabularyTokenizer, Words
+from tinyllm.text.vocabulary import Letters, VocabularyTokenizer, Words
 
 WordList = StrPath | Corpus | Iterable[str]
 
@@ -52,7 +53,7 @@ class Limits:
             if getattr(self, name) is not None:
                 checked_int(f"`{name}=`", getattr(self, name), 1, sys.maxsize)
         if isinstance(self.vocab, str | os.PathLike):
-            object.__setattr__(self, "vocab", Corpus(self.vocab))
+            object.__setattr__(self, "vocab", word_list(self.vocab))
         if isinstance(self.vocab, Mapping):  # a lexicon, which could pass for a table of columns
             object.__setattr__(self, "vocab", list(self.vocab))
 
@@ -69,8 +70,8 @@ class Limits:
             return tokenizer
         if not isinstance(tokenizer, VocabularyTokenizer):
             raise ValueError(
-                f"`vocab=`, `max_vocab=` and `min_count=` are for words, verbatim and chars, but "
-                f"the tokenizer is {tokenizer.name}"
+                f"`vocab=`, `max_vocab=` and `min_count=` are for words, verbatim, letters and "
+                f"chars, but the tokenizer is {tokenizer.name}"
             )
         if self.vocab is None:
             return tokenizer
@@ -138,6 +139,11 @@ class Limits:
 NO_LIMITS = Limits()
 
 
+def word_list(path: StrPath, encoding: str | None = None, plain: bool = False) -> Corpus:
+    """The file of a `vocab=`. In a TSV file, too, the first word of each line is the word."""
+    return Corpus(path, encoding=encoding, plain=plain or suffixes(os.fspath(path))[0] == ".tsv")
+
+
 def surely_listed(learned: Tokenizer) -> int:
     """How many of its words any model with the same `vocab=` has, whatever text it learned from."""
     words = learned.words() if isinstance(learned, VocabularyTokenizer) else []
@@ -147,9 +153,10 @@ def surely_listed(learned: Tokenizer) -> int:
 def _listed_words(vocab: WordList, tokenizer: Tokenizer) -> Iterator[str]:
     """The first field of each entry of a word list. For `chars`, those like <space> are skipped."""
     field = re.compile(r"\S+", 0 if isinstance(tokenizer, Words) else re.ASCII)
+    strips = tokenizer.options.strip_punctuation or isinstance(tokenizer, Letters)
     for records in documents(cast(Texts, vocab), tokenizer):
         for found in filter(None, map(field.search, records.texts)):
-            if tokenizer.options.strip_punctuation and _NO_WORD.fullmatch(utf8(found[0])):
+            if strips and _NO_WORD.fullmatch(utf8(found[0])):
                 continue  # without its punctuation, it would pass for a word
             if tokenizer.separator or len(tokenizer.clean(found[0])) == 1:
                 yield found[0]

@@ -32,7 +32,7 @@ class Bytes(Tokenizer):
             raw=not self._cleans,
             untouched=not lines,
             cr_ends_line=False,
-            takes_json=self.options.whole_files,
+            takes_any_file=self.options.whole_files,
         )
         if self.options.whole_files:
             # In training, <s> came only at the top of a file, so a document starts after a newline.

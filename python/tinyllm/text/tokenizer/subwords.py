@@ -230,7 +230,7 @@ class Pieces(Verbatim):
         lines = utf8(self.clean(chunk)).decode().split("\n")
         return "\n".join(map(" ".join, self.segmenter.pieces(lines)))
 
-    def _unmarked(self, text: str) -> str:
+    def unmarked(self, text: str) -> str:
         return text
 
     def typed_markers(self, text: Text) -> tuple[bool, bool]:

@@ -1,0 +1,65 @@
+"""A folder or a pattern stands for its files."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tinyllm.text import Corpus, TextLM
+
+
+@pytest.fixture
+def tree():
+    def make(*names):
+        for name in names:
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text('{"text": "a b"}\n' if ".jsonl" in name else "a b\n")
+
+    return make
+
+
+def listed(*paths, **how):
+    return [Path(file.path).as_posix() for file in Corpus(*paths, **how).files]
+
+
+def test_sorted_and_without_hidden_files(tree):
+    tree("d[1]/b.txt", "d[1]/a/z.txt", "d[1]/a/y.md", "d[1]/.hidden", "d[1]/.git/x.txt", "e*.txt")
+    os.symlink("..", "d[1]/a/loop")
+    assert listed("d[1]") == ["d[1]/a/y.md", "d[1]/a/z.txt", "d[1]/b.txt"]
+    os.remove("d[1]/a/loop")
+    assert listed("d*/**/*.txt", "e*.txt") == ["d[1]/a/z.txt", "d[1]/b.txt", "e*.txt"]
+    assert listed("d*/**") == listed("d[1]")
+    assert listed("d[1]/.hidden") == ["d[1]/.hidden"]
+
+
+def test_nothing_to_read_is_refused(tree):
+    tree("d/.only")
+    for path, reason in ("d", "no files"), ("d/*.txt", "no file matches"):
+        with pytest.raises(ValueError, match=reason):
+            Corpus(path)
+
+
+def test_a_mixed_folder_is_refused_with_a_pattern_that_works(tree):
+    tree("data/README.md", "data/a.jsonl", "data/en/b.jsonl")
+    with pytest.raises(ValueError, match=r"such as data.README\.md") as error:
+        Corpus("data", field="text")
+    assert listed(str(error.value).split("'")[1]) == ["data/a.jsonl", "data/en/b.jsonl"]
+    assert len(listed("data", plain=True)) == 3
+
+
+def test_outputs_mirror_the_tree_and_are_never_inputs(tree, tinyllm):
+    tree("web/en/part.txt", "web/de/x/part.txt")
+    TextLM.train(["a b"], 2).save("m")
+
+    def written(data, out):
+        tinyllm(f"lm filter --model m --max-ppl 9 --data {data} --out {out}/")
+        return sorted(x.relative_to(out).as_posix() for x in Path(out).rglob("*") if x.is_file())
+
+    both = ["de/x/part.txt", "en/part.txt"]
+    assert written("web", "a") == written("web/**/*.txt", "b") == both
+    assert written("web/en/part.txt web/de/x/part.txt", "c") == both
+    assert written("web/de", "d") == ["x/part.txt"]
+    assert written("web", "web/kept") == both
+    for out in "web/", "web/kept/", "web/en/part.txt":
+        reason = tinyllm.fails(f"lm filter --model m --max-ppl 9 --data web --out {out}")
+        assert "is also an input" in reason

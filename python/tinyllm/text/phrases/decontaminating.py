@@ -1,0 +1,86 @@
+"""Write a corpus again, without the documents that share a passage with an index."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tinyllm.files import file_kinds
+from tinyllm.files.errors import StrPath
+from tinyllm.files.inputs import File
+from tinyllm.files.outputs import writing
+from tinyllm.files.records import Records
+from tinyllm.text.corpus import Corpus
+from tinyllm.text.filter.division import (
+    Side,
+    checked_corpus,
+    dividing,
+    refuse_all_malformed,
+    takes_records,
+)
+from tinyllm.text.filter.gained import Gained, documents_with
+from tinyllm.text.filter.outputs import append
+from tinyllm.text.phrases.overlap import MATCH_FIELDS, Overlap
+
+EVIDENCE = Gained(dict(zip(MATCH_FIELDS, ["string", "string", "int64"])), "rename it")
+
+# Gives the batches of a file with their overlaps. If told so, it lets malformed records pass.
+Overlaps = Callable[[File, bool], Iterable[tuple[Records, Overlap]]]
+
+
+def decontaminate(
+    overlaps: Overlaps,
+    corpus: Corpus,
+    out: StrPath,
+    rejected: StrPath | None,
+    sources: Sequence[StrPath],
+) -> dict[str, int]:
+    """Write the documents that are not matched to `out`, and the rest to `rejected`, if given."""
+    files = checked_corpus(corpus).files
+    for file in files:
+        if file.header:
+            raise ValueError(f"{file.path}: a token file has no documents to write; give the text")
+    good = Side(corpus, out, takes_records(out, files), Gained({}))
+    bad = Side(corpus, rejected, takes_records(rejected or "-", files), EVIDENCE)
+    verdicts = Counter[str]()
+    with dividing(corpus, good, bad, sources) as division:
+        for file, judged in zip(files, division.inputs):
+            with writing(judged.path, durable=False) as written, file_kinds.reading(file.path):
+                for records, found in overlaps(file, rejected is not None):
+                    verdicts += _divide(records, found, good, bad, partial(append, written))
+        refuse_all_malformed(corpus, verdicts)
+        if not verdicts:  # "none matched" would pass for a clean result
+            raise ValueError("there is no document to check")
+        division.write()
+    n_rejected = verdicts["matched"] + verdicts["malformed"]
+    return {
+        "documents": verdicts.total(),
+        "kept": verdicts.total() - n_rejected,
+        "rejected": n_rejected,
+        **{name: verdicts[name] for name in ("matched", "clean", "too_short", "malformed")},
+    }
+
+
+def _divide(
+    records: Records, found: Overlap, good: Side, bad: Side, add: Callable[..., None]
+) -> Counter[str]:
+    """Add a batch's kept and rejected documents to those of its input, and count the verdicts."""
+    goes = found.matched
+    goes[list(records.malformed)] = True
+    n_going = int(goes.sum())
+    add(
+        documents_with(records, ~goes, good.as_json, good.gained, []), np.zeros(len(goes) - n_going)
+    )
+    if bad.names and n_going:
+        evidence = [found.matches[i] or (None, None, None) for i in goes.nonzero()[0].tolist()]
+        columns = list(map(list, zip(*evidence)))
+        add(
+            documents_with(records, goes, bad.as_json, EVIDENCE, columns),
+            np.full(n_going, math.nan),
+        )
+    verdicts = Counter(found.totals() | {"malformed": len(records.malformed)})
+    verdicts["too_short"] -= len(records.malformed)  # they stand in the batch as empty texts
+    del verdicts["documents"]
+    return verdicts
