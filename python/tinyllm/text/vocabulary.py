@@ -428,10 +428,9 @@ class Letters(Words):
     before_cut = re.compile(f"{Words.before_cut.pattern}|.*[\u4e00-\u9fff](?=[\u4e00-\u9fff])")
 
     def clean(self, text: str) -> str:
-        text = super().clean(text)
-        if ">" not in text or not ("s>" in text or "<unk>" in text):
+        if not re.search("<(?:/?s|unk)>", text, re.ASCII | re.IGNORECASE):
             return letters_of(text)
-        stretches = _MARKER.split(text)  # every second one is a marker, which stays as it is
+        stretches = _MARKER.split(super().clean(text))  # every second one is a marker, and stays
         stretches[::2] = map(letters_of, stretches[::2])
         return "".join(stretches)
 

@@ -116,8 +116,10 @@ def _one_line_each(texts: list[Text], tokenizer: Tokenizer) -> list[Text]:
         return texts
 
     def one_line(text: str) -> str:
-        # Once the lines are joined, a marker at the end of one would be an unknown word.
-        return tokenizer.unmarked(f"\n{with_lf(text)}\n")[1:-1].replace("\n", " ")
+        text = with_lf(text)
+        if ">" in text:  # once the lines are joined, a marker that ended one would be a word
+            text = tokenizer.unmarked(f"\n{text}\n")[1:-1]
+        return text.replace("\n", " ")
 
     return [
         one_line(text) if isinstance(text, str) and ("\n" in text or "\r" in text) else text

@@ -24,9 +24,8 @@ class Matcher:
         It is the longest, unless the match that begins at an earlier position reaches as far. A
         match that is shorter than `least` may be missed, which saves most of the work.
         """
-        ends = (text == END).nonzero()[0]
-        room = ends.repeat(np.diff(ends, prepend=-1)) - np.arange(len(text))
-        text = text.astype(np.int32)
+        ends = (text == END).nonzero()[0].astype(np.int32)
+        room = ends.repeat(np.diff(ends, prepend=-1)) - np.arange(len(text), dtype=np.int32)
         asked = (room >= least).nonzero()[0]
         if least > 1:
             asked = self._hopeful(text, asked, min(least, IN_BULK))
@@ -74,7 +73,7 @@ class Matcher:
         """Put in `lengths` that of each match from one of `starts` that lies inside no other."""
 
         def occurs_from(start: int, length: int) -> bool:
-            return self._search.occurs(text[start : start + length].tolist())
+            return self._search.occurs(text[start : start + length])
 
         def occurs_before(stop: int, length: int) -> bool:
             return occurs_from(stop - length, length)

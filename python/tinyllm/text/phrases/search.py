@@ -26,7 +26,7 @@ from tinyllm.text.phrases.suffix_sort import END, sorted_suffixes
 
 NEAR = 4  # most phrases are rare, so their range is first sought among so few suffixes
 
-Phrase = Sequence[int]  # codes, none of which is END
+Phrase = Sequence[int] | Ints  # codes, none of which is END
 
 
 class Anchors(NamedTuple):
@@ -80,11 +80,14 @@ class IndexPart:
         found: Ints = self._high[slots].astype(np.int64) << 16 | self._low[slots]
         return found
 
-    def search(self, phrase: Sequence[int], *, whole: bool = True) -> tuple[int, int]:
+    def search(self, phrase: Phrase, *, whole: bool = True) -> tuple[int, int]:
         """The range of slots that begin with the phrase. Unless `whole`, only the first of them."""
         low, high, firsts = self._views
         try:
-            wanted = struct.pack(f">{len(phrase)}{self._letter}", *phrase)
+            if isinstance(phrase, np.ndarray) and phrase.max() >> 8 * self._width == 0:
+                wanted = phrase.astype(self.codes.dtype).tobytes()  # faster, for a long one
+            else:
+                wanted = struct.pack(f">{len(phrase)}{self._letter}", *phrase)
             group = phrase[0] >> self._shift
             first, stop = firsts[group], firsts[group + 1]
         except struct.error, IndexError:  # it has a larger code than this part
@@ -231,7 +234,7 @@ class Search:
                 found = np.partition(found, limit)[:limit]
         return sorted(found.tolist())[:limit]
 
-    def following(self, phrase: Phrase, anchors: Anchors = ANYWHERE) -> tuple[Ints, Ints]:
+    def following(self, phrase: list[int], anchors: Anchors = ANYWHERE) -> tuple[Ints, Ints]:
         """The codes that follow the phrase, ascending, and how often each does."""
         if not phrase and not anchors.opens:
             return self._unigrams

@@ -12,16 +12,27 @@ HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 PHONETIC = "\u3041-\u30ff\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
 # Besides those two: the Japanese marks of repetition, Bopomofo, more kana, Tibetan and Yi.
 _UNSPACED = f"[{HAN}{PHONETIC}\u3005-\u3007\u3105-\u312f\u31f0-\u31ff\u0f00-\u0fff\ua000-\ua48c]"
-_VARIATION_SELECTOR = "[\ufe00-\ufe0f\U000e0100-\U000e01ef]"
+# Marks that belong to symbols: variation selectors, and the stroke of a decomposed "≠".
+_SYMBOL_MARK = "[\ufe00-\ufe0f\U000e0100-\U000e01ef\u0338]"
 _VOICING_MARKS = "\u3099\u309a"  # in half-width kana, each is typed apart from its letter
 _PADDING = b"\xff"  # no UTF-8 holds this byte
 
 
 def letters_of(text: str) -> str:
-    """The text with each character replaced by its `plain_form`."""
+    """The text with each character replaced by its `plain_form`, and then normalised to NFC."""
     if text.isascii():
         return text.translate(_ascii_forms())
-    text = _translated(text)
+    # `str.translate` is several times as slow on other text. So each character takes a row from a
+    # table of forms in UTF-8, which are padded to one width.
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4").astype(np.intp)
+    distinct = np.bincount(codes).nonzero()[0]
+    rows = [plain_form(chr(code)).encode() for code in distinct.tolist()]
+    width = 1 << max(0, *(len(row) - 1 for row in rows)).bit_length()  # numpy is fastest at these
+    table = np.empty(distinct[-1] + 1, f"V{width}")
+    table[distinct] = np.frombuffer(
+        b"".join([row.ljust(width, _PADDING) for row in rows]), table.dtype
+    )
+    text = table.take(codes).tobytes().translate(None, _PADDING).decode()
     for mark in _VOICING_MARKS:
         text = text.replace(f"  {mark}", mark)
     return unicodedata.normalize("NFC", text)
@@ -30,6 +41,8 @@ def letters_of(text: str) -> str:
 @cache
 def plain_form(character: str) -> str:
     """What a character becomes: "É" gives "é", "ﬁ" gives "fi", "$" nothing, and "我" " 我 "."""
+    if character.isspace():
+        return "\n" if character == "\n" else " "
     if _is_deleted(character):  # before it is folded, or "™" would join its word as "tm"
         return ""
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", character).casefold())
@@ -40,24 +53,10 @@ def plain_form(character: str) -> str:
 def _is_deleted(character: str) -> bool:
     """Whether it is punctuation, a symbol, or invisible, as a soft hyphen is."""
     category = unicodedata.category(character)
-    is_invisible = category in ("Cf", "Cs") or bool(re.match(_VARIATION_SELECTOR, character))
-    return category[0] in "PS" or is_invisible
+    is_invisible = category in ("Cf", "Cs")
+    return category[0] in "PS" or is_invisible or bool(re.match(_SYMBOL_MARK, character))
 
 
 @cache
 def _ascii_forms() -> dict[int, str | None]:
     return {code: plain_form(chr(code)) or None for code in range(128)}
-
-
-def _translated(text: str) -> str:
-    """What `str.translate` would give, several times as fast on a long text that is not ASCII."""
-    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
-    row_of = np.zeros(int(codes.max()) + 1, np.int32)
-    row_of[codes] = 1
-    distinct = row_of.nonzero()[0]
-    row_of[distinct] = np.arange(len(distinct))
-    forms = [plain_form(chr(code)).encode() for code in distinct.tolist()]
-    width = max(1, *map(len, forms))
-    table = np.frombuffer(b"".join([form.ljust(width, _PADDING) for form in forms]), f"V{width}")
-    padded: bytes = table.take(row_of.take(codes)).tobytes()
-    return padded.translate(None, _PADDING).decode()
