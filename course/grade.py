@@ -22,11 +22,11 @@ CHECKS = [
         "NGramLM has the names and signatures that the course fixes",
     ),
     Check(
-        "golden values",
+        "answer key",
         "course/oracle/L2.1/kn_golden.py --check",
-        "the expected answers are those of a second model, in exact fractions",
+        "the golden values, which the tests expect, are up to date",
     ),
-    Check("graded tests", "-m pytest -q --tb=no python/tests/l2-1-ngram", "{}"),
+    Check("graded tests", "-m pytest -qx --tb=line python/tests/l2-1-ngram", "{}"),
     Check("pitfalls", "course/mutants/plant.py", "{}"),
     Check("mutation", "course/mutants/mutate.py graded", "{}"),
 ]
@@ -44,7 +44,7 @@ def passes(check: Check) -> bool:
     )
     lines = done.stdout.splitlines() or [""]
     if done.returncode:
-        print("FAIL", *lines[-8:], sep="\n      ")
+        print("FAIL", *lines[-14:], sep="\n      ")
     else:
         print("pass ", check.meaning.format(lines[-1].removeprefix("graded: ")))
     return not done.returncode

@@ -139,7 +139,7 @@ def run(name: str) -> tuple[int, int]:
 def passes(group: str) -> bool:
     jobs, floor = GROUPS[group]
     caught, total = map(sum, zip(*map(run, jobs)))
-    score = f"a score of {caught / total:.3f}, where our floor is {floor:.2f}"
+    score = f"a score of {caught / total:.3f}, and this project asks for {floor:.2f}"
     print(f"{group}: {caught:,} of {total:,} mutants caught, {score}", flush=True)
     return caught / total >= floor
 

@@ -29,6 +29,10 @@ COMMANDS = {
     "pieces": "lm compile --model {0} --memory 200M --out out/model",
     "rounded pieces": "lm compile --model {0} --memory 200M --quantize 8 --prune 0 --out out/model",
     "exported pieces": "lm export --model {0} --memory 200M --out out/file",
+    "probing": "lm export --model {0} --out out/m.bin",
+    "probing pieces": "lm export --model {0} --memory 200M --out out/m.bin",
+    "one command": "lm train ngram --n 2 --tokenizer words --train {0}.txt --out out/m.bin",
+    "decontaminate": "lm overlap --index i --length 2 --data {0}.txt --out out/file",
     "index": "lm index --train {0}.txt --out out/model",
     "export": "lm export --model {0} --out out/file",
     "keep": "lm filter --model old --data {0}.txt old.txt --keep 50% --out out/file",
@@ -43,6 +47,7 @@ def command(request, tinyllm, write, spilling, on_disk):
     spilling()
     if "pieces" in request.param:
         on_disk(100)
+    PhraseIndex.build(["b c"], "i")
     for name, lines in TEXTS.items():
         tinyllm.train(write(f"{name}.txt", lines) + " --tokenizer words", name, n=2)
         os.mkdir("out")

@@ -72,13 +72,16 @@ def test_pruning_is_its_definition(limits, reserved, storage, exact, fitted):
 
 @pytest.mark.parametrize("limits", [1, [], [1, 0], [0, 0, 0], [-1], [0.5]])
 def test_thresholds_never_decrease(limits, fitted):
-    with pytest.raises(ValueError, match=r"^(pruning takes (a list|1 to 2)|a threshold must be)"):
+    with pytest.raises(
+        ValueError,
+        match=r"^(pruning takes (a list|1 to 2)|a threshold must be|.*entropy=)",
+    ):
         prune(fitted(HAND, 2).tables, limits)
 
 
 @pytest.mark.parametrize("how", [{}, {"thresholds": [0, 1], "max_grams": 30}])
 def test_pruning_takes_one_rule(model, how):
-    with pytest.raises(ValueError, match="pruning takes either thresholds"):
+    with pytest.raises(ValueError, match="pruning takes thresholds"):
         model.pruned(**how)
 
 

@@ -172,3 +172,49 @@ def test_the_commands(tinyllm, write, babble, listed):
 def test_bad_arguments(how):
     with pytest.raises(ValueError, match="max_grams"):
         TextLM.train(HAND, 2).pruned(**how)
+
+
+@pytest.mark.parametrize("from_counts", [True, False])
+def test_a_threshold_is_the_share_by_which_perplexity_rises(
+    from_counts, exact, listed, monkeypatch
+):
+    """In one round, each bigram's loss is a relative entropy, which is worked out here in full."""
+    monkeypatch.setattr("tinyllm.estimators.pruning_by_entropy.ROUNDS", 1)
+    monkeypatch.setattr("tinyllm.estimators.pruning_by_entropy.STEPS", 60)
+    oracle = exact([[*map(NAMES.index, line.split()), 0] for line in HAND], 2, 0.5, 5)
+    bigrams, p = {gram for gram in oracle.raw if len(gram) == 2}, oracle.interpolated
+    if from_counts:
+        totals = {h: sum(oracle.raw[x] for x in bigrams if x[0] == h) for h, _ in bigrams}
+        share = {h: (total - 0.5) / sum(totals.values()) for h, total in totals.items()}
+    else:
+        moves = np.array([[float(p((h or -1,), w)) for w in range(5)] for h in range(5)])
+        share = dict(zip([-1, 1, 2, 3, 4], np.linalg.matrix_power(moves, 200)[0]))
+
+    def rise(gram):
+        h, without = gram[:1], backing_off(lambda h, w, _: p(h, w), bigrams - {gram})
+        lost = sum(p(h, w) * math.log(p(h, w) / without(h, w)) for w in range(5))
+        return math.expm1(share[gram[0]] * lost)
+
+    rises = {tuple(NAMES[symbol] for symbol in gram): rise(gram) for gram in bigrams}
+    model = TextLM.train(HAND, 2, discount=0.5)
+    model = model if from_counts else without_counts(model)
+    for threshold in (x * factor for x in rises.values() for factor in (0.999, 1.001)):
+        kept = {gram for gram in listed(model.pruned(entropy=threshold)) if len(gram) == 2}
+        assert kept == {gram for gram, x in rises.items() if x >= threshold}
+
+
+def test_a_threshold_keeps_what_its_grams_need(babble, listed, sums_to_one, tinyllm):
+    model, sizes = TextLM.train(babble(0, 300), 4), []
+    for threshold in 1e-5, 1e-4, 1e-3, 1e-2:
+        grams = listed(pruned := model.pruned(entropy=threshold))
+        assert all({x[1:], x[:-1]} <= grams for x in grams if len(x) > 1)
+        sums_to_one(pruned, babble(1, 5))
+        sizes.append(len(grams))
+    assert sizes == sorted(set(sizes), reverse=True)
+    model.save("m")
+    assert (
+        sum(tinyllm("lm compile --model m --prune-entropy 1e-2 --out c")["grams"]) == sizes[-1] - 2
+    )
+    for wrong in 0, -1, 2, "1e-7", math.nan:
+        with pytest.raises(ValueError, match="is a share above 0"):
+            model.pruned(entropy=wrong)

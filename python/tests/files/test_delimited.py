@@ -35,10 +35,17 @@ def test_what_a_spreadsheet_saves(name, delimiter, line_end, encoding, chunking,
     assert read(name, encoding=given) == list(enumerate(texts, 2))
 
 
-@pytest.mark.parametrize("texts", [['"Hi," she said', "b"], ['"One.', 'Two."'], ["a", '"b']])
+@pytest.mark.parametrize("texts", [['"Hi," she said', "b"], ['5" long'], ["a", '"b']])
 def test_a_tsv_file_that_quotes_nothing(texts, write):
     write("t.tsv", ["text\tlabel", *(f"{text}\t1" for text in texts)])
     assert read("t.tsv") == list(enumerate(texts, 2))
+
+
+@pytest.mark.parametrize("rows", ['1\t"def f():\n\treturn 1"', '1\t"Hello\n\n2\tthere"'])
+def test_a_tsv_file_that_reads_in_two_ways_is_refused(rows, write):
+    with pytest.raises(ValueError, match="1 rows if quotation marks enclose cells, but 2"):
+        read(write("t.tsv", ["id\ttext", rows]))
+    assert len(read(write("t.tsv", ["id\ttext", rows, '3\t"a\nb"']))) == 2
 
 
 def test_a_long_cell_and_several_fields(write):
@@ -50,9 +57,10 @@ def test_a_long_cell_and_several_fields(write):
     ("content", "reason"),
     [
         ("id,Text\n1,a\n", "no column 'text'; its first row has 'id', 'Text'"),
-        ("sep=;\nid;text\n", "its first row has 'sep=', ''"),
+        ("sep=;\nid;text\n", "its first row has 'sep=;'"),
         ("text,text\na,b\n", "more than one column 'text'"),
         ("text\nHello, world\n", "row 2 has 2 cells, but the first has 1"),
+        ("text,\na,b\n", "a column that has no name"),
         ("id,text\n1,a\nb\n", "row 3 has 1 cells"),
         ('id,text\n1,a\n2,"b\n3,c\n', "quotation marks of row 3 do not pair"),
         ('id,text\n1,"a" b\n', "quotation marks of row 2 do not pair"),

@@ -40,11 +40,16 @@ def test_nothing_to_read_is_refused(tree):
 
 
 def test_a_mixed_folder_is_refused_with_a_pattern_that_works(tree):
-    tree("data/README.md", "data/a.jsonl", "data/en/b.jsonl")
-    with pytest.raises(ValueError, match=r"such as data.README\.md") as error:
-        Corpus("data", field="text")
-    assert listed(str(error.value).split("'")[1]) == ["data/a.jsonl", "data/en/b.jsonl"]
-    assert len(listed("data", plain=True)) == 3
+    records = ["data/a.jsonl", "data/en/b.jsonl", "data/en/c.jsonl.json"]
+    tree("data/README.md", *records)
+    for given in "data", "da*", "data/**":
+        with pytest.raises(ValueError, match=r"such as data.README\.md") as error:
+            Corpus(given, field="text")
+        assert sorted(listed(*str(error.value).split("'")[1::2])) == records
+    assert len(listed("data", plain=True)) == 4
+    TextLM.train(["a"], 1).save("m")
+    with pytest.raises(ValueError, match="seems to hold a model"):
+        Corpus("m")
 
 
 def test_outputs_mirror_the_tree_and_are_never_inputs(tree, tinyllm):
@@ -59,7 +64,11 @@ def test_outputs_mirror_the_tree_and_are_never_inputs(tree, tinyllm):
     assert written("web", "a") == written("web/**/*.txt", "b") == both
     assert written("web/en/part.txt web/de/x/part.txt", "c") == both
     assert written("web/de", "d") == ["x/part.txt"]
-    assert written("web", "web/kept") == both
-    for out in "web/", "web/kept/", "web/en/part.txt":
-        reason = tinyllm.fails(f"lm filter --model m --max-ppl 9 --data web --out {out}")
-        assert "is also an input" in reason
+    for out, reason in (
+        ("web/", "also an input"),
+        ("web/kept/", "lies in"),
+        ("web/k.txt", "lies in"),
+    ):
+        assert reason in tinyllm.fails(f"lm filter --model m --max-ppl 9 --data web --out {out}")
+    assert "lies in" in tinyllm.fails("lm index --train web --out web/index")
+    assert sorted(os.listdir("web")) == ["de", "en"]

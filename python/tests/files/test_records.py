@@ -44,6 +44,7 @@ def test_score_copies_ids(model, tinyllm, write):
         ({"q": "a", "choices": ["b", "c"], "hint": None}, ["q", "hint", "choices"], "a\nb\nc"),
         ({"m": [{"c": "a"}, {"c": None}, {"tool": 1}, {"c": ["b"]}]}, "m.c", "a\nb"),
         ({"d": {"m": [{"c": [{"t": "a"}, {"t": "b"}]}]}}, "d.m.c.t", "a\nb"),
+        ({"q": "a", "m": None}, ["q", "m.c"], "a"),
         ({"m": []}, "m.c", ""),
         ({"m": [{"c": "a"}]}, "m.x", None),
         ({"m": [{"c": "a"}]}, "m", None),

@@ -49,8 +49,16 @@ def assert_same_bytes(tinyllm, prune=None, ids=False, **how):
     model = TextLM.load("m").pruned(prune) if prune else TextLM.load("m")
     model.export("whole.arpa.gz", ids=ids)
     done = export_model("m", "pieces.arpa.gz", prune=prune, ids=ids, **how)
-    assert done == (model.lm.tables.sizes, model.lm.n, model.lm.vocab_size, model.tokenizer.name)
+    assert done[:4] == (
+        model.lm.tables.sizes,
+        model.lm.n,
+        model.lm.vocab_size,
+        model.tokenizer.name,
+    )
     assert Path("pieces.arpa.gz").read_bytes() == Path("whole.arpa.gz").read_bytes()
+    model.export("whole.bin", ids=ids)
+    export_model("m", "pieces.bin", prune=prune, ids=ids, **how)
+    assert Path("pieces.bin").read_bytes() == Path("whole.bin").read_bytes()
     for bits in None, 3:
         model.compile("whole", quantize=bits)
         assert compile_model("m", "pieces", prune=prune, quantize=bits, **how) == done
@@ -152,7 +160,7 @@ def small_parts(monkeypatch, spilling):
     spilling()
     monkeypatch.setattr("tinyllm.text.cluster_training.MAX_RANGE_BYTES", 90)
     monkeypatch.setattr("tinyllm.text.merging.SHARE_ROWS", 70)
-    monkeypatch.setattr("tinyllm.ondisk.counting.STRETCH_TOKENS", 200)
+    monkeypatch.setattr("tinyllm.ondisk.cluster_counting.STRETCH_TOKENS", 200)
 
 
 @pytest.mark.parametrize("n", [1, 4])

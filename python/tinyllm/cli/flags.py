@@ -55,6 +55,15 @@ def discount(text: str) -> str | float:
         raise ArgumentTypeError(f"{text!r} is neither 'modified' nor in (0, 1]") from None
 
 
+def count_limit(text: str) -> int:
+    if 0 < number(float, 0)(text) < 1:
+        raise ArgumentTypeError(
+            f"it takes counts, such as 0 1 1. For a threshold, pass --prune-entropy {text} to "
+            f"lm export or lm compile"
+        )
+    return int(number(int, 0)(text))
+
+
 def size(text: str) -> int:
     try:
         return parse_size(text)
@@ -197,11 +206,18 @@ def add_tune(parser: Any, what: str) -> None:
     parser.add_argument("--tune", nargs="+", action="extend", metavar="DEV", help=what)
 
 
+def add_prune(parser: Any) -> None:
+    what = "drop k-grams seen at most as often as the k-th number; the last repeats"
+    parser.add_argument("--prune", nargs="+", type=count_limit, metavar="COUNT", help=what)
+
+
 def add_refining(parser: ArgumentParser) -> None:
     add_tune(parser, "choose the discounts that suit this held-out text best")
     add_files(parser)
-    add = parser.add_mutually_exclusive_group().add_argument
-    what = "drop k-grams seen at most as often as the k-th number; the last repeats"
-    add("--prune", nargs="+", type=number(int, 0), metavar="COUNT", help=what)
+    rules = parser.add_mutually_exclusive_group()
+    add_prune(rules)
+    add = rules.add_argument
+    what = "drop grams that change the perplexity by a share below T, as SRILM's -prune does"
+    add("--prune-entropy", type=share, metavar="T", help=what)
     what = "keep the N grams that matter most, as an ARPA header counts them"
     add("--max-grams", type=number(int, 1), metavar="N", help=what)

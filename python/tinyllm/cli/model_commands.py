@@ -1,5 +1,6 @@
 """The commands that make a model, convert one, or look inside it."""
 
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -20,28 +21,36 @@ from tinyllm.common.memory import BYTES_PER_GRAM, needed
 from tinyllm.common.printing import aligned, visible
 from tinyllm.files.outputs import refuse_overwriting
 from tinyllm.formats.directory import Written, model_files
+from tinyllm.formats.guards import format_named
 from tinyllm.parallel import BLOCK
 from tinyllm.text import converting
 from tinyllm.text.compare import compare, estimators
 from tinyllm.text.corpus import paths_of
 from tinyllm.text.gram_counts import commonest, spelled
-from tinyllm.text.loading import open_model
+from tinyllm.text.loading import open_model, tokenizer_paths
 from tinyllm.text.merging import merge
 from tinyllm.text.mixing import mixed
 from tinyllm.text.refining import refuse_reuse
-from tinyllm.text.training import count_texts, train_to_directory
-from tinyllm.text.writing import arpa_output, compiled_output, stands_for_arpa
+from tinyllm.text.training import count_texts, train_to_directory, train_to_file
+from tinyllm.text.writing import compiled_output, exported_output
 
 
 def train(args: Namespace, progress: Progress) -> Result:
-    corpus = corpus_of(args.train, args, progress)
-    tokenizer = tokenizer_of(args, corpus)
+    if args.prune and not format_named(args.out):
+        args.parser.error("--prune needs --out F.arpa or F.binary: a directory keeps every count")
+    corpus, limits = corpus_of(args.train, args, progress), limits_of(args)
+    model = args.n, tokenizer_of(args, corpus), args.discount
     progress.stage("counting")
     with _resources(args) as how:
-        written = train_to_directory(
-            corpus, args.out, args.n, tokenizer, args.discount, limits=limits_of(args), **how
-        )
-    return _written(args, written)
+        if not format_named(args.out):
+            return _written(
+                args, train_to_directory(corpus, args.out, *model, limits=limits, **how)
+            )
+        sources = [*corpus.paths, *limits.paths, *tokenizer_paths(args.tokenizer)]
+        shared = how["executor"] is not None
+        with exported_output(args.out, sources, temp_dir=args.temp_dir, shared=shared) as writer:
+            written = train_to_file(corpus, writer, *model, prune=args.prune, limits=limits, **how)
+    return _written(args, written) | _open_with(args, writer.open_with(model[1], args.tokenizer))
 
 
 def merge_models(args: Namespace, progress: Progress) -> Result:
@@ -57,7 +66,7 @@ def compile_model(args: Namespace, progress: Progress) -> Result:
         done = converting.compile_model(
             args.model, args.out, quantize=args.quantize, **refining, **how
         )
-    return {"out": args.out, **done._asdict()}
+    return _converted(args, done)
 
 
 def export(args: Namespace, progress: Progress) -> Result:
@@ -65,15 +74,15 @@ def export(args: Namespace, progress: Progress) -> Result:
     progress.stage("exporting")
     with _resources(args) as how:
         done = converting.export_model(args.model, args.out, ids=args.ids, **refining, **how)
-    return {"out": args.out, **done._asdict()}
+    return _converted(args, done)
 
 
 def mix(args: Namespace, progress: Progress) -> Result:
     dev = corpus_of(args.tune, args, progress) if args.tune else None
     loading = load_options_of(args)
     sources = [*loading.files_of(*args.models), *paths_of(dev)]
-    if args.ids or stands_for_arpa(args.out):
-        output = arpa_output(args.out, sources, args.ids)
+    if args.ids or format_named(args.out):
+        output = exported_output(args.out, sources, args.ids)
     else:
         output = compiled_output(args.out, sources)
     with output as writer:
@@ -82,8 +91,11 @@ def mix(args: Namespace, progress: Progress) -> Result:
         progress.stage("writing")
         writer.write(tables, tokenizer)
     assert origin.mixture
-    written = converting.Converted(tables.sizes, tables.order, tables.vocab_size, tokenizer.name)
-    return {"models": args.models, **origin.mixture._asdict(), "out": args.out, **written._asdict()}
+    open_with = writer.open_with(tokenizer, loading.tokenizer_source(args.models[0]))
+    done = converting.Converted(
+        tables.sizes, tables.order, tables.vocab_size, tokenizer.name, open_with
+    )
+    return {"models": args.models, **origin.mixture._asdict(), **_converted(args, done)}
 
 
 @contextmanager
@@ -96,8 +108,25 @@ def _resources(args: Namespace) -> Iterator[dict[str, Any]]:
 def _refining(args: Namespace, progress: Progress) -> dict[str, Any]:
     """The library's arguments for opening a model, and for tuning or pruning it."""
     dev = corpus_of(args.tune, args, progress) if args.tune else None
-    how = {"prune": args.prune, "max_grams": args.max_grams, "tune": dev}
-    return {**how, **load_options_of(args)._asdict()}
+    how = {"prune": args.prune, "max_grams": args.max_grams, "prune_entropy": args.prune_entropy}
+    return {**how, "tune": dev, **load_options_of(args)._asdict()}
+
+
+def _converted(args: Namespace, done: converting.Converted) -> Result:
+    """The last line of a command that has written tables."""
+    fields = done._asdict()
+    open_with = fields.pop("open_with")
+    return {"out": args.out, **fields, **_open_with(args, open_with)}
+
+
+def _open_with(args: Namespace, arguments: dict[str, Any] | None) -> Result:
+    """For a probing file, the flags that open it with its model's scores, or None if none do."""
+    if format_named(args.out) != "probing":
+        return {}
+    if arguments is None:
+        return {"open_with": None}
+    flags = ["--" + name.replace("_", "-") for name in arguments if name != "tokenizer"]
+    return {"open_with": shlex.join(["--tokenizer", arguments["tokenizer"], *flags])}
 
 
 def _written(args: Namespace, written: Written) -> Result:

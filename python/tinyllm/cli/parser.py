@@ -13,6 +13,7 @@ from tinyllm.version import __version__
 TRAIN = "tinyllm lm train ngram --n 4 --train train.txt --out model"
 TRAIN_WORDS = "tinyllm lm train ngram --n 3 --tokenizer words --train train.txt --out words"
 INDEX = "tinyllm lm index --train train.txt --out index"
+FILES = "F.binary (also .bin, .klm) for KenLM's probing format, F.arpa[.gz], or - for stdout"
 EVAL = "tinyllm eval --model model --data held-out.txt"
 
 
@@ -33,7 +34,8 @@ def _add_ngram(train: Any) -> None:
     add = parser.add_argument
     add("--n", required=True, type=order, help="the order, from 1 to 64")
     flags.add_files(parser, "--train")
-    add("--out", required=True, metavar="DIR", help="the model directory to write")
+    add("--out", required=True, metavar="DIR|F", help=f"a model directory, or {FILES}")
+    flags.add_prune(parser)
     add("--discount", type=discount, default="modified", metavar="D", help="modified, or in (0, 1]")
     flags.add_tokenizer(parser)
     flags.add_limits(parser)
@@ -85,10 +87,11 @@ def _add_compile(lm: Any) -> None:
 
 def _add_export(lm: Any) -> None:
     examples = TRAIN_WORDS, "tinyllm lm export --model words --out words.arpa.gz"
-    parser = command(lm, "export", "model_commands.export", "write a model as ARPA", *examples)
+    parser = command(
+        lm, "export", "model_commands.export", "write a model as ARPA or a KenLM binary", *examples
+    )
     flags.add_model(parser)
-    what = "F.arpa, perhaps with .gz, .bz2, .xz or .zst; - is stdout"
-    parser.add_argument("--out", required=True, metavar="F", help=what)
+    parser.add_argument("--out", required=True, metavar="F", help=FILES)
     parser.add_argument("--ids", action="store_true", help="name the tokens by their numbers")
     flags.add_refining(parser)
     flags.add_budget(parser)
@@ -123,8 +126,8 @@ def _add_mix(lm: Any) -> None:
     )
     what = "linear (default) has fixed weights; bayes also weighs each model by the history"
     add("--method", choices=["linear", "bayes"], default="linear", help=what)
-    add("--out", required=True, metavar="DIR|F.arpa", help="a compiled model, or ARPA")
-    add("--ids", action="store_true", help="in ARPA, name the tokens by their numbers")
+    add("--out", required=True, metavar="DIR|F", help=f"a compiled model, or {FILES}")
+    add("--ids", action="store_true", help="in a file, name the tokens by their numbers")
     flags.add_files(parser)
     flags.add_opening(parser)
 

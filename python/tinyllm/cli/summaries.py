@@ -11,6 +11,11 @@ from tinyllm.common.printing import visible
 
 SUBWORDS = "tokenizer.json", "sentencepiece", "pieces"
 UNITS = {"bytes": "byte", "chars": "character", "words": "word", "verbatim": "word"}
+REASONS = {
+    "out_of_range": "for their perplexity",
+    "unknown": "for too many unknown words",
+    "not_best": "as not among the best",
+}
 
 
 def summary_of(args: Namespace, result: Result) -> str:
@@ -45,10 +50,15 @@ def _train(args: Namespace, result: Result) -> str:
 
 
 def _saved(args: Namespace, result: Result) -> str:
-    return (
+    wrote = (
         f"Wrote {_counted(sum(result['grams']), 'gram')}, with a vocabulary of "
         f"{result['vocab_size']:,}, to {args.out}"
     )
+    if "open_with" not in result:
+        return wrote
+    if result["open_with"] is None:
+        return f"{wrote}\nThat file takes only text that is already split into its own tokens."
+    return f"{wrote}\nThat file cannot say how text is prepared. Open it with {result['open_with']}"
 
 
 def _merge(args: Namespace, result: Result) -> str:
@@ -97,7 +107,7 @@ def _filter(args: Namespace, result: Result) -> str:
     lines = [
         f"Kept {result['kept']:,} of {_counted(result['documents'], 'document')}, in {args.out}"
     ]
-    if reasons := [f"{n:,} {why.replace('_', ' ')}" for why, n in result["reasons"].items() if n]:
+    if reasons := [f"{n:,} {REASONS.get(why, why)}" for why, n in result["reasons"].items() if n]:
         lines.append(f"Rejected: {', '.join(reasons)}.")
     return "\n".join(lines)
 

@@ -63,7 +63,7 @@ def require_memory(
     raise ValueError(
         f"{whose} {sum(sizes):,} grams take about {size_text(needed(job, sizes))} to {job} "
         f"({BYTES_PER_GRAM[job]} bytes each), {limit}: {way_out}. Counts can be compiled "
-        f"or exported in any memory, with `prune=` but without `tune=` or `max_grams=`"
+        f"or exported in any memory, with `prune=` but no other pruning or tuning"
     )
 
 

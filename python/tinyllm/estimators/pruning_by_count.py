@@ -15,11 +15,16 @@ from tinyllm.common.array_types import Ints, Mask
 from tinyllm.common.memory import require_memory
 from tinyllm.parallel import pmap, spans
 
+BY_ENTROPY = ". For a threshold such as 1e-7, as SRILM has, call pruned(entropy=1e-7)"
+
 
 def checked_thresholds(thresholds: Sequence[int], n: int) -> list[int]:
     """A valid threshold for each of n orders. If fewer are given, the last one repeats."""
     if not isinstance(thresholds, Iterable):
-        raise ValueError(f"pruning takes a list, such as [0, 1, 1], not {thresholds!r}")
+        raise ValueError(f"pruning takes a list, such as [0, 1, 1], not {thresholds!r}{BY_ENTROPY}")
+    thresholds = list(thresholds)
+    if any(isinstance(limit, float) and 0 < limit < 1 for limit in thresholds):
+        raise ValueError(f"these thresholds are counts, such as [0, 1, 1]{BY_ENTROPY}")
     limits = [checked_int("a threshold", limit, 0, sys.maxsize) for limit in thresholds]
     if not 1 <= len(limits) <= n or limits != sorted(limits):
         raise ValueError(f"pruning takes 1 to {n} thresholds that never decrease, not {limits}")

@@ -1,4 +1,4 @@
-"""Prune a model to a given number of grams, keeping those that predict the most.
+"""Prune a model to a size or by a threshold, keeping the grams that predict the most.
 
 Without the gram hw, its p becomes p' = gamma'(h) p(w | h'), and the N that backing off shares among
 the other tokens becomes N + p - p'. That loses, in nats (Stolcke, 1998),
@@ -11,8 +11,10 @@ stay, so working out the losses and choosing the grams take turns, for a few rou
 The p and the visits come from a **source**: `FromCounts` if the model has counts, or `FromTables`.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Real
 
 import numpy as np
 
@@ -41,6 +43,23 @@ def shrink(tables: Tables, room: int, eos: int | None = None) -> Tables:
     tables.listed_trie()  # refuses a model that cannot list its grams
     if sum(tables.sizes[1:]) <= room:
         return tables
+    return _shrunk(tables, eos, partial(_best, room))
+
+
+def shrink_by_threshold(tables: Tables, threshold: float, eos: int | None = None) -> Tables:
+    """Drop each gram without which the perplexity rises by a share below `threshold`."""
+    if not isinstance(threshold, Real) or not 0 < threshold <= 1:
+        raise ValueError(f"`entropy=` is a share above 0, such as 1e-7, but it is {threshold!r}")
+    tables.listed_trie()
+    # With counts, visits are numbers of positions in the training text. Without, they are shares.
+    positions = int(tables.counts.raw[1].sum(dtype=np.int64)) if tables.counts else 1
+    return _shrunk(tables, eos, partial(_above, math.log1p(threshold) * positions))
+
+
+def _shrunk(
+    tables: Tables, eos: int | None, choose: Callable[[Trie, Sequence[Ints], ByOrder], ByOrder]
+) -> Tables:
+    """Prune to the nodes that `choose` marks, given the trie, the suffixes and the losses."""
     require_memory("shrink", tables.sizes, "the model's")
     source = FromCounts(tables) if tables.counts else FromTables(tables, eos)
     trie, suffix = source.trie, source.suffix
@@ -49,7 +68,7 @@ def shrink(tables: Tables, room: int, eos: int | None = None) -> Tables:
     for round_number in range(ROUNDS):
         # New losses are averaged with the old, or a gram and its suffix would take turns forever.
         _update_losses(source, kept, losses, rate=1.0 if round_number == 0 else 0.5)
-        kept = _chosen(trie, suffix, losses, room)
+        kept = choose(trie, suffix, losses)
     masks = [kept[k] for k in range(trie.order + 1)]
     probs = _update_losses(source, kept, losses, rate=0.0).only(masks)
     del source, losses
@@ -103,7 +122,17 @@ def _update_losses(
     return probs
 
 
-def _chosen(trie: Trie, suffix: Sequence[Ints], losses: ByOrder, room: int) -> ByOrder:
+def _above(least: float, trie: Trie, suffix: Sequence[Ints], losses: ByOrder) -> ByOrder:
+    """Mark the unigrams, the grams that lose at `least` so much, and their parents and suffixes."""
+    kept = ByOrder(losses.flat >= least, losses.sizes)
+    kept.flat[: trie.starts[2]] = kept.flat[trie.starts[:-1]] = True  # the second is each ABSENT
+    for k in range(trie.order, 2, -1):
+        for needed in trie.parents(k, slice(None)), suffix[k]:
+            kept[k - 1][needed[kept[k]]] = True
+    return kept
+
+
+def _best(room: int, trie: Trie, suffix: Sequence[Ints], losses: ByOrder) -> ByOrder:
     """Mark the nodes that stay: the unigrams, and the `room` longer grams that are worth most.
 
     A gram stays only with its parent and its suffix, or KenLM could not load the model.

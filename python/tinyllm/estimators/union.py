@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinyllm.arrays.estimation import blank_values
 from tinyllm.arrays.grams import changes, parents_of, place_of, sorted_values, tally, tokens_of
 from tinyllm.arrays.symbols import START, UNK
 from tinyllm.arrays.tables import Tables, reporting_damage
 from tinyllm.arrays.trie import ABSENT, ROOT, START_NODE, Trie, extended, first_gram
 from tinyllm.common.array_types import Floats, Ints
+from tinyllm.common.memory import require_memory
 from tinyllm.parallel import for_each, spans
 
 NOT_STORED = -1.0  # stands for the p of a gram that a part lacks, since no real p is negative
@@ -115,6 +117,24 @@ class Union:
         for k in range(2, self.trie.order + 1):
             order = part.next_order(k, below=order)
             yield order.p
+
+
+def with_suffixes(tables: Tables) -> Tables:
+    """The same model, in which every gram's suffix is a gram, with the p that backing off gives."""
+    listed = tables.listed_trie()
+    if isinstance(listed, Trie) and listed.has_suffixes:
+        return tables
+    require_memory("mix", tables.sizes, "the model's")
+    union = Union([Part(tables, np.arange(tables.vocab_size))], tables.vocab_size)
+    trie, nodes, starts = union.trie, union.nodes[0], tables.trie.starts
+    probs, gammas = blank_values(trie)
+    probs[1][first_gram(1) :] = tables.unigrams()
+    for k in range(2, trie.order + 1):
+        gammas[k - 1][nodes[k - 1]] = tables.gammas.at(slice(starts[k - 1], starts[k]))
+        p_lower = probs[k - 1].take(union.suffix[k])
+        probs[k][:] = gammas[k - 1].take(trie.parents(k, slice(None))) * p_lower
+        probs[k][nodes[k]] = tables.probs.at(slice(starts[k], starts[k + 1]))
+    return Tables(trie, probs, gammas)
 
 
 class _ExtendedOrder(NamedTuple):

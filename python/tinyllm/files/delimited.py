@@ -2,20 +2,26 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from tinyllm.files.compression import suffixes
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
+BOM = "\ufeff"
 MAX_CELL = 2**31 - 1  # characters. The csv module's own limit is below the size of many a document.
 
 
 class Header(NamedTuple):
-    """A table's first row."""
+    """A table's first row, and how its file is written."""
 
-    columns: list[str]
+    columns: list[str]  # without any unnamed ones at the end, which spreadsheets leave there
     delimiter: str
+    width: int  # the number of cells in a row
+    has_bom: bool  # by which Excel knows UTF-8
+    is_quoted: bool = True  # if not, a quotation mark is a character like any other
 
 
 def is_named(path: str) -> bool:
@@ -29,8 +35,10 @@ def header_of(path: str, head: str, fields: Sequence[str]) -> Header:
     delimiters = ",;" if suffixes(path)[0] == ".csv" else "\t"
     headers = []
     for delimiter in delimiters:
-        found = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter)
-        headers.append(Header(next(filter(any, found), []), delimiter))
+        found = csv.reader(io.StringIO(head.removeprefix(BOM), newline=""), delimiter=delimiter)
+        cells = next(filter(any, found), [])
+        named = max((i for i, cell in enumerate(cells, 1) if cell), default=0)
+        headers.append(Header(cells[:named], delimiter, len(cells), head.startswith(BOM)))
     header = max(headers, key=lambda x: (set(fields) <= set(x.columns), len(x.columns)))
     for field in fields:
         if (times := header.columns.count(field)) != 1:
@@ -41,25 +49,20 @@ def header_of(path: str, head: str, fields: Sequence[str]) -> Header:
     return header
 
 
-def rows(
-    lines: Iterable[str], header: Header, *, quoted: bool = True
-) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each row below the header, with the row's number as a spreadsheet shows it.
-
-    Unless the file is `quoted`, a quotation mark is a character like any other.
-    """
+def rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row below the header, with the row's number as a spreadsheet shows it."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if header.is_quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=header.delimiter, quoting=quoting, strict=True)
-    width, number, below_header = len(header.columns), 0, False
+    width, number, below_header = header.width, 0, False
     try:
         for number, cells in enumerate(reader, 1):
             if not any(cells):
                 continue
             if len(cells) != width:
                 raise ValueError(f"row {number} has {len(cells)} cells, but the first has {width}")
-            if header.delimiter == "\t" and any(_holds_rows(cell, width) for cell in cells):
-                raise ValueError(f"row {number} opens a quotation that only a later row closes")
+            if any(cells[len(header.columns) :]):
+                raise ValueError(f"row {number} has a cell in a column that has no name")
             if below_header:
                 yield number, cells
             below_header = True
@@ -67,13 +70,39 @@ def rows(
         raise ValueError(f"the quotation marks of row {number + 1} do not pair: {error}") from None
 
 
-def _holds_rows(cell: str, width: int) -> bool:
-    """Whether a cell has just the tabs that it would have if its lines were rows of the table."""
-    return "\t" in cell and cell.count("\t") == cell.count("\n") * (width - 1)
+def with_quoting(
+    header: Header, lines: Callable[[], AbstractContextManager[Iterable[str]]]
+) -> Header:
+    """Read a TSV file both ways. Excel and pandas quote its cells, but many programs never do."""
+
+    def read(way: Header) -> tuple[int, int] | None:
+        """The number of rows and a hash of their cells, or None if they make no table."""
+        n_rows = digest = 0
+        try:
+            with lines() as opened:
+                for _, cells in rows(opened, way):
+                    n_rows, digest = n_rows + 1, hash((digest, *cells))
+        except ValueError:
+            return None
+        return n_rows, digest
+
+    bare = header._replace(is_quoted=False)
+    as_quoted, as_bare = read(header), read(bare)
+    if as_quoted and as_bare and as_quoted[0] != as_bare[0]:
+        raise ValueError(
+            f"it has {as_quoted[0]:,} rows if quotation marks enclose cells, but {as_bare[0]:,} if "
+            f"they are only text, and nothing says which: save it as CSV or JSON Lines"
+        )
+    return bare if as_bare and as_quoted in (None, as_bare) else header
 
 
-def as_bytes(table: Iterable[Iterable[object]], delimiter: str) -> bytes:
-    """The rows as UTF-8 text, with CRLF after each, as the standard for CSV has it."""
+def as_bytes(table: Iterable[Iterable[object]], like: Header) -> bytes:
+    """The rows as lines of UTF-8, with the delimiter and the quoting of another table."""
     text = io.StringIO()
-    csv.writer(text, delimiter=delimiter).writerows(table)
+    if like.is_quoted:
+        csv.writer(text, delimiter=like.delimiter, lineterminator="\n").writerows(table)
+    else:
+        for row in table:
+            cells = ("" if cell is None else re.sub(r"[\t\r\n]", " ", str(cell)) for cell in row)
+            text.write("\t".join(cells) + "\n")
     return text.getvalue().encode(errors="replace")

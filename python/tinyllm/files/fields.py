@@ -24,7 +24,7 @@ def reach(record: Any, field: str) -> Any:
 
 def follow(value: Any, route: Sequence[str]) -> Any:
     """What these keys lead to. Of a list, it is a list with the value of each item that has one."""
-    if not route:
+    if not route or value is None:
         return value
     if isinstance(value, dict):
         return follow(value[route[0]], route[1:])

@@ -2,9 +2,10 @@
 
 import glob
 import os
-from collections import Counter
+import shlex
 from collections.abc import Iterator
 
+from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.compression import suffixes
 from tinyllm.files.file_kinds import names_records
 
@@ -14,20 +15,22 @@ def files_of(path: str, *, plain: bool) -> list[str]:
 
     A folder may not mix records with other files, unless all are to be read as `plain` text.
     """
-    if path != "-" and os.path.isdir(path):
-        found = sorted(_below(path, ()))
-        if not found:
-            raise ValueError(f"{path} is a folder with no files in it")
-        if not plain:
-            _refuse_mixture(path, found)
-        return found
-    if os.path.lexists(path) or glob.escape(path) == path:
+    is_folder = path != "-" and os.path.isdir(path)
+    if not is_folder and (os.path.lexists(path) or glob.escape(path) == path):
         return [path]
-    matches = glob.glob(path, recursive=True)
-    found = [file for x in matches for file in (_below(x, ()) if os.path.isdir(x) else [x])]
+    found = set()
+    for match in [path] if is_folder else glob.glob(path, recursive=True):
+        if not os.path.isdir(match):
+            found.add(match)
+        else:
+            below = sorted(_below(match, ()))
+            if not plain:
+                _refuse_mixture(match, below)
+            found.update(below)
     if not found:
-        raise ValueError(f"{path} is no file, and no file matches it as a pattern")
-    return sorted(set(found))
+        what = "a folder with no files" if is_folder else "no file, and no file matches it"
+        raise ValueError(f"{path} is {what}")
+    return sorted(found)
 
 
 def _below(folder: str, around: tuple[str, ...]) -> Iterator[str]:
@@ -42,11 +45,14 @@ def _below(folder: str, around: tuple[str, ...]) -> Iterator[str]:
 
 def _refuse_mixture(folder: str, paths: list[str]) -> None:
     """Refuse a data set's folder whose README, say, would be taken for some of its documents."""
-    endings = Counter("".join(suffixes(path)) for path in paths if names_records(path))
-    if 0 < endings.total() < len(paths):
-        other = next(path for path in paths if not names_records(path))
-        pattern = os.path.join(glob.escape(folder), "**", "*" + endings.most_common(1)[0][0])
-        raise ValueError(
-            f"{folder} holds records, but also other files, such as {other}. "
-            f"To read only the records, give the pattern '{pattern}', with its quotes"
-        )
+    others = [path for path in paths if not names_records(path)]
+    if not 0 < len(others) < len(paths):
+        return
+    if os.path.exists(os.path.join(folder, CONFIG_FILE)):
+        raise ValueError(f"{folder} seems to hold a model or an index, not text")
+    endings = sorted({"".join(suffixes(path)) for path in paths if names_records(path)})
+    patterns = (os.path.join(glob.escape(folder), "**", "*" + ending) for ending in endings)
+    raise ValueError(
+        f"{folder} holds records, but also other files, such as {others[0]}. To read only the "
+        f"records, give {' '.join(map(shlex.quote, patterns))}, with the quotes"
+    )

@@ -7,7 +7,6 @@ into ranges of whole lines, so that workers can each read one.
 import io
 import os
 from codecs import BOM_UTF8
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
@@ -16,12 +15,12 @@ from typing import IO, Any, NamedTuple
 
 from tinyllm.files import delimited, file_kinds, parquet, tokens
 from tinyllm.files.compression import is_compressed, open_bytes, suffixes
+from tinyllm.files.delimited import BOM
 from tinyllm.files.records import Records, Text, from_cells, from_rows, parse_records
 
 CHUNK = 1 << 20  # characters or bytes
 MAX_DOCUMENTS = 1 << 15  # in a batch
 LONG_LINE = 1 << 16  # the most bytes that are read at once in looking for a line's end
-BOM = "\ufeff"
 
 
 class Reading(NamedTuple):
@@ -58,12 +57,14 @@ class File:
             self._classify(stream.peek())
             if path == "-" or not os.path.isfile(path):  # it cannot be opened a second time
                 self._pipe = stack.pop_all(), stream
+            elif self.table and self.table.delimiter == "\t":
+                self.table = delimited.with_quoting(self.table, self._lines)
 
     def _classify(self, head: bytes) -> None:
         """Tell the file's kind from its name and first bytes, and refuse what cannot be read."""
         suffix = suffixes(self.path)[0]
         self._has_lf, self._is_wide = b"\n" in head, file_kinds.is_wide(head)
-        text = head.decode(self.encoding or "utf-8", "replace").removeprefix(BOM)
+        text = head.decode(self.encoding or "utf-8", "replace")
         file_kinds.refuse_packed(self.path, head)
         if kind := file_kinds.model_kind(head):
             raise ValueError(f"this is {kind}, not text")
@@ -224,12 +225,9 @@ class File:
                 first += len(rows)
 
     def _cells(self, table: delimited.Header) -> Iterator[Records]:
-        quoted = True
-        if table.delimiter == "\t":  # many programs write TSV without quoting anything
-            quoted = self._is_table(table, quoted=True) or not self._is_table(table, quoted=False)
         batch, size = [], 0
         with self._lines() as lines:
-            for number, cells in delimited.rows(lines, table, quoted=quoted):
+            for number, cells in delimited.rows(lines, table):
                 batch.append((number, dict(zip(table.columns, cells))))
                 size += sum(map(len, cells)) + CHUNK // MAX_DOCUMENTS
                 if size >= CHUNK:
@@ -238,15 +236,6 @@ class File:
                     batch, size = [], 0
         if batch:
             yield from_cells(batch, self.fields)
-
-    def _is_table(self, table: delimited.Header, *, quoted: bool) -> bool:
-        """Whether the whole file can be read as such."""
-        try:
-            with self._lines() as lines:
-                deque(delimited.rows(lines, table, quoted=quoted), maxlen=0)
-        except ValueError:
-            return False
-        return True
 
     @contextmanager
     def _lines(self) -> Iterator[IO[str]]:

@@ -147,16 +147,24 @@ def _open_stream(path: StrPath) -> BinaryIO:
 
 
 def refuse_overwriting(outputs: Iterable[StrPath], inputs: Iterable[StrPath]) -> None:
-    """Refuse an output that is the same file as an input, under whatever name."""
+    """Refuse an output that is an input, under whatever name, or lies in a folder of inputs."""
 
     def identity(path: StrPath) -> tuple[int, int]:
         return os.stat(path).st_dev, os.stat(path).st_ino
 
+    inputs = list(inputs)
     sources = set(map(identity, filter(os.path.isfile, inputs)))
+    folders = list(map(os.path.realpath, filter(os.path.isdir, inputs)))
     for output in outputs:
         name = "/dev/stdout" if os.fspath(output) == "-" else os.fspath(output)
         if os.path.isfile(name) and identity(name) in sources:
             raise ValueError(f"{name} is also an input; choose another output")
+        for folder in folders:
+            if Path(os.path.realpath(name)).is_relative_to(folder):
+                raise ValueError(
+                    f"{name} lies in {folder}, all of whose files are inputs, so the next run "
+                    f"would read it: choose an output outside that folder"
+                )
 
 
 def scratch_parent(output: str, for_workers: bool) -> str:

@@ -114,14 +114,7 @@ def values(rows: Rows, field: str) -> list[Any]:
         found: list[Any] = array.to_pylist()
     except OverflowError as error:  # as for a date past the year 9999
         raise ValueError(f"the column {field!r} cannot be read: {error}") from None
-    return [_within(value, members) for value in found] if members else found
-
-
-def _within(value: Any, members: list[str]) -> Any:
-    try:
-        return follow(value, members)
-    except KeyError:  # the list is null, or all of its items are
-        return None
+    return [follow(value, members) for value in found] if members else found
 
 
 def json_lines(rows: Rows) -> bytes:

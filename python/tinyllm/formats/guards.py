@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from tinyllm.files import file_kinds, parquet
 from tinyllm.files.checksums import CONFIG_FILE
@@ -18,11 +19,23 @@ from tinyllm.files.folder_swap import settled, swap
 from tinyllm.files.outputs import (
     created_folder,
     descriptor,
+    is_stream,
     links,
     refuse_overwriting,
     scratch_folder,
 )
 from tinyllm.formats.directory import COUNTS_FILE, COURSE_TOKENIZER_FILE, KINDS, MODEL, OWN_FILES
+
+PROBING_SUFFIXES = ".binary", ".bin", ".klm"
+
+
+def format_named(out: StrPath) -> Literal["probing", "ARPA"] | None:
+    """The kind of single file that a model's output is named as. A stream takes ARPA."""
+    form, compression = suffixes(os.fspath(out))
+    if form in PROBING_SUFFIXES and not compression:
+        return "probing"
+    is_arpa = form == ".arpa" or compression or (is_stream(out) and not os.path.isdir(out))
+    return "ARPA" if is_arpa else None
 
 
 @contextmanager
@@ -42,6 +55,11 @@ def replacing_model(
     if descriptor(out) is not None:
         raise ValueError(
             f"{KINDS[arch]} is a directory, so it cannot be written to {os.fspath(out)}"
+        )
+    if arch == MODEL and (named := format_named(out)):
+        raise ValueError(
+            f"this writes a directory, but {os.fspath(out)} is the name of a single "
+            f"{named} file: export the model to get that, or choose another name"
         )
     with settled(Path(out), OWN_FILES):
         _check_folder(Path(out), with_counts, sources, arch)
@@ -77,7 +95,7 @@ def check_outputs(
                 raise ValueError(f"{output}: Parquet is for documents, and is compressed already")
             parquet.arrow()
         compressor(output)  # so that a missing package shows before the work
-        if output.endswith(("/", os.sep)):
+        if output.endswith(("/", os.sep)) or (output != "-" and os.path.isdir(output)):
             raise ValueError(f"{output} names a directory, but this output is one file")
         if output != "-" and os.path.isfile(output) and _belongs_to_model(output):
             raise ValueError(

@@ -38,7 +38,7 @@ def count_grams(sequences: Iterable[Gram], n: int) -> RawCounts:
         padded = (START, *tokens)
         for k in counts:  # zipping k copies, each shifted by one more, gives the runs of k
             counts[k].update(zip(*[padded[shift:] for shift in range(k)]))
-    del counts[1][(START,)]
+    del counts[1][(START,)]  # <s> is never predicted
     return counts
 
 
@@ -82,9 +82,10 @@ def estimate(counts: RawCounts, discount: Discount, vocab_size: int) -> Estimate
         model.d[k] = choose_discounts(adjusted, discount)
         taken = kn.discount_taken(adjusted, model.d[k])
 
-        followers = followers_of(grams)  # the grams of its first history get 0, the next 1, ...
+        # Number the histories. The six bigrams of the hand example get 0, 0, 1, 2, 2 and 3.
+        followers = followers_of(grams)
         history = np.arange(len(followers)).repeat([len(seen) for seen in followers.values()])
-        p_lower = np.array([model.p[gram[1:]] for gram in grams])
+        p_lower = np.array([model.p[gram[1:]] for gram in grams])  # at order 1, p[()] = 1 / V
         p, gamma = kn.interpolate(adjusted, taken, history, p_lower)
 
         model.p.update(zip(grams, p.tolist()))
@@ -163,6 +164,11 @@ def fit_in_dicts(sequences: list[Gram], n: int, discount: Discount, vocab_size: 
         raise ValueError(f"there is no token to train the {n}-gram model on")
     vocab_size = vocab_size or max(map(max, sequences)) + 1
     return estimate(count_grams(sequences, n), discount, vocab_size)
+
+
+# The class checks its arguments, and then asks its `Model`. That is an `Estimate`, or for a large
+# text a faster twin with the same numbers. So read `fit_anywhere` as `fit_in_dicts`, `_keep` as an
+# assignment, and `_fastest_for` as `_fitted`. They, and the `checked_` functions, come later.
 
 
 class NGramLM:
@@ -488,7 +494,7 @@ def checked_ids(sequence: Any, vocab_size: int, expected: str) -> Gram | Ints:
     if ids.ndim != 1:
         raise not_ids(sequence, expected)
     if ids.dtype.kind not in "iu":
-        for example in {type(token): token for token in ids}.values():
+        for example in {type(token): token for token in ids[::-1]}.values():
             if not is_integer(example):
                 raise not_ids(example, expected)
     for token in ids.min(initial=0), ids.max(initial=0):

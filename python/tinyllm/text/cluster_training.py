@@ -22,7 +22,7 @@ from tinyllm.common.memory import Budget
 from tinyllm.files.inputs import File
 from tinyllm.formats.counts_file import Settings, check_counts_fit
 from tinyllm.formats.directory import NOTHING_LEFT_OUT, Written
-from tinyllm.ondisk.counting import RunFile, write_runs, write_sum
+from tinyllm.ondisk.cluster_counting import RunFile, write_runs, write_sum
 from tinyllm.ondisk.job import Files, Job, load, save
 from tinyllm.text.corpus import Corpus, learned_symbols
 from tinyllm.text.tokenizer.base import Tokenizer

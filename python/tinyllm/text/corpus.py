@@ -58,20 +58,22 @@ class Corpus:
         fields = [field] if isinstance(field, str) else field or []
         if not isinstance(fields, Sequence) or not all(isinstance(x, str) for x in fields):
             raise ValueError(f"`field=` takes a name or a list of names, not {field!r:.60}")
-        self._given = [os.fspath(path) for path in paths]
-        listed = (file for path in self._given for file in files_of(path, plain=plain))
+        given = [os.fspath(path) for path in paths]
+        self._folders = [os.path.abspath(x) for x in given if x != "-" and os.path.isdir(x)]
+        listed = (file for path in given for file in files_of(path, plain=plain))
         self.files = [File(path, fields, encoding, plain) for path in listed]
 
     def relative_paths(self) -> list[str]:
         """Each file's path below the deepest folder that holds all the files and given folders."""
-        folders = [os.path.abspath(path) for path in self._given if os.path.isdir(path)]
-        top = os.path.commonpath([*folders, *map(os.path.dirname, self.paths)])
-        return [os.path.relpath(path, top) for path in self.paths]
+        paths = [os.path.abspath(file.path) for file in self.files]
+        top = os.path.commonpath([*self._folders, *map(os.path.dirname, paths)])
+        return [os.path.relpath(path, top) for path in paths]
 
     @property
     def paths(self) -> list[str]:
-        """The files' absolute paths, which no output may replace. Standard input can be a file."""
-        return ["/dev/stdin" if f.path == "-" else os.path.abspath(f.path) for f in self.files]
+        """The absolute paths of its files and of the given folders, where no output may go."""
+        files = ["/dev/stdin" if f.path == "-" else os.path.abspath(f.path) for f in self.files]
+        return files + self._folders  # standard input can be a file
 
     def __repr__(self) -> str:
         paths = [repr(file.path) for file in self.files]

@@ -25,7 +25,7 @@ def arpa_naming(tokenizer: Tokenizer, ids: bool) -> tuple[list[str] | None, dict
     """What ARPA is to call each token, and the note. Either is None where it is needless."""
     if not ids and not tokenizer.has_names:
         raise ValueError(
-            f"ARPA spells its tokens as text, but this is a model of {tokenizer.name}: pass "
+            f"KenLM's files spell tokens as text, but this is a model of {tokenizer.name}: pass "
             f'`ids=True` to name them by number, or train with `tokenizer="words"`'
         )
     description, files = tokenizer.stored()

@@ -88,6 +88,12 @@ class LoadOptions(NamedTuple):
         files = [path for model in models for path in directory.model_files(model)]
         return [*files, *tokenizer_paths(self.tokenizer)]
 
+    def tokenizer_source(self, model: StrPath) -> StrPath | None:
+        """What another file can be given as `tokenizer=` to prepare text as this model does."""
+        if directory.model_directory(model):
+            return model
+        return self.tokenizer if isinstance(self.tokenizer, str | os.PathLike) else None
+
     def for_each(self, models: Sequence[object]) -> list[LoadOptions]:
         """How to open each of several models. The tokenizer is for those that are files.
 

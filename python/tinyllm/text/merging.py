@@ -19,7 +19,7 @@ from tinyllm.files.outputs import scratch_folder
 from tinyllm.formats.counts_file import CountsFile, Settings, check_counts_fit
 from tinyllm.formats.directory import LeftOut, Written, write_counts
 from tinyllm.formats.guards import replacing_model
-from tinyllm.ondisk.counting import RunFile, write_runs, write_sum
+from tinyllm.ondisk.cluster_counting import RunFile, write_runs, write_sum
 from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, pmap, spans
 from tinyllm.text.loading import LoadOptions, open_model

@@ -41,13 +41,14 @@ from tinyllm.text.loading import (
     tokenizer_paths,
 )
 from tinyllm.text.prediction import Completions, last_symbols
+from tinyllm.text.refining import Shrinking
 from tinyllm.text.scoring import Scored, Scores
 from tinyllm.text.tokenizer.base import NEWLINES, Clean, Options, Tokenizer, one_text, utf8
 from tinyllm.text.tokenizer.by_name import new_tokenizer
 from tinyllm.text.tokenizer.fixed_vocabulary import Limits, WordList
 from tinyllm.text.training import count_texts
 from tinyllm.text.unknown_words import UnknownWords
-from tinyllm.text.writing import arpa_output, compiled_output
+from tinyllm.text.writing import compiled_output, exported_output
 
 _TEXT, _LISTED = (str, bytes), (list, tuple)  # as unions, they would be built on every call
 
@@ -186,15 +187,20 @@ class TextLM:
         return self._of(refining.tuned(self._loaded(), texts))
 
     def pruned(
-        self, thresholds: Sequence[int] | None = None, *, max_grams: int | None = None
+        self,
+        thresholds: Sequence[int] | None = None,
+        *,
+        max_grams: int | None = None,
+        entropy: float | None = None,
     ) -> TextLM:
-        """A smaller model, by one of two rules.
+        """A smaller model, by one of three rules.
 
         With `thresholds`, a k-gram goes if it was seen at most `thresholds[k - 1]` times, and the
         last threshold repeats. With `max_grams`, the grams that predict the most stay, up to that
-        number as an ARPA header counts them.
+        number as an ARPA header counts them. With `entropy`, such as 1e-7, a gram goes if that
+        raises the perplexity by a smaller share, as in SRILM's `-prune`.
         """
-        return self._of(refining.pruned(self._loaded(), thresholds, max_grams))
+        return self._of(refining.pruned(self._loaded(), Shrinking(thresholds, max_grams, entropy)))
 
     # Writing it.
 
@@ -216,8 +222,11 @@ class TextLM:
             writer.write(self.tables, self._tokenizer)
 
     def export(self, path: StrPath, *, ids: bool = False) -> None:
-        """Write an ARPA file. With `ids`, tokens are named by their numbers."""
-        with arpa_output(path, self.origin.paths, ids) as writer:
+        """Write one file for KenLM and other toolkits. With `ids`, tokens are named by number.
+
+        A name that ends in .binary, .bin or .klm gets KenLM's probing format, and any other ARPA.
+        """
+        with exported_output(path, self.origin.paths, ids) as writer:
             writer.write(self.tables, self._tokenizer)
 
     # What it is.

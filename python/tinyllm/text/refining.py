@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from tinyllm.common.array_types import Ints
 from tinyllm.estimators.pruning_by_count import prune
-from tinyllm.estimators.pruning_by_entropy import shrink
+from tinyllm.estimators.pruning_by_entropy import shrink, shrink_by_threshold
 from tinyllm.estimators.tuning import tune
 from tinyllm.text.corpus import Texts, paths_of, stream
 from tinyllm.text.foreign_models import room_for_grams
@@ -24,15 +25,30 @@ def tuned(model: Loaded, texts: Texts, budget: int | None = None) -> Loaded:
     return Loaded(tables, tokenizer, origin.derived(*paths_of(texts)))
 
 
-def pruned(model: Loaded, thresholds: Sequence[int] | None, max_grams: int | None) -> Loaded:
-    """The model without its rare grams, or with only the `max_grams` that predict the most."""
+class Shrinking(NamedTuple):
+    """The three rules of pruning, as `TextLM.pruned` describes them. One may be given."""
+
+    thresholds: Sequence[int] | None = None
+    max_grams: int | None = None
+    entropy: float | None = None
+
+    @property
+    def n_rules(self) -> int:
+        return sum(rule is not None for rule in self)
+
+
+def pruned(model: Loaded, how: Shrinking) -> Loaded:
+    """The model without its rare grams, or without those that predict the least."""
     tables, tokenizer, origin = model
-    if (thresholds is None) == (max_grams is None):
-        raise ValueError("pruning takes either thresholds, such as [0, 1, 1], or `max_grams=`")
-    if thresholds is not None:
-        tables, tokens = prune(tables, thresholds, reserved=tokenizer.reserved)
+    if how.n_rules != 1:
+        raise ValueError("pruning takes thresholds such as [0, 1, 1], `max_grams=` or `entropy=`")
+    if how.thresholds is not None:
+        tables, tokens = prune(tables, how.thresholds, reserved=tokenizer.reserved)
         return Loaded(tables, tokenizer.only(tokens), origin.derived())
-    tables = shrink(tables, room_for_grams(max_grams, tokenizer), tokenizer.eos)
+    if how.entropy is not None:
+        tables = shrink_by_threshold(tables, how.entropy, tokenizer.eos)
+    else:
+        tables = shrink(tables, room_for_grams(how.max_grams, tokenizer), tokenizer.eos)
     return Loaded(tables, tokenizer, origin.derived())
 
 

@@ -1,19 +1,22 @@
-"""From a corpus to counts, in memory or straight into a model directory."""
+"""From a corpus to counts, in memory or straight into a model directory; or on to one file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tinyllm.arrays.counting import count_in_arrays
 from tinyllm.arrays.counts import Counts, collect
+from tinyllm.arrays.estimation import estimate
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import EOS, tallied
 from tinyllm.arrays.tables import Discount
 from tinyllm.common.arguments import checked_discount, checked_order
 from tinyllm.common.array_types import Ints
-from tinyllm.common.memory import Budget
+from tinyllm.common.memory import Budget, needed
+from tinyllm.estimators.pruning_by_count import checked_thresholds
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
 from tinyllm.formats.counts_file import MAX_COUNT, Settings, check_counts_fit
@@ -22,16 +25,20 @@ from tinyllm.formats.guards import replacing_model
 from tinyllm.ondisk.job import Job
 from tinyllm.parallel import max_threads, thread_count
 from tinyllm.text.cluster_training import train_shared
+from tinyllm.text.converting import Conversion
 from tinyllm.text.corpus import Corpus, Texts, learned_symbols
+from tinyllm.text.loading import Loaded, LoadOptions, Origin
+from tinyllm.text.refining import Shrinking, pruned
 from tinyllm.text.tokenizer.base import Tokenizer
 from tinyllm.text.tokenizer.by_name import new_tokenizer
 from tinyllm.text.tokenizer.fixed_vocabulary import NO_LIMITS, Limits
 from tinyllm.text.vocabulary import refuse_unsegmented
+from tinyllm.text.writing import Writer
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-__all__ = ["count_texts", "new_tokenizer", "train_to_directory"]
+__all__ = ["count_texts", "new_tokenizer", "train_to_directory", "train_to_file"]
 
 
 def count_texts(
@@ -83,6 +90,84 @@ def train_to_directory(
             )
             settings = Settings(n, discount, learned.vocab_size)
             return write_counts(staging, learned.stored(), settings, blocks, left_out)
+
+
+def train_to_file(
+    corpus: Corpus,
+    writer: Writer,
+    n: int,
+    tokenizer: Tokenizer,
+    discount: Discount = "modified",
+    *,
+    prune: Sequence[int] | None = None,
+    memory: int | str | None = None,
+    temp_dir: StrPath | None = None,
+    executor: Executor | None = None,
+    limits: Limits = NO_LIMITS,
+) -> Written:
+    """Count a corpus, estimate, perhaps `prune`, and give the model to `writer`, within `memory`.
+
+    The counts go through a temporary file only if the model does not fit, or workers do the work.
+    """
+    if not tokenizer.has_names:
+        raise ValueError(
+            f"KenLM's files spell tokens as text, but this would be a model of {tokenizer.name}: "
+            f'pass `tokenizer="words"`, or `tokenizer="verbatim"` to split text as lmplz does'
+        )
+    shrinking = Shrinking(None if prune is None else checked_thresholds(prune, n))
+    parent = writer.scratch_parent
+    with scratch_folder(parent, parent, shared=executor is not None) as scratch:
+        budget = Budget.of(memory, scratch)
+        if executor is not None:
+            how: dict[str, Any] = {"memory": memory, "executor": executor, "limits": limits}
+            written = train_to_directory(corpus, scratch, n, tokenizer, discount, **how)
+        else:
+            with max_threads(budget.threads):
+                blocks, learned, left_out = _count(
+                    corpus, n, limits.learner(tokenizer), budget, limits
+                )
+                held, fits = _while_fitting(blocks, n, "prune" if prune else writer.job, budget)
+                if fits:
+                    counts = collect(_emptying(held), n, learned.vocab_size)
+                    model = Loaded(estimate(counts, discount), learned, Origin())
+                    tokens = int(counts.raw[1].sum(dtype=np.int64))
+                    tables, learned, _ = pruned(model, shrinking) if prune else model
+                    writer.write(tables, learned)
+                    settings = Settings(n, discount, tables.vocab_size)
+                    return Written(tokens, tables.sizes, settings, learned.name, left_out.unk_share)
+                settings, blocks = (
+                    Settings(n, discount, learned.vocab_size),
+                    chain(_emptying(held), blocks),
+                )
+                written = write_counts(scratch, learned.stored(), settings, blocks, left_out)
+            del learned
+        conversion = Conversion(
+            scratch, LoadOptions(verify=False), shrinking, None, memory, temp_dir, executor
+        )
+        done = conversion.write(writer, parent)
+    return written._replace(grams=done.grams, settings=Settings(n, discount, done.vocab_size))
+
+
+def _while_fitting(
+    blocks: Iterator[Grams], n: int, job: str, budget: Budget
+) -> tuple[list[Grams], bool]:
+    """Take blocks until it shows that their model is too large for the job. Says if it fits."""
+    held, sizes, n_bytes = [], [0] * n, 0
+    for grams in blocks:
+        held.append(grams)
+        sizes[grams.order - 1] += grams.size
+        n_bytes += grams.columns.nbytes + grams.counts.nbytes
+        # Counting is still going on, and has the rest of the budget.
+        if needed(job, sizes) > budget.total or n_bytes > budget.total // 3:
+            return held, False
+    return held, True
+
+
+def _emptying(blocks: list[Grams]) -> Iterator[Grams]:
+    """The blocks in order. Each leaves the list, so that its memory can be freed."""
+    blocks.reverse()
+    while blocks:
+        yield blocks.pop()
 
 
 def _count(

@@ -1,4 +1,4 @@
-"""The formats in which finished tables are written: a compiled directory, and ARPA.
+"""The formats in which finished tables are written: a compiled directory, ARPA, and probing.
 
 Each has a context manager, which checks the output before any work is done and gives a `Writer`.
 """
@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from tinyllm.arrays.rounding import MAX_BITS, MIN_BITS
 from tinyllm.arrays.tables import Tables, reporting_damage
@@ -15,24 +15,27 @@ from tinyllm.arrays.trie import check_rows
 from tinyllm.common.arguments import checked_int
 from tinyllm.common.memory import require_memory
 from tinyllm.estimators.quantizing import quantized
-from tinyllm.files.compression import suffixes
+from tinyllm.estimators.union import with_suffixes
 from tinyllm.files.errors import StrPath
-from tinyllm.files.outputs import is_stream, scratch_parent
+from tinyllm.files.outputs import scratch_folder, scratch_parent
 from tinyllm.formats import directory
-from tinyllm.formats.arpa.writer import InMemory, write_arpa
-from tinyllm.formats.guards import check_outputs, replacing_model
+from tinyllm.formats.arpa.writer import write_arpa
+from tinyllm.formats.guards import check_outputs, format_named, replacing_model
+from tinyllm.formats.listing import InMemory
 from tinyllm.ondisk.estimation import ShardedModel
 from tinyllm.ondisk.job import Job
 from tinyllm.ondisk.write_arpa import export
 from tinyllm.ondisk.write_exact import write_exact
+from tinyllm.ondisk.write_probing import write_probing
 from tinyllm.ondisk.write_quantized import write_quantized
 from tinyllm.text.foreign_models import arpa_naming
 from tinyllm.text.tokenizer.base import Tokenizer
+from tinyllm.text.vocabulary import BY_NAME
 
 FromDisk = Callable[[ShardedModel, Job], None]
 
 
-class Writer(Protocol):
+class Writer:
     """Writes one model to one output."""
 
     job: str  # its name in `BYTES_PER_GRAM`
@@ -40,6 +43,7 @@ class Writer(Protocol):
 
     def write(self, tables: Tables, tokenizer: Tokenizer) -> None:
         """Write a model that is in memory."""
+        raise NotImplementedError
 
     def from_disk(self, tokenizer: Tokenizer, sizes: list[int] | None) -> FromDisk:
         """A function that will write a model once it has been estimated on disk.
@@ -47,6 +51,14 @@ class Writer(Protocol):
         What can be refused is refused now: `sizes` has the grams of each order, if they are known.
         The function does not hold on to the tokenizer, whose room the estimating needs.
         """
+        raise NotImplementedError
+
+    def open_with(self, tokenizer: Tokenizer, source: StrPath | None) -> dict[str, Any] | None:
+        """If the output cannot say how text is prepared, the arguments that tell `TextLM.load`.
+
+        `source` is the tokenizer's own file or its model's directory, if one is known.
+        """
+        return None
 
 
 @contextmanager
@@ -60,25 +72,25 @@ def compiled_output(
 
 
 @contextmanager
-def arpa_output(
-    out: StrPath, sources: Sequence[StrPath], ids: bool = False, *, shared: bool = False
+def exported_output(
+    out: StrPath,
+    sources: Sequence[StrPath],
+    ids: bool = False,
+    *,
+    temp_dir: StrPath | None = None,
+    shared: bool = False,
 ) -> Iterator[Writer]:
-    """An ARPA file or stream. With `ids`, tokens are named by their numbers."""
+    """A probing file if `out` is named so, and otherwise ARPA. `ids` names tokens by number."""
     check_outputs([out], sources)
-    yield _ArpaWriter(os.fspath(out), ids, shared)
+    kind = _ProbingWriter if format_named(out) == "probing" else _ArpaWriter
+    yield kind(os.fspath(out), ids, temp_dir or scratch_parent(os.fspath(out), shared))
 
 
-def stands_for_arpa(out: str) -> bool:
-    """Whether an output is named as ARPA, or is a stream, and so cannot be a directory."""
-    form, compression = suffixes(out)
-    return form == ".arpa" or bool(compression) or (is_stream(out) and not os.path.isdir(out))
-
-
-class _CompiledWriter:
+class _CompiledWriter(Writer):
     def __init__(self, staging: Path, bits: int | None) -> None:
         self._staging, self._bits = staging, bits
         self.job = "quantize" if bits else "compile"
-        self.scratch_parent: StrPath = staging
+        self.scratch_parent = staging
 
     def write(self, tables: Tables, tokenizer: Tokenizer) -> None:
         stored = tokenizer.stored()
@@ -104,12 +116,11 @@ class _CompiledWriter:
         return write
 
 
-class _ArpaWriter:
+class _ArpaWriter(Writer):
     job = "export"
 
-    def __init__(self, out: str, ids: bool, shared: bool) -> None:
-        self._out, self._ids = out, ids
-        self.scratch_parent: StrPath = scratch_parent(out, shared)
+    def __init__(self, out: str, ids: bool, scratch_parent: StrPath) -> None:
+        self._out, self._ids, self.scratch_parent = out, ids, scratch_parent
 
     def write(self, tables: Tables, tokenizer: Tokenizer) -> None:
         naming, listing = arpa_naming(tokenizer, self._ids), InMemory(tables)
@@ -119,3 +130,24 @@ class _ArpaWriter:
     def from_disk(self, tokenizer: Tokenizer, sizes: list[int] | None) -> FromDisk:
         naming = arpa_naming(tokenizer, self._ids)
         return lambda model, job: export(self._out, model, *naming, job)
+
+
+class _ProbingWriter(_ArpaWriter):
+    """It has the names that ARPA has, but no room for the note."""
+
+    def write(self, tables: Tables, tokenizer: Tokenizer) -> None:
+        names, _ = arpa_naming(tokenizer, self._ids)
+        listing = InMemory(with_suffixes(tables))
+        with scratch_folder(self.scratch_parent, self._out) as folder, reporting_damage(tables):
+            write_probing(self._out, listing, names, Job(folder, None))
+
+    def from_disk(self, tokenizer: Tokenizer, sizes: list[int] | None) -> FromDisk:
+        names, _ = arpa_naming(tokenizer, self._ids)
+        return lambda model, job: write_probing(self._out, model, names, job)
+
+    def open_with(self, tokenizer: Tokenizer, source: StrPath | None) -> dict[str, Any] | None:
+        name = tokenizer.name if tokenizer.name in BY_NAME else source
+        if name is None or (self._ids and tokenizer.has_names):
+            return None  # it can be given only text that is already split into its own words
+        cleaning = [x for x in ("lowercase", "strip_punctuation") if getattr(tokenizer.options, x)]
+        return {"tokenizer": os.fspath(name), **dict.fromkeys(cleaning, True)}

@@ -192,12 +192,24 @@ def test_records_keep_every_field_and_their_folders(benchmark, tinyllm, write):
 def test_a_table_stays_a_table(benchmark, tinyllm, write):
     write("t.csv", 'id;text\r\n007;"one two\nthree"\r\n8;"a; ""b"", c"\r\n')
     tinyllm(f"{benchmark} t.csv --field text --out out/ --rejected r.tsv")
-    assert Path("out/t.csv").read_bytes() == b'id;text\r\n8;"a; ""b"", c"\r\n'
+    assert Path("out/t.csv").read_bytes() == b'id;text\n8;"a; ""b"", c"\n'
     with open("r.tsv", newline="") as file:
         assert list(csv.reader(file, delimiter="\t")) == [
             ["id", "text", "match_text", "match_file", "match_line"],
             ["007", "one two\nthree", "one two three", "", "2"],
         ]
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "written"),
+    [
+        ("t.tsv", 'text\tn\nsay "hi"\t1\n', None),
+        ("t.csv", "\ufefftext,,\né,,\n", "\ufefftext\né\n"),
+    ],
+)
+def test_a_table_keeps_its_quoting_and_its_mark(name, saved, written, benchmark, tinyllm, write):
+    tinyllm(f"{benchmark} {write(name, saved)} --field text --out out/")
+    assert tinyllm.files("out") == {name: (written or saved).encode()}
 
 
 def test_whole_files_go_one_way_or_the_other(benchmark, tinyllm, write):

@@ -6,8 +6,8 @@ import numpy as np
 
 from tinyllm.arrays.lexicon import Fields, joined_words
 from tinyllm.common.array_types import Floats, Hashes, Mask
+from tinyllm.formats.listing import log10_of
 
-LOG_ZERO = -99.0
 FILLER = b"\r"  # pads text to whole cells of eight bytes; as it ends a word, no word contains it
 
 _EACH_BYTE = 0x0101010101010101
@@ -27,7 +27,7 @@ _FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % i for i in range(10_000)), "<u4"
 
 def log10_cells(values: Floats) -> tuple[Hashes, Hashes]:
     """Each value's log10 as two cells: a tab, sign, whole number and point; and eight decimals."""
-    logs = np.log10(values, out=np.full(len(values), LOG_ZERO), where=values > 0)
+    logs = log10_of(values)
     digits = np.rint(np.abs(logs) * 1e8).astype(np.int64)
     whole, high = digits // 10**8, digits // 10**4
     decimals = _FOUR_DIGITS.take(high - whole * 10**4)

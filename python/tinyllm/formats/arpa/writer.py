@@ -8,13 +8,11 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from tinyllm.arrays.symbols import START
-from tinyllm.arrays.tables import Tables
-from tinyllm.arrays.trie import ROOT
 from tinyllm.common.array_types import Floats, Hashes, Ints
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
@@ -22,45 +20,12 @@ from tinyllm.files.outputs import writing
 from tinyllm.formats.arpa import numbers
 from tinyllm.formats.arpa.names import ANY_BYTES, note_line
 from tinyllm.formats.arpa.numbers import FILLER, log10_cells
+from tinyllm.formats.listing import Listing, Unigrams, higher_sizes
 from tinyllm.parallel import pmap, spans
 
 BLOCK_LINES = 1 << 14
 
 Portion = Callable[[], bytes]  # makes a stretch of the file, on whichever thread or worker
-
-
-class Listing(Protocol):
-    """A model's grams, wherever they are kept. Order 1 begins with <s>, which is not in `sizes`."""
-
-    @property
-    def vocab_size(self) -> int: ...
-
-    @property
-    def sizes(self) -> list[int]: ...
-
-    @property
-    def unseen(self) -> float:
-        """The probability of a token that is no unigram."""
-
-    def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
-        """Some grams of order k, one in each column; their p; and below the top order, gamma."""
-
-
-class InMemory:
-    """The `Listing` of tables that are in memory."""
-
-    def __init__(self, tables: Tables) -> None:
-        self._tables, self._trie = tables, tables.listed_trie()
-        self.vocab_size, self.sizes = tables.vocab_size, tables.sizes
-        self.unseen: float = tables.gammas.scalars()[ROOT] * tables.probs.scalars()[ROOT]
-
-    def grams(self, k: int, span: slice) -> tuple[Ints, Floats, Floats | None]:
-        tables = self._tables
-        nodes = slice(span.start + 1, span.stop + 1)
-        start = self._trie.starts[k]
-        rows = slice(start + nodes.start, start + nodes.stop)
-        gammas = tables.gammas.at(rows) if k < tables.order else None
-        return self._trie.columns(k, nodes), tables.probs.at(rows), gammas
 
 
 def write_arpa(
@@ -77,35 +42,19 @@ def opening(
     model: Listing, names: Sequence[str] | None, note: dict[str, Any] | None
 ) -> list[Portion]:
     """The portions that open the file: the header, and a unigram for every token and marker."""
-    size = model.vocab_size
-    lacking = [marker for marker in ("</s>", "<unk>") if marker not in (names or ())]
-    (seen,), seen_probs, seen_gammas = model.grams(1, slice(0, model.sizes[0] + 1))
+    unigrams = Unigrams(model, names)
 
-    def name(token: int) -> str:
-        if 0 <= token < size:
-            return names[token] if names else str(token)
-        return "<s>" if token == START else lacking[token - size]
+    def lines(span: slice) -> bytes:
+        rows = np.arange(span.stop - span.start)
+        return _Spelling(rows, unigrams.names(span)).lines(rows[None], *unigrams.values(span))
 
-    def unigrams(span: slice) -> bytes:
-        tokens = np.arange(span.start, span.stop)
-        positions = np.minimum(seen.searchsorted(tokens.astype(seen.dtype)), len(seen) - 1)
-        is_seen = seen.take(positions) == tokens
-        probs = np.where(is_seen, seen_probs.take(positions), model.unseen)
-        gammas = np.ones(len(tokens))
-        probs[(tokens == START) | (tokens >= size)] = 0
-        if seen_gammas is not None:
-            gammas[is_seen] = seen_gammas.take(positions[is_seen])
-        rows = np.arange(len(tokens))
-        return _Spelling(rows, map(name, tokens.tolist())).lines(rows[None], probs, gammas)
-
-    listed = size + len(lacking)
-    sizes = [listed + 1, *_higher_sizes(model)]
+    sizes = unigrams.header_sizes
     header = b"\\data\\" + b"".join(b"\nngram %d=%d" % pair for pair in enumerate(sizes, 1))
     portions: list[Portion] = [
         partial(bytes, note_line(note) + header if note else header),
         _heading(1),
     ]
-    portions += (partial(unigrams, span) for span in spans(START, listed, BLOCK_LINES))
+    portions += (partial(lines, span) for span in spans(START, unigrams.stop, BLOCK_LINES))
     return portions
 
 
@@ -120,17 +69,13 @@ class Longer:
 
     def portions(self) -> list[Portion]:
         portions: list[Portion] = []
-        for k, size in enumerate(_higher_sizes(self._model), 2):
+        for k, size in enumerate(higher_sizes(self._model), 2):
             portions.append(_heading(k))
             portions += (partial(self._lines, k, span) for span in spans(0, size, BLOCK_LINES))
         return [*portions, partial(bytes, b"\n\n\\end\\\n")]
 
     def _lines(self, k: int, span: slice) -> bytes:
         return self._spelling.lines(*self._model.grams(k, span))
-
-
-def _higher_sizes(model: Listing) -> list[int]:
-    return model.sizes[1:] or [0]  # KenLM loads no file without order 2
 
 
 def _heading(k: int) -> Portion:

@@ -4,6 +4,7 @@ import os
 import re
 import struct
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,9 +21,9 @@ from tinyllm.lm import kneser_ney as kn
 
 MAGIC = b"mmap lm http://kheafield.com/code "
 # After the version come numbers by which KenLM tells that the file suits the machine.
-_OPENING = (MAGIC + b"format version 5\n").ljust(56, b"\0")
-_OPENING += struct.pack("<3f3IQ", 0, 1, -0.5, 1, 2**32 - 1, 0, 1)
-_SETTINGS = struct.Struct("<B3xfi?3xI")
+OPENING = (MAGIC + b"format version 5\n").ljust(56, b"\0")
+OPENING += struct.pack("<3f3IQ", 0, 1, -0.5, 1, 2**32 - 1, 0, 1)
+SETTINGS = struct.Struct("<B3xfi?3xI")
 PROBING, REST_COSTS, TRIE, QUANTIZED, COMPRESSED, BOTH = range(6)
 REBUILD = "give the ARPA file that it was built from"
 NO_WORDS = (
@@ -42,11 +43,9 @@ class KenlmFile(ForeignFile):
     def __init__(self, path: str) -> None:
         self._path, sections = os.path.abspath(path), Sections(path)
         self._identity = sections.identity
-        _check_opening(sections.peek(len(_OPENING)))
-        sections.take(len(_OPENING))
-        order, multiplier, kind, has_words, version = _SETTINGS.unpack(
-            sections.take(_SETTINGS.size)
-        )
+        _check_opening(sections.peek(len(OPENING)))
+        sections.take(len(OPENING))
+        order, multiplier, kind, has_words, version = SETTINGS.unpack(sections.take(SETTINGS.size))
         if kind == REST_COSTS:
             raise ValueError(f"it has rest costs (build_binary -r), which are not read: {REBUILD}")
         if not has_words:
@@ -70,6 +69,10 @@ class KenlmFile(ForeignFile):
             n_words = self._grams.n_words
         self._cells = sections.cells()
         self._listed = _listed_words(sections.rest(), n_words)
+
+    def with_own_words(self, *, as_exported: bool) -> tuple[Tables, list[bytes]]:
+        """`build_binary` never lists <UNK>, so a file that does was written here."""
+        return super().with_own_words(as_exported=True)
 
     def _words(self) -> dict[bytes, None]:
         return dict.fromkeys(self._listed)
@@ -142,18 +145,20 @@ def _check_opening(opening: bytes) -> None:
     match = re.match(rb"format version (\d+)\n", opening.removeprefix(MAGIC))
     if match and match[1] != b"5":
         raise ValueError(f"its format is KenLM's version {int(match[1])}, not 5: {REBUILD}")
-    if opening != _OPENING:
+    if opening != OPENING:
         raise ValueError(f"{DAMAGED}, or from a big-endian or old 32-bit machine: {REBUILD}")
+
+
+def n_buckets(size: int, multiplier: float) -> int:
+    """The length of a hash table for so many entries, rounded as KenLM rounds it."""
+    return max(size + 1, int(np.float32(multiplier) * np.float32(size)))
 
 
 def _hash_tables(sections: Sections, sizes: list[int], multiplier: float) -> tuple[int, list[Any]]:
     """Walk a probing file. Returns its number of words, and each order's first cell and length."""
     if not 1 <= multiplier < 2**32:
         raise ValueError(f"{DAMAGED}: its tables claim {multiplier} buckets for each gram")
-
-    def buckets(size: int) -> int:
-        return max(size + 1, int(np.float32(multiplier) * np.float32(size)))  # as KenLM rounds
-
+    buckets = partial(n_buckets, multiplier=multiplier)
     _, n_words = sections.array("<u4", 2).tolist()
     sections.take(12 * buckets(sizes[0]))  # the hashes of the words, which a dict replaces
     # There is a word more than `sizes` says if the ARPA file lacked <unk>, and one fewer if it

@@ -105,22 +105,26 @@ def _joint_schema(output: Output) -> parquet.Schema:
         if judged.schema is None:  # JSON says nothing of its types, so it is read twice
             for rows in _in_parquet(output, judged, None):
                 schema = parquet.joint_schema([schema or rows.schema, rows.schema])
-    schema = schema or parquet.arrow().schema([(output.inputs[0].field, "string")])
+    first = output.inputs[0]
+    names = first.table.columns if first.table else [first.field]
+    schema = schema or parquet.arrow().schema([(name, "string") for name in names])
     others = [field for field in schema if field.name not in output.gained.types]
     return parquet.arrow().schema([*others, *output.gained.types.items()], schema.metadata)
 
 
 def _as_table(output: Output, batches: Iterator[bytes]) -> Iterator[bytes]:
-    """Records that came from CSV or TSV, as such again. A CSV of semicolons keeps them."""
+    """Records that came from CSV or TSV, as such again, and written as the first input is."""
     tables = [judged.table for judged in output.inputs if judged.table]
     columns = [*dict.fromkeys(chain(*(table.columns for table in tables))), *output.gained.types]
-    delimiter = delimited.DELIMITERS[suffixes(output.name)[0]]
-    if delimiter == "," and tables[0].delimiter == ";":
-        delimiter = ";"
-    yield delimited.as_bytes([columns], delimiter)
+    like, delimiter = tables[0], delimited.DELIMITERS[suffixes(output.name)[0]]
+    if any(x.is_quoted for x in tables) or delimiter == ",":
+        like = like._replace(is_quoted=True)
+    if (like.delimiter, delimiter) != (";", ","):
+        like = like._replace(delimiter=delimiter)
+    yield (delimited.BOM.encode() if like.has_bom else b"") + delimited.as_bytes([columns], like)
     for data in batches:
         records = _records(data, output.gained)
-        yield delimited.as_bytes([map(record.get, columns) for record in records], delimiter)
+        yield delimited.as_bytes([map(record.get, columns) for record in records], like)
 
 
 def _chosen(judged: JudgedInput, kept: bool) -> Iterator[tuple[Any, Floats, Mask]]:

@@ -27,11 +27,11 @@ from tinyllm.text.phrases.overlap import MATCH_FIELDS, Overlap
 EVIDENCE = Gained(dict(zip(MATCH_FIELDS, ["string", "string", "int64"])), "rename it")
 
 # Gives the batches of a file with their overlaps. If told so, it lets malformed records pass.
-Overlaps = Callable[[File, bool], Iterable[tuple[Records, Overlap]]]
+Judge = Callable[[File, bool], Iterable[tuple[Records, Overlap]]]
 
 
 def decontaminate(
-    overlaps: Overlaps,
+    judge: Judge,
     corpus: Corpus,
     out: StrPath,
     rejected: StrPath | None,
@@ -42,14 +42,16 @@ def decontaminate(
     for file in files:
         if file.header:
             raise ValueError(f"{file.path}: a token file has no documents to write; give the text")
-    good = Side(corpus, out, takes_records(out, files), Gained({}))
-    bad = Side(corpus, rejected, takes_records(rejected or "-", files), EVIDENCE)
+    kept_side = Side(corpus, out, takes_records(out, files), Gained({}))
+    rejected_side = Side(corpus, rejected, takes_records(rejected or "-", files), EVIDENCE)
     verdicts = Counter[str]()
-    with dividing(corpus, good, bad, sources) as division:
+    with dividing(corpus, kept_side, rejected_side, sources) as division:
         for file, judged in zip(files, division.inputs):
             with writing(judged.path, durable=False) as written, file_kinds.reading(file.path):
-                for records, found in overlaps(file, rejected is not None):
-                    verdicts += _divide(records, found, good, bad, partial(append, written))
+                for records, found in judge(file, rejected is not None):
+                    verdicts += _divide(
+                        records, found, kept_side, rejected_side, partial(append, written)
+                    )
         refuse_all_malformed(corpus, verdicts)
         if not verdicts:  # "none matched" would pass for a clean result
             raise ValueError("there is no document to check")
@@ -64,21 +66,24 @@ def decontaminate(
 
 
 def _divide(
-    records: Records, found: Overlap, good: Side, bad: Side, add: Callable[..., None]
+    records: Records, found: Overlap, kept_side: Side, rejected_side: Side, add: Callable[..., None]
 ) -> Counter[str]:
     """Add a batch's kept and rejected documents to those of its input, and count the verdicts."""
-    goes = found.matched
-    goes[list(records.malformed)] = True
-    n_going = int(goes.sum())
+    is_rejected = found.matched
+    is_rejected[list(records.malformed)] = True
+    n_rejected = int(is_rejected.sum())
     add(
-        documents_with(records, ~goes, good.as_json, good.gained, []), np.zeros(len(goes) - n_going)
+        documents_with(records, ~is_rejected, kept_side.as_json, kept_side.gained, []),
+        np.zeros(len(is_rejected) - n_rejected),
     )
-    if bad.names and n_going:
-        evidence = [found.matches[i] or (None, None, None) for i in goes.nonzero()[0].tolist()]
+    if rejected_side.names and n_rejected:
+        evidence = [
+            found.matches[i] or (None, None, None) for i in is_rejected.nonzero()[0].tolist()
+        ]
         columns = list(map(list, zip(*evidence)))
         add(
-            documents_with(records, goes, bad.as_json, EVIDENCE, columns),
-            np.full(n_going, math.nan),
+            documents_with(records, is_rejected, rejected_side.as_json, EVIDENCE, columns),
+            np.full(n_rejected, math.nan),
         )
     verdicts = Counter(found.totals() | {"malformed": len(records.malformed)})
     verdicts["too_short"] -= len(records.malformed)  # they stand in the batch as empty texts

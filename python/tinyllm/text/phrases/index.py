@@ -1,5 +1,6 @@
 """PhraseIndex: count and find phrases of any length, as infini-gram does (Liu and others, 2024)."""
 
+import os
 import sys
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -176,7 +177,7 @@ class PhraseIndex:
         `whole_files` are as for `overlap`. `others` names more columns of Parquet to read.
         """
         contents = read_source(source, self.tokenizer, whole_files, learn=False, others=others)
-        return self._overlaps(contents, length, least=1)
+        return self._matched(contents, length, least=1)
 
     def decontaminate(
         self,
@@ -198,17 +199,17 @@ class PhraseIndex:
         """
         length = checked_int("length", length, 1, sys.maxsize)
 
-        def overlaps(file: File, lenient: bool) -> Iterator[tuple[Records, Overlap]]:
+        def judge(file: File, lenient: bool) -> Iterator[tuple[Records, Overlap]]:
             how: dict[str, Any] = {"learn": False, "lenient": lenient, "others": None}
             contents = read_source(file, self.tokenizer, whole_files, **how)
-            return self._overlaps(contents, length, least=length)
+            return self._matched(contents, length, least=length)
 
-        counts = decontaminate(overlaps, corpus, out, rejected, self._paths)
+        counts = decontaminate(judge, corpus, out, rejected, self._paths)
         sizes = self._search.document_sizes()
         too_short = int(np.count_nonzero(sizes < length))
         return {**counts, "index_documents": len(sizes), "index_too_short": too_short}
 
-    def _overlaps(
+    def _matched(
         self, contents: Contents, length: int, least: int
     ) -> Iterator[tuple[Records, Overlap]]:
         """As `overlaps`, but a document's longest match may be missed if it is below `least`."""
@@ -250,7 +251,10 @@ class PhraseIndex:
 
     def _match(self, codes: tuple[int, ...]) -> Match:
         (start,) = self._search.earliest(codes, 1)
-        return Match(self.tokenizer.decode([code - 1 for code in codes]), *self._source(start))
+        file, line = self._source(start)
+        if file is not None:  # a file's name need not be UTF-8, but the outputs must
+            file = os.fsencode(file).decode(errors="backslashreplace")
+        return Match(self.tokenizer.decode([code - 1 for code in codes]), file, line)
 
     def _source(self, position: int) -> tuple[str | None, int]:
         """The file, and the number of its line or record, at this position of the whole text."""

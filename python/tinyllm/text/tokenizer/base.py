@@ -295,7 +295,8 @@ class Tokenizer:
 
     def _no_text(self) -> ValueError:
         return ValueError(
-            "the model or index was made from ids, so it takes token files, not text or raw bytes"
+            "the model or index was made from ids, so it takes token files, not text or raw bytes. "
+            "A model of text comes from `tinyllm lm train ngram`, or from TextLM.train"
         )
 
     def __repr__(self) -> str:
