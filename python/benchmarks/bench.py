@@ -17,6 +17,7 @@ import numpy as np
 import other_jobs
 import phrases
 import quality
+import speech
 from measure import Table
 from models import Models
 from peers import CACHE, default_corpus, repetitive_corpora, split_corpus
@@ -28,6 +29,7 @@ ROWS = {
     for job in [
         jobs.text_to_perplexity,
         jobs.text_to_arpa,
+        jobs.text_to_binary,
         jobs.arpa_to_compiled,
         jobs.compiled_eval,
         jobs.training,
@@ -86,7 +88,7 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, help="UTF-8 text, a sentence on each line")
     parser.add_argument("--words", type=float, nargs="+", help="sizes in millions; 0 is all")
     parser.add_argument("--repeats", type=int, default=3)
-    rows = [*ROWS, "quality"]
+    rows = [*ROWS, "quality", "speech"]
     parser.add_argument("--only", nargs="+", choices=rows, default=rows, help="these rows")
     parser.add_argument("--chart", type=lambda path: Path(path).resolve(), help="a PNG to write")
     parser.add_argument("--against", metavar="COMMIT", help="time that commit, not the peers")
@@ -112,6 +114,9 @@ def main() -> None:
     if "quality" in args.only and not args.in_turn:
         with in_a_scratch_folder():
             quality.run(corpus, {} if args.corpus else repetitive_corpora())
+    if "speech" in args.only and not args.in_turn:
+        with in_a_scratch_folder():
+            speech.run(corpus)
     if args.chart:
         draw(args.chart, tables)
 

@@ -49,11 +49,21 @@ def text_to_perplexity(table: Table, models: Models) -> None:
 def text_to_arpa(table: Table, models: Models) -> None:
     table.row(
         "Text to ARPA",
-        lambda: tinyllm(TRAIN) + tinyllm("lm export --model ours --out ours.arpa"),
+        lambda: tinyllm(f"{TRAIN}.arpa"),
         lambda: lmplz(5, "train.txt", "k.arpa"),
     )
-    ours = tinyllm("eval --model ours --data test.txt").answer
+    ours = tinyllm(f"eval --model {models.path('ours')} --data test.txt").answer
     _same_result("our ARPA in KenLM", ours, query("ours.arpa", "test.txt").answer, SAME)
+
+
+def text_to_binary(table: Table, models: Models) -> None:
+    table.row(
+        "Text to KenLM's binary",
+        lambda: tinyllm(f"{TRAIN}.binary"),
+        lambda: lmplz(5, "train.txt", "k.arpa") + build_binary("k.arpa", "k.bin"),
+    )
+    ours = tinyllm(f"eval --model {models.path('ours')} --data test.txt").answer
+    _same_result("our binary in KenLM", ours, query("ours.binary", "test.txt").answer, SAME)
 
 
 def arpa_to_compiled(table: Table, models: Models) -> None:
@@ -241,12 +251,10 @@ def pruning(table: Table, models: Models) -> None:
     for limits in "0 1 1", "1 1 2":
         table.row(
             f"Text to ARPA, `--prune {limits}`",
-            lambda x=limits: (
-                tinyllm(TRAIN) + tinyllm(f"lm export --model ours --out p.arpa --prune {x}")
-            ),
+            lambda x=limits: tinyllm(f"{TRAIN}.arpa --prune {x}"),
             lambda x=limits: lmplz(5, "train.txt", "kp.arpa", "--prune", *x.split()),
         )
-        ours = tinyllm("eval --model p.arpa --data test.txt").answer
+        ours = tinyllm("eval --model ours.arpa --data test.txt").answer
         _same_result("pruned", ours, query("kp.arpa", "test.txt").answer, _tolerance(models))
 
 
@@ -266,14 +274,16 @@ def kenlm_files(table: Table, models: Models) -> None:
 
 
 def stand_in(table: Table, models: Models) -> None:
-    write_lines("spoken.txt", speech.spoken(models.train))
+    write_lines("spoken.txt", speech.spoken("\n".join(models.train)))
     lmplz(4, "spoken.txt", "s.arpa")
     build_binary("s.arpa", "s.bin")
     tinyllm("lm compile --model s.arpa --out s")
-    said = speech.spoken(models.test)
-    heard, words = speech.acoustic_scores(said[:: len(said) // 60 + 1]), TextLM.load("s").words[2:]
+    (labels, _, logits), words = speech.heard(), TextLM.load("s").words[2:]
+    heard = logits[::4]
     for job, path in ("compiled", "s"), ("probing", "s.bin"):
-        sides = speech.decoder(our_kenlm, path, words), speech.decoder(kenlm, "s.bin", words)
+        sides = [
+            speech.decoder(x, labels, y, words) for x, y in ((our_kenlm, path), (kenlm, "s.bin"))
+        ]
         ours, theirs = table.row(
             f"pyctcdecode, a sentence; {job}",
             *(partial(call, lambda x=x: list(map(x.decode, heard)), len(heard)) for x in sides),

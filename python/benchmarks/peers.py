@@ -1,6 +1,7 @@
 """The peers' programs and the corpus, kept in a cache outside the checkout."""
 
 import gzip
+import html
 import json
 import os
 import re
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from subprocess import PIPE
 from typing import Any
@@ -140,8 +141,30 @@ def repetitive_corpora() -> dict[str, Path]:
     }
 
 
-def _from_debian(name: str, packages: list[str], texts: Callable[[Path], Iterable[bytes]]) -> Path:
-    """A paragraph on each line, with punctuation split from words."""
+def handbook() -> Path:
+    """The Debian Administrator's Handbook, by Hertzog and Mas, with its punctuation in place."""
+
+    def paragraphs(root: Path) -> Iterator[bytes]:
+        for page in sorted((root / "usr/share/doc/debian-handbook/html/en-US").glob("*.html")):
+            for found in re.findall(r'(?s)<div class="para">(.*?)</div>', page.read_text("utf-8")):
+                yield html.unescape(re.sub("<[^>]+>", "", found)).encode()
+
+    return _from_debian("handbook.txt", ["debian-handbook"], paragraphs, word=r"\S+")
+
+
+def debian_program(name: str) -> str:
+    if not shutil.which(name):
+        _apt("install", "-y", name, cwd=CACHE)
+    return name
+
+
+def _from_debian(
+    name: str,
+    packages: list[str],
+    texts: Callable[[Path], Iterable[bytes]],
+    word: str = r"\w+|[^\w\s]+",
+) -> Path:
+    """A paragraph on each line. By default, punctuation is split from words."""
     path = CACHE / name
     if path.exists():
         return path
@@ -157,7 +180,7 @@ def _from_debian(name: str, packages: list[str], texts: Callable[[Path], Iterabl
         with open(folder / name, "w", encoding="utf-8") as out:
             for text in texts(folder):
                 for paragraph in re.split(r"\n\s*\n", text.decode(errors="ignore")):
-                    if words := re.findall(r"\w+|[^\w\s]+", paragraph):
+                    if words := re.findall(word, paragraph):
                         print(*words, file=out)
         (folder / name).replace(path)
     return path

@@ -67,6 +67,21 @@ def pruning(table: Table) -> None:
         theirs = tinyllm("eval --model g.arpa --data test.txt").answer
         job = "From ARPA alone, against `ngramshrink`"
         table.figures(job, *_change(_in_kenlm("p.arpa")["ppl_known"], theirs["ppl_known"]))
+    for threshold in "1e-7", "1e-6", "1e-5":
+        how = "--method=relative_entropy", f"--theta={threshold}"
+        command(opengrm_program("ngramshrink"), *how, "three.fst", "s.fst")
+        command(opengrm_program("ngramprint"), "--ARPA", "s.fst", "g.arpa")
+        their_size = _grams("g.arpa")
+        for model in "three", "three.arpa":
+            tinyllm(f"lm export --model {model} --prune-entropy {threshold} --out p.arpa")
+            size, job = _grams("p.arpa"), f"`--prune-entropy {threshold}` of {model}"
+            table.figures(f"{job}: grams, against `--theta`", f"{size:,}", f"{their_size:,}")
+            how = "--method=relative_entropy", f"--target_number_of_ngrams={size}"
+            command(opengrm_program("ngramshrink"), *how, "three.fst", "s.fst")
+            command(opengrm_program("ngramprint"), "--ARPA", "s.fst", "g.arpa")
+            theirs = tinyllm("eval --model g.arpa --data test.txt").answer["ppl_known"]
+            ours = _in_kenlm("p.arpa")["ppl_known"]
+            table.figures("The same, against `ngramshrink` to that size", *_change(ours, theirs))
 
 
 def tuning(table: Table) -> None:

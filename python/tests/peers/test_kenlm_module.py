@@ -1,9 +1,13 @@
 """`tinyllm.kenlm` beside the real module, by itself and under pyctcdecode."""
 
-import runpy
+import re
+import string
+import sys
 from itertools import product
+from unittest import mock
 
 import kenlm
+import numpy as np
 import pytest
 from pytest import approx
 
@@ -55,16 +59,33 @@ def test_it_has_the_same_numbers(kind, train, held_out, kenlm_program):
     assert list(walk(tinyllm.kenlm, ours)) == [approx(x, abs=1e-5) for x in walk(kenlm, theirs)]
 
 
+LABELS = [" ", *string.ascii_lowercase, ""]  # the last is CTC's blank
+
+
+def spoken(lines):
+    found = (re.findall(r"[a-z]+", line.lower())[:12] for line in lines)
+    return [" ".join(words) for words in found if len(words) > 3]
+
+
+def noisy_logits(text, rng):
+    """Each letter and then a blank, with about one letter in twenty misheard."""
+    logits = rng.normal(0, 1.5, (2 * len(text), len(LABELS)))
+    logits[::2][np.arange(len(text)), list(map(LABELS.index, text))] += 6.5
+    logits[1::2, -1] += 12
+    return logits
+
+
 @pytest.mark.parametrize("path", ["m.arpa", "m.bin"])
-def test_pyctcdecode_gives_the_same_transcripts(path, train, held_out, kenlm_program, course):
-    speech = runpy.run_path(course.parent / "python/benchmarks/speech.py")
-    TextLM.train(speech["spoken"](train), 3, tokenizer="verbatim").export("m.arpa")
+def test_pyctcdecode_gives_the_same_transcripts(path, train, held_out, kenlm_program):
+    TextLM.train(spoken(train), 3, tokenizer="verbatim").export("m.arpa")
     kenlm_program("build_binary m.arpa m.bin")
-    said = speech["spoken"](held_out)[:25]
-    heard, words = speech["acoustic_scores"](said), TextLM.load("m.arpa").words[2:]
+    said, rng = spoken(held_out)[:25], np.random.default_rng(0)
+    heard, words = [noisy_logits(text, rng) for text in said], TextLM.load("m.arpa").words[2:]
 
     def transcripts(module, model):
-        return list(map(speech["decoder"](module, model, words).decode, heard))
+        with mock.patch.dict(sys.modules, kenlm=module):  # which undoes the import afterwards
+            from pyctcdecode import build_ctcdecoder
+        return list(map(build_ctcdecoder(LABELS, model, words).decode, heard))
 
     ours = transcripts(tinyllm.kenlm, path)
     assert ours == transcripts(kenlm, path)

@@ -91,5 +91,7 @@ def higher_sizes(model: Listing) -> list[int]:
 
 
 def log10_of(values: Floats) -> Floats:
-    logs: Floats = np.log10(values, out=np.full(len(values), LOG_ZERO), where=values > 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs: Floats = np.log10(values)
+    logs[~(values > 0)] = LOG_ZERO
     return logs

@@ -1,39 +1,40 @@
 """Read and write the numbers of an ARPA file in arrays, eight digits to an integer."""
 
-from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
-from tinyllm.arrays.lexicon import Fields, joined_words
-from tinyllm.common.array_types import Floats, Hashes, Mask
+from tinyllm.arrays.lexicon import Fields
+from tinyllm.common.array_types import Array, Floats, Hashes, Ints, Mask
 from tinyllm.formats.listing import log10_of
 
-FILLER = b"\r"  # pads text to whole cells of eight bytes; as it ends a word, no word contains it
+CELL = np.dtype("V16")  # room for one number as text, or for most words
 
 _EACH_BYTE = 0x0101010101010101
-
-
-def cells(texts: Iterable[bytes]) -> Hashes:
-    """The texts end to end as cells, which are integers of eight bytes. FILLER pads each text."""
-    return np.frombuffer(
-        joined_words((text + FILLER * (-len(text) % 8) for text in texts), b""), "<u8"
-    )
-
-
 _WHOLES = 400  # no float64 has a larger log10
-_SIGNED = cells(b"\t%s%d." % (sign, i) for sign in (b"", b"-") for i in range(_WHOLES))
-_FOUR_DIGITS = np.frombuffer(b"".join(b"%04d" % i for i in range(10_000)), "<u4").astype(np.uint64)
+_HEADS = [b"\t%s%d." % (sign, i) for sign in (b"", b"-") for i in range(_WHOLES)]
+_HEAD_CELLS = np.array(_HEADS, "S8").view("<u8")
+_HEAD_WIDTHS = np.array(list(map(len, _HEADS)))
 
 
-def log10_cells(values: Floats) -> tuple[Hashes, Hashes]:
-    """Each value's log10 as two cells: a tab, sign, whole number and point; and eight decimals."""
+@cache
+def _four_digits() -> Hashes:
+    return np.frombuffer(b"".join(b"%04d" % i for i in range(10_000)), "<u4").astype(np.uint64)
+
+
+def log10_cells(values: Floats) -> tuple[Array, Ints]:
+    """Each value's log10 as a cell of text, with its width. It has a tab, and eight decimals."""
     logs = log10_of(values)
     digits = np.rint(np.abs(logs) * 1e8).astype(np.int64)
     whole, high = digits // 10**8, digits // 10**4
-    decimals = _FOUR_DIGITS.take(high - whole * 10**4)
-    decimals |= _FOUR_DIGITS.take(digits - high * 10**4) << 32
-    signed = whole + _WHOLES * (logs < 0)  # The second half of _SIGNED has the minus signs.
-    return _SIGNED.take(signed, mode="clip"), decimals
+    decimals = _four_digits().take(high - whole * 10**4)
+    decimals |= _four_digits().take(digits - high * 10**4) << 32
+    heads = whole + _WHOLES * (logs < 0)  # The second half of _HEADS has the minus signs.
+    widths = _HEAD_WIDTHS.take(heads, mode="clip")
+    shifts, halves = (8 * widths).view(np.uint64), np.empty((len(values), 2), "<u8")
+    halves[:, 0] = _HEAD_CELLS.take(heads, mode="clip") | decimals << shifts
+    halves[:, 1] = decimals >> 64 - shifts
+    return halves.view(CELL).ravel(), widths + 8
 
 
 def parse_floats(fields: Fields) -> Floats:

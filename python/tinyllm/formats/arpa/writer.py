@@ -1,7 +1,7 @@
 """Write a model as ARPA, in the strict form that KenLM requires.
 
-Lines are put together with numpy from cells of eight bytes. A cell's unused bytes hold a filler
-that no word contains, and one pass at the end deletes them.
+Lines are put together with numpy from cells of 16 bytes, one for each word or number. Each cell is
+written where its text begins, and so overwrites the unused end of the cell before it.
 """
 
 import os
@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from tinyllm.arrays.lexicon import joined_words
 from tinyllm.arrays.symbols import START
-from tinyllm.common.array_types import Floats, Hashes, Ints
+from tinyllm.common.array_types import Array, Floats, Ints
 from tinyllm.files.compression import compressor
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import writing
-from tinyllm.formats.arpa import numbers
 from tinyllm.formats.arpa.names import ANY_BYTES, note_line
-from tinyllm.formats.arpa.numbers import FILLER, log10_cells
+from tinyllm.formats.arpa.numbers import CELL, log10_cells
 from tinyllm.formats.listing import Listing, Unigrams, higher_sizes
 from tinyllm.parallel import pmap, spans
 
@@ -83,33 +83,46 @@ def _heading(k: int) -> Portion:
 
 
 class _Spelling:
-    """The names of some tokens as cells, from which lines are put together."""
+    """The names of some tokens, each after a space, from which lines are put together."""
 
     def __init__(self, tokens: Ints, names: Iterable[str]) -> None:
-        # The entry before the last keeps room for a number, and the last is what START indexes.
-        spelled = (b" " + name.encode("utf-8", ANY_BYTES) for name in names)
-        words = [*spelled, FILLER * 16, b" <s>"]
-        self._room = int(tokens.max(initial=0)) + 1
-        self._cells = numbers.cells(words)
-        widths = (np.fromiter(map(len, words), np.int64) + 7) // 8
-        symbols = np.append(tokens, [self._room, START])
-        self._widths, self._firsts = np.zeros((2, self._room + 2), np.int64)
-        self._widths[symbols] = widths
-        self._firsts[symbols] = widths.cumsum() - widths
+        words = [*(name.encode("utf-8", ANY_BYTES) for name in names), b"<s>"]
+        self._text = b" " + joined_words(words, b" ") + bytes(CELL.itemsize)
+        widths = np.fromiter(map(len, words), np.int64) + 1
+        symbols = np.append(tokens, [START])  # the last entry of each array is what START indexes
+        self._widths, self._starts = np.zeros((2, int(tokens.max(initial=0)) + 2), np.int64)
+        self._widths[symbols], self._starts[symbols] = widths, widths.cumsum() - widths
+        self._cells = _at_every_byte(self._text)[self._starts]
 
     def lines(self, columns: Ints, probs: Floats, gammas: Floats | None) -> bytes:
         """Each gram as a newline, log10 p, a tab, its words, and perhaps a tab and log10 gamma."""
-        fields = np.full((len(probs), len(columns) + 1 + (gammas is not None)), self._room)
-        fields[:, 1 : len(columns) + 1] = columns.T
-        widths = self._widths.take(fields.ravel())
-        offsets = widths.cumsum() - widths
-        shifts = np.repeat(self._firsts.take(fields.ravel()) - offsets, widths)
-        cells: Hashes = self._cells.take(shifts + np.arange(len(shifts)))
-        offsets = offsets.reshape(fields.shape)
-        cells[offsets[:, 0]], cells[offsets[:, 0] + 1] = log10_cells(probs)
-        # The tab before p becomes a newline, and the space before the first word a tab.
-        cells[offsets[:, 0]] ^= ord("\t") ^ ord("\n")
-        cells[offsets[:, 1]] ^= ord(" ") ^ ord("\t")
+        symbols = np.zeros((len(probs), len(columns) + 1 + (gammas is not None)), np.int64)
+        symbols[:, 1 : len(columns) + 1] = columns.T
+        cells, widths = self._cells.take(symbols), self._widths.take(symbols)
+        cells[:, 0], widths[:, 0] = log10_cells(probs)
         if gammas is not None:
-            cells[offsets[:, -1]], cells[offsets[:, -1] + 1] = log10_cells(gammas)
-        return cells.tobytes().translate(None, FILLER)
+            cells[:, -1], widths[:, -1] = log10_cells(gammas)
+        as_bytes = cells.view(np.uint8)
+        as_bytes[:, 0], as_bytes[:, CELL.itemsize] = ord("\n"), ord("\t")
+        return self._joined(symbols.ravel(), cells.ravel(), widths.ravel())
+
+    def _joined(self, symbols: Ints, cells: Array, widths: Ints) -> bytes:
+        """The first `widths` bytes of the cells, end to end. Words wider than a cell are whole."""
+        stops = widths.cumsum()
+        starts, text = stops - widths, np.empty(stops[-1] + CELL.itemsize, np.uint8)
+        _at_every_byte(text)[starts] = cells
+        assert text[stops[0]] == ord("\t"), "numpy must write the cells in their order"
+        # A longer word needs further cells. Its last one ends where the word does.
+        long, done = (widths > CELL.itemsize).nonzero()[0], CELL.itemsize
+        while len(long):
+            offsets = np.minimum(widths[long] - CELL.itemsize, done)
+            more = _at_every_byte(self._text)[self._starts[symbols[long]] + offsets]
+            _at_every_byte(text)[starts[long] + offsets] = more
+            done += CELL.itemsize
+            long = long[widths[long] > done]
+        return text[: stops[-1]].tobytes()
+
+
+def _at_every_byte(data: Any) -> Array:
+    """A view with the cell that begins at each byte of the data."""
+    return np.ndarray(len(data) - CELL.itemsize + 1, CELL, data, strides=(1,))
