@@ -52,7 +52,7 @@ mutate: $(VENV)/with-dev pitfalls
 mutate-all: $(VENV)/with-dev $(VENV)/with-peers
 	$(RUN) course/mutants/mutate.py core others
 
-# Side by side with KenLM. For chosen rows: make bench ARGS="--words 1 --only word sentence"
+# Side by side with KenLM. For chosen rows: make bench ARGS="--words 1 --only calls"
 # Against an earlier commit instead: make bench ARGS="--against COMMIT"
 bench: $(VENV)/with-bench $(VENV)/bare-peers
 	$(RUN) python/benchmarks/bench.py $(ARGS)

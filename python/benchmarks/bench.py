@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import calls
 import commits
 import contamination
 import jobs
@@ -31,19 +32,15 @@ ROWS = {
         jobs.text_to_arpa,
         jobs.text_to_binary,
         jobs.arpa_to_compiled,
-        jobs.compiled_eval,
         jobs.training,
         jobs.byte_training,
         jobs.byte_eval,
-        jobs.perplexities,
-        jobs.sentence,
-        jobs.word,
-        jobs.logprobs,
-        jobs.opening,
-        jobs.quantized,
         jobs.pruning,
-        jobs.kenlm_files,
-        jobs.stand_in,
+        calls.calls,
+        calls.start_up,
+        jobs.logprobs,
+        jobs.sizes,
+        jobs.decoding,
         other_jobs.small_models,
         other_jobs.fitting,
         other_jobs.other_uses,
@@ -60,8 +57,8 @@ def draw(path: Path, tables: dict[str, Table]) -> None:
     from matplotlib import pyplot
 
     jobs_run = [*tables.values()][-1].ratios
-    names = [job for job in jobs_run if "NLTK" not in job and "against" not in job]  # only KenLM's
-    figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
+    names = [job for job in jobs_run if "against" not in job and "NLTK" not in job]  # only KenLM's
+    figure, axes = pyplot.subplots(figsize=(9, 10), layout="constrained")
     for (title, table), marker in zip(tables.items(), "^so" * len(tables)):
         labels = [name.replace("`", "") for name in names]
         axes.plot([table.ratios[name] for name in names], labels, marker, label=title)

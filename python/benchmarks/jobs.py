@@ -73,16 +73,8 @@ def arpa_to_compiled(table: Table, models: Models) -> None:
         lambda: tinyllm(f"lm compile --model {arpa} --out compiled"),
         lambda: build_binary(arpa, "k.bin"),
     )
-
-
-def compiled_eval(table: Table, models: Models) -> None:
-    compiled, binary = models.path("compiled"), models.path("k.bin")
-    ours, theirs = table.row(
-        "`eval` of a compiled model",
-        lambda: tinyllm(f"eval --model {compiled} --data test.txt"),
-        lambda: query(binary, "test.txt"),
-    )
-    _same_result("lmplz's ARPA here", ours.answer, theirs.answer, SAME)
+    ours = tinyllm("eval --model compiled --data test.txt").answer
+    _same_result("lmplz's ARPA here", ours, query(models.path("k.bin"), "test.txt").answer, SAME)
 
 
 def training(table: Table, models: Models) -> None:
@@ -111,69 +103,6 @@ def byte_eval(table: Table, models: Models) -> None:
         "Byte 4-gram: `nll`, per million bytes",
         lambda: call(lambda: lm.nll(data)[0], len(data) / 1e6),
     )
-
-
-def _batch(
-    table: Table, job: str, sides: tuple[TextLM, kenlm.Model], test: list[str]
-) -> list[float]:
-    """Returns each side's total log10 probability."""
-    model, peer = sides
-    ours, theirs = table.row(
-        job,
-        lambda: call(lambda: model.perplexities(test)),
-        lambda: call(lambda: [peer.score(line) for line in test]),
-    )
-    tokens = np.array([len(line.encode().split()) + 1 for line in test])
-    return [-np.log10(ours.answer) @ tokens, math.fsum(theirs.answer)]
-
-
-def perplexities(table: Table, models: Models) -> None:
-    agree("perplexities", *_batch(table, "`perplexities`", models.exact, models.test), SAME)
-
-
-def sentence(table: Table, models: Models) -> None:
-    (model, peer), test = models.exact, models.test
-    ours, theirs = table.row(
-        "`perplexity`, a sentence a call",
-        lambda: call(lambda: [model.perplexity(line) for line in test], len(test)),
-        lambda: call(lambda: [peer.perplexity(line) for line in test], len(test)),
-    )
-    agree("perplexity", np.log(ours.answer).sum(), np.log(theirs.answer).sum(), SAME)
-
-
-def word(table: Table, models: Models) -> None:
-    """As a decoder goes, along text that neither side has seen."""
-    model, peer = models.exact
-    lines = models.test[:: len(models.test) // 10_000 + 1]
-    sentences = [[*map(bytes.decode, line.encode().split()), "</s>"] for line in lines]
-    grams = [(words[max(t - 4, 0) : t], w) for words in sentences for t, w in enumerate(words)]
-
-    def base_score() -> float:
-        total, state, out = 0.0, kenlm.State(), kenlm.State()
-        for words in sentences:
-            peer.BeginSentenceWrite(state)
-            for w in words:
-                total += peer.BaseScore(state, w, out)
-                state, out = out, state
-        return total * math.log(10)
-
-    def advance() -> float:
-        total = 0.0
-        for words in sentences:
-            state = model.start()
-            for w in words:
-                logp, state = model.advance(state, w)
-                total += logp
-        return total
-
-    def prob() -> list[float]:
-        return [model.prob(context, w) for context, w in grams]
-
-    for job, side in ("`advance`, a word a call", advance), ("`prob`, a word a call", prob):
-        ours, theirs = table.row(
-            job, lambda side=side: call(side, len(grams)), lambda: call(base_score, len(grams))
-        )
-        agree(job, np.log(ours.answer).sum() if side is prob else ours.answer, theirs.answer, SAME)
 
 
 def logprobs(table: Table, models: Models) -> None:
@@ -205,27 +134,7 @@ def logprobs(table: Table, models: Models) -> None:
     agree("logprobs", sum(ours.answer) / math.log(10), sum(theirs.answer), SAME)
 
 
-def opening(table: Table, models: Models) -> None:
-    compiled, binary, line = models.path("compiled"), models.path("k.bin"), models.test[0]
-    for job, verify in (
-        ("Open a compiled model, score a line", True),
-        ("The same, unverified", False),
-    ):
-        table.row(
-            job,
-            lambda v=verify: call(lambda: TextLM.load(compiled, verify=v).perplexity(line)),
-            lambda: call(lambda: kenlm.Model(binary).perplexity(line)),
-        )
-    write_lines("line.txt", [line])
-    table.row(
-        "The same as a command",
-        lambda: tinyllm(f"lm score --model {compiled} --data line.txt"),
-        lambda: query(binary, "line.txt"),
-    )
-
-
-def quantized(table: Table, models: Models) -> None:
-    agree("quantized", *_batch(table, "`perplexities`, 8 bits", models.small, models.test), 0.01)
+def sizes(table: Table, models: Models) -> None:
     grams = sum(models.exact[0].lm.tables.sizes)
     for job, *paths in ("exact", "compiled", "k.bin"), ("8 bits", "quantized", "k.trie"):
         ours, theirs = (_size(models.path(path)) / grams for path in paths)
@@ -258,22 +167,7 @@ def pruning(table: Table, models: Models) -> None:
         _same_result("pruned", ours, query("kp.arpa", "test.txt").answer, _tolerance(models))
 
 
-def kenlm_files(table: Table, models: Models) -> None:
-    warm_up = models.train[:: len(models.train) // 40_000 + 1]
-    model, peer = TextLM.load(models.path("k.bin")), models.exact[1]
-    model.perplexities(warm_up)
-    totals = _batch(table, "`perplexities`, KenLM's probing file", (model, peer), models.test)
-    agree("probing", *totals, SAME)
-    for job, path in ("probing", "k.bin"), ("8-bit trie", models.path("k.trie")):
-        ours, theirs = table.row(
-            f"`eval` of KenLM's {job} file",
-            lambda path=path: tinyllm(f"eval --model {path} --data test.txt"),
-            lambda path=path: query(path, "test.txt"),
-        )
-        _same_result(job, ours.answer, theirs.answer, SAME)
-
-
-def stand_in(table: Table, models: Models) -> None:
+def decoding(table: Table, models: Models) -> None:
     write_lines("spoken.txt", speech.spoken("\n".join(models.train)))
     lmplz(4, "spoken.txt", "s.arpa")
     build_binary("s.arpa", "s.bin")
@@ -290,11 +184,3 @@ def stand_in(table: Table, models: Models) -> None:
         )
         if ours.answer != theirs.answer:
             sys.exit("the transcripts differ")
-    for job, path in ("compiled", "compiled"), ("probing", "k.bin"):
-        sides = our_kenlm.Model(models.path(path)), models.exact[1]
-        lines = models.test[:: len(models.test) // 10_000 + 1]
-        ours, theirs = table.row(
-            f"`kenlm.Model.score`; {job}",
-            *(partial(call, lambda x=x, y=lines: sum(map(x.score, y)), len(lines)) for x in sides),
-        )
-        agree("score", ours.answer, theirs.answer, SAME)

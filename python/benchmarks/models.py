@@ -66,13 +66,13 @@ class Models:
 
     @cached_property
     def exact(self) -> tuple[TextLM, kenlm.Model]:
-        return self._warmed("compiled", "k.bin")
+        return self.warmed("compiled", "k.bin")
 
     @cached_property
     def small(self) -> tuple[TextLM, kenlm.Model]:
-        return self._warmed("quantized", "k.trie")
+        return self.warmed("quantized", "k.trie")
 
-    def _warmed(self, ours: str, theirs: str) -> tuple[TextLM, kenlm.Model]:
+    def warmed(self, ours: str, theirs: str) -> tuple[TextLM, kenlm.Model]:
         """Both sides have their pages mapped, but have not seen the held-out text."""
         model, peer = TextLM.load(self.path(ours)), kenlm.Model(self.path(theirs))
         warm_up = self.train[:: len(self.train) // 40_000 + 1]

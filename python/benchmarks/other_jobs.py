@@ -28,6 +28,13 @@ def small_models(table: Table, models: Models) -> None:
     table.row(
         "2 KB: `logprobs`", lambda: call(lambda: [lm.logprobs(h) for h, _ in grams], len(grams))
     )
+    sentences = [asked[start : start + 40] for start in range(0, len(asked), 40)]
+    table.row(
+        "2 KB: `nll` of 40 ids", lambda: call(lambda: list(map(lm.nll, sentences)), len(sentences))
+    )
+    table.row("2 KB: `nll_batch` of 1,000 ids", lambda: call(lambda: lm.nll_batch(sentences)))
+    lm.save("small.safetensors")
+    table.row("2 KB: `load`", lambda: call(lambda: NGramLM.load("small.safetensors")))
 
 
 def fitting(table: Table, models: Models) -> None:
@@ -49,7 +56,6 @@ def fitting(table: Table, models: Models) -> None:
 def other_uses(table: Table, models: Models) -> None:
     model, letters = models.exact[0], TextLM.train(["\n".join(models.train)], 4, tokenizer="bytes")
     prompts = [line[:30] for line in models.test[:100]]
-    table.row("`predict`", lambda: call(lambda: [model.predict(p) for p in prompts], len(prompts)))
     table.row("`generate`, per byte", lambda: call(lambda: letters.generate("The", 30_000), 30_000))
     context, rng = list("\n".join(models.test).encode()[:10_000]), np.random.default_rng(0)
     for name, draft in (

@@ -62,6 +62,22 @@ def _against_peers(table: Table, test: list[list[int]], peers: PhrasePeers) -> N
         )
         if ours.answer != theirs.answer:
             sys.exit(f"{name} counts differently")
+    words = PhraseIndex.build(
+        [" ".join(map(str, np.fromfile("ids.raw", "<u2").tolist()))], "as words"
+    )
+    texts = [" ".join(map(str, ids)) for ids in asked]
+    ours, theirs = table.row(
+        "`count` of 1 to 8 words as text, against tokengrams' of ids",
+        lambda: call(lambda: list(map(words.count, texts)), len(asked)),
+        partial(ask, "tokengrams_counts", asked, per=len(asked)),
+    )
+    if ours.answer != theirs.answer:
+        sys.exit("tokengrams counts differently")
+    table.row("`find`", lambda: call(lambda: list(map(words.find, texts[:300])), len(texts[:300])))
+    table.row(
+        "Open the index, and `count`",
+        lambda: call(lambda: PhraseIndex.open("as words").count(texts[0])),
+    )
     prompts = [line[:14] for line in long[:500]]
     table.row(
         "`predict`, against `infgram_ntd`",

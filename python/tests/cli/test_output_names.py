@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,12 @@ def test_the_report_says_which_flags_open_it(training, exporting, flags, tinyllm
         expected = tinyllm(f"eval --model m --data {write('new.txt', prose[20:])}")["ppl"]
         found = tinyllm(f"eval --model m.bin --data new.txt {flags}")["ppl"]
         assert found == approx(expected, rel=1e-6, abs=0)
+
+
+def test_a_directory_that_is_named_like_a_tokenizer(tinyllm, write):
+    tinyllm.train(write("t.txt", ["a b"]) + " --lines", out="bytes")
+    flags = tinyllm("lm export --model bytes --ids --out m.bin")["open_with"]
+    assert shlex.split(flags) == ["--tokenizer", os.path.join(".", "bytes")]
 
 
 def test_what_training_to_a_file_refuses(trained, tinyllm):

@@ -45,7 +45,7 @@ def test_rounding_keeps_zero_one_and_low_orders_and_shrugs_off_outliers():
     values = rounded([np.array([0.1]), np.array([0.3]), high], [0, 1, 2, 5006], 8)
     back = values.at(slice(0, 5006))
     assert back[:4].tolist() == [0.1, 0.3, 0, 1]
-    assert back.tolist() == [values[row] for row in range(5006)]
+    assert back.tolist() == [values.scalars()[row] for row in range(5006)]
     errors = np.log10(back[4:] / high[2:])
     # The three decades, with the room for finer steps near 1, are 3 + sqrt(3) / 2 wide.
     assert values.errors == [0, 0, approx(abs(errors).max(), rel=1e-9, abs=0)]

@@ -7,6 +7,7 @@ from pathlib import Path
 import kenlm
 import numpy as np
 import pytest
+import sentencepiece
 from pytest import approx
 
 from tinyllm.text import TextLM
@@ -73,3 +74,19 @@ def test_kenlm_scores_both_alike(kind, train, held_out, kenlm_program):
     assert len(ours) > 3000
     assert np.array(ours, float) == approx(np.array(theirs, float), abs=1e-5)
     assert word_by_word("ours.bin", lines) == approx(word_by_word("theirs.bin", lines), abs=1e-5)
+
+
+@pytest.mark.parametrize("how", ["", "--whole-files"])
+def test_flags_are_given_only_if_they_keep_the_scores_of_subwords(how, train, tinyllm):
+    sentencepiece.SentencePieceTrainer.train(
+        input="train.txt", model_prefix="sp", vocab_size=300, minloglevel=2
+    )
+    command = f"lm train ngram --n 3 --tokenizer sp.model {how} --train train.txt --out"
+    flags = tinyllm(f"{command} m.bin")["open_with"]
+    assert flags == (None if how else "--tokenizer sp.model")
+    if flags:
+        tinyllm(f"{command} m")
+        expected = tinyllm("eval --model m --data train.txt")["ppl"]
+        assert tinyllm(f"eval --model m.bin {flags} --data train.txt")["ppl"] == approx(
+            expected, rel=1e-6
+        )

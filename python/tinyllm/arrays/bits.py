@@ -1,5 +1,6 @@
 """Unsigned integers of up to 57 bits, packed end to end."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 PADDING = np.zeros(8, np.uint8)  # ends the data, so that eight bytes can be read from anywhere
 _STEP = 1 << 15  # a multiple of 8, so that each step fills whole bytes
+
+eight_bytes_at = struct.Struct("<Q").unpack_from  # gives a tuple of one integer
 
 
 def packed(values: Ints, width: int) -> Bytes:
@@ -58,5 +61,5 @@ class Bits:
         return values
 
     def read_one(self, position: int, mask: int) -> int:
-        first = position >> 3
-        return int.from_bytes(self._view[first : first + 8], "little") >> (position & 7) & mask
+        value: int = eight_bytes_at(self._view, position >> 3)[0] >> (position & 7) & mask
+        return value

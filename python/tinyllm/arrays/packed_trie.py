@@ -11,20 +11,23 @@ low bits are stored, and they are found by a binary search of the bucket.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, packed_stream
+from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, eight_bytes_at, packed_stream
 from tinyllm.arrays.grams import running_ends
-from tinyllm.arrays.symbols import BREAK
+from tinyllm.arrays.symbols import BREAK, START
 from tinyllm.arrays.trie import ABSENT, ROOT
 from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import spans
 
 KEY_BITS = 58  # in `band_keys`, the band lies above these
 BUCKET = 16  # a bucket has 16 to 32 grams on average, so the table costs 1 to 2 bits a gram
+GROUP = 2048  # for so many nodes at once, it is worked out which have children
+FEW = 150  # up to this many symbols, numpy's calls cost more than searching for each in Python
 
 
 def banded(tokens: Ints) -> tuple[Ints, Ints]:
@@ -99,8 +102,6 @@ class PackedOrder:
         self.table = table
         self.lows = lows
         self.layout, self._bits = BandLayout.of(band_sizes, n_parents), Bits(lows)
-        per_band = self.layout.widths, self.layout.tables, self.layout.origins
-        self._bands = list(zip(*(values.tolist() for values in per_band)))
 
     @classmethod
     def of(
@@ -148,26 +149,14 @@ class PackedOrder:
         nodes[ranking] = found
         return nodes, equal
 
-    def find_one(self, parent: int, token: int) -> int:
-        """The node of one gram, or ABSENT."""
-        band = (token - BREAK).bit_length() - 1
-        width, table, origin = self._bands[band]
-        key, mask = parent << band | token - BREAK - (1 << band), (1 << width) - 1
-        node, stop = self.table[table + (key >> width) :][:2].tolist()
-        while node < stop:
-            middle = (node + stop) // 2
-            low = self._bits.read_one(origin + middle * width, mask)
-            if low == key & mask:
-                return int(middle)
-            node, stop = (middle + 1, stop) if low < key & mask else (node, middle)
-        return ABSENT
-
-    def children(self, parent: int) -> tuple[Ints, Ints]:
-        """A parent's first child and its number of children, in each band but that of <s>."""
+    def children(self, parents: slice) -> Ints:
+        """The nodes whose parent is one of these, but for <s>."""
         bands = np.arange(1, len(self.band_sizes), dtype=np.int64)
-        firsts, _ = self.lower_bound(bands, parent << bands)
-        lasts, equal = self.lower_bound(bands, ((parent + 1) << bands) - 1)
-        return firsts, (lasts + equal - firsts).clip(0, self.layout.firsts[-1])
+        firsts, _ = self.lower_bound(bands, parents.start << bands)
+        lasts, equal = self.lower_bound(bands, (parents.stop << bands) - 1)
+        counts = (lasts + equal - firsts).clip(0, self.layout.firsts[-1])
+        nodes: Ints = np.repeat(firsts - (counts.cumsum() - counts), counts)
+        return nodes + np.arange(len(nodes))
 
     def links(self, nodes: Ints) -> tuple[Ints, Ints]:
         """Each node's parent and token."""
@@ -186,46 +175,113 @@ def n_bands(vocab_size: int) -> int:
 class PackedTrie:
     """The packed counterpart of a `Trie`, and its own `Finder`. `orders[k - 1]` holds order k."""
 
-    def __init__(self, vocab_size: int, orders: list[PackedOrder]) -> None:
+    def __init__(self, vocab_size: int, orders: list[PackedOrder], has_suffixes: bool) -> None:
         self.vocab_size, self.orders = vocab_size, orders
+        self.has_suffixes = has_suffixes  # whether the suffix of every gram is stored too
+        self._continued: dict[tuple[int, int], bytes] = {}  # by order and group of nodes
         self.starts = [0, *accumulate((sum(x.band_sizes) + 1 for x in orders), initial=2)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves out the caches."""
+        return PackedTrie, (self.vocab_size, self.orders, self.has_suffixes)
+
+    @cached_property
+    def _unigram_rows(self) -> Ints:
+        """The row of each symbol's unigram. The markers are negative, and so come last."""
+        rows = np.zeros(self.vocab_size - BREAK, np.int64)
+        tokens = self.links(1, slice(1, self.starts[2] - self.starts[1]))[1]
+        rows[tokens.clip(START, self.vocab_size - 1)] = np.arange(
+            self.starts[1] + 1, self.starts[2]
+        )
+        return rows
 
     def match(self, symbols: Ints) -> list[Ints]:
         """`Finder.match`, from order 1 up, since a gram is known only if its parent is."""
-        size = len(symbols) - len(self.orders) + 1
-        ends = (symbols != BREAK).nonzero()[0]
-        parents = np.full(len(ends), ROOT, np.int64)
-        bands, offsets = banded(np.maximum(symbols, BREAK + 1))
-        found = [np.full(size, ROOT)]
-        for k, order in enumerate(self.orders, 1):
-            own_bands = bands.take(ends)
+        bands, offsets = banded(np.maximum(symbols, START))
+        found = [np.full(len(symbols), ROOT), self._unigram_rows.take(symbols)]
+        for k, order in enumerate(self.orders[1:], 2):
+            possible = (found[-1][:-1] != ABSENT) & (symbols[1:] >= 0)
+            if self.has_suffixes:
+                possible &= found[-1][1:] != ABSENT
+            ends = possible.nonzero()[0] + 1
+            parents, own_bands = found[-1].take(ends - 1) - self.starts[k - 1], bands.take(ends)
             nodes, known = order.lower_bound(own_bands, parents << own_bands | offsets.take(ends))
-            ends, nodes = ends[known], nodes[known]
-            rows = np.zeros(len(symbols), np.int64)
-            rows[ends] = nodes + self.starts[k]
-            found.append(rows[-size:])
-            goes_on = np.append(symbols != BREAK, False).take(ends + 1)
-            ends, parents = ends[goes_on] + 1, nodes[goes_on]
-        return found
+            found.append(np.zeros(len(symbols), np.int64))
+            found[-1][ends] = (nodes + self.starts[k]) * known
+        return [rows[len(self.orders) - 1 :] for rows in found]
 
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
-        rows = np.stack(self.match(symbols)[::-1], axis=1)
+        n = len(self.orders)
+        if len(symbols) > FEW:
+            rows = np.stack(self.match(symbols)[::-1], axis=1)
+        else:
+            found, flat, padding = [ROOT], [], [ABSENT] * n
+            for symbol in symbols.tolist():
+                found = self.children(found, symbol)
+                flat += (found + padding)[n::-1]
+            rows = np.array(flat, np.int64).reshape(-1, n + 1)[n - 1 :]
         return rows, rows != ABSENT
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
-        found = [ROOT]
-        for row, order, (start, above) in zip(rows, self.orders, pairwise(self.starts)):
-            node = order.find_one(row - start, token) if row and token != BREAK else ABSENT
-            found.append(node + above if node else ABSENT)
+        """`Finder.children`, by a binary search of one bucket in each order, without numpy."""
+        unigrams, by_band = self._for_one_token
+        if token < 0:
+            return [ROOT, unigrams[token]] if token == START else [ROOT]
+        band = (token - BREAK).bit_length() - 1
+        offset, found, k = token - BREAK - (1 << band), [ROOT, unigrams[token]], 1
+        for below, above, table, lows, origin, width, mask in by_band[band][: len(rows) - 1]:
+            child = ABSENT
+            if rows[k]:
+                key = rows[k] - below << band | offset
+                wanted, first, stop = key & mask, table[key >> width], table[(key >> width) + 1]
+                while first < stop:
+                    middle = (first + stop) >> 1
+                    bit = origin + middle * width
+                    low = eight_bytes_at(lows, bit >> 3)[0] >> (bit & 7) & mask
+                    if low < wanted:
+                        first = middle + 1
+                    elif low > wanted:
+                        stop = middle
+                    else:
+                        child = above + middle
+                        break
+            if not child and self.has_suffixes:  # then a miss rules out every longer gram
+                break
+            found.append(child)
+            k += 1
         return found
+
+    @cached_property
+    def _for_one_token(self) -> tuple[Any, list[list[tuple[Any, ...]]]]:
+        """What `children` reads: the unigrams' rows, and by band, the layout of each higher order.
+
+        The arrays are memoryviews, which give one number faster than numpy does.
+        """
+
+        def laid_out(band: int, k: int) -> tuple[Any, ...]:
+            order = self.orders[k - 1]
+            _, widths, tables, origins, _ = order.layout
+            table, width = order.table[tables[band] :].data, int(widths[band])
+            first_rows = self.starts[k - 1 : k + 1]
+            return *first_rows, table, order.lows.data, int(origins[band]), width, (1 << width) - 1
+
+        bands, higher = range(n_bands(self.vocab_size)), range(2, len(self.orders) + 1)
+        return self._unigram_rows.data, [[laid_out(band, k) for k in higher] for band in bands]
 
     def is_continued(self, row: int) -> bool:
         k = bisect_right(self.starts, row) - 1
-        return bool(self.orders[k].children(row - self.starts[k])[1].any())
+        group, within = divmod(row - self.starts[k], GROUP)
+        if (k, group) not in self._continued:
+            order = self.orders[k]
+            nodes = slice(group * GROUP, min((group + 1) * GROUP, order.n_parents))
+            has_child = np.zeros(GROUP, bool)
+            has_child[order.links(order.children(nodes))[0] - nodes.start] = True
+            self._continued[k, group] = np.packbits(has_child, bitorder="little").tobytes()
+        return bool(self._continued[k, group][within >> 3] >> (within & 7) & 1)
 
     def successors(self, k: int, row: int) -> tuple[Ints, Ints]:
-        firsts, counts = self.orders[k].children(row - self.starts[k])
-        nodes = np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+        parent = row - self.starts[k]
+        nodes = self.orders[k].children(slice(parent, parent + 1))
         return nodes + self.starts[k + 1], self.orders[k].links(nodes)[1]
 
     def links(self, k: int, nodes: slice) -> tuple[Ints, Ints]:

@@ -107,7 +107,10 @@ class ProbingTable:
             return [ROOT]
         key, halves = self._word_of[token], self._halves
         found = [ROOT, key << ROW_BITS | self._unigrams + 2 * key]
+        child = self._unigrams + 2 * key
         for row, (first_row, step, buckets) in zip(rows[1:], self._orders):
+            if halves[child] >> 31:  # the sign of p says that no longer gram ends with this one
+                break
             word = row >> ROW_BITS
             key = (key * KEY_FACTOR ^ (word + 1) * WORD_FACTOR) & MASK
             for bucket in range(key % buckets, key % buckets + buckets):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tinyllm.arrays.bits import PADDING, Bits, packed_stream
+from tinyllm.arrays.bits import PADDING, Bits, eight_bytes_at, packed_stream
 from tinyllm.arrays.grams import changes
 from tinyllm.common.array_types import Array, Floats, Ints
 from tinyllm.parallel import pmap, spans
@@ -38,29 +38,41 @@ class Rounded:
         self.codes = codes
         self.levels = levels
         self.errors, self.bits = errors, bits
+        self._stops = np.array(starts[EXACT_ORDERS + 1 :], np.int64)  # of each order with levels
 
     def take(self, rows: Ints) -> Floats:
+        if not self.levels.size:
+            return self.exact.take(rows, mode="clip")
+        is_exact = rows < len(self.exact)
         coded = np.maximum(np.subtract(rows, len(self.exact), dtype=np.int64), 0)
         positions = self.codes.read(coded * self.bits, (1 << self.bits) - 1)
-        for start in self.starts[EXACT_ORDERS + 1 : -1]:
-            # Each order that begins at or before a row moves it one line down in `levels`.
-            positions += (rows >= start) * self.levels.shape[1]
-        values = (
-            self.levels.take(positions, mode="clip") if self.levels.size else np.empty(rows.shape)
-        )
-        return np.where(rows < len(self.exact), self.exact.take(rows, mode="clip"), values)
+        positions += self._stops.searchsorted(rows, "right") * self.levels.shape[1]
+        values: Floats = self.levels.take(positions, mode="clip")
+        np.copyto(values, self.exact.take(rows, mode="clip"), where=is_exact)
+        return values
 
     def at(self, rows: slice | Ints) -> Floats:
         return self.take(np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows)
 
     def scalars(self) -> Any:
-        return self
+        return _Scalars(self)
 
-    def __getitem__(self, row: int) -> float:
-        if row < len(self.exact):
-            return self.exact.item(row)
-        code = self.codes.read_one((row - len(self.exact)) * self.bits, (1 << self.bits) - 1)
-        return self.levels.item(bisect_right(self.starts, row) - 1 - EXACT_ORDERS, code)
+
+class _Scalars:
+    """A `Rounded` that gives one row at a time, from memoryviews, which are faster than numpy."""
+
+    def __init__(self, values: Rounded) -> None:
+        self._exact, self._codes = values.exact.data, values.codes.data.data
+        self._n_exact, self._bits, self._mask = len(values.exact), values.bits, 2**values.bits - 1
+        self._stops = values.starts[EXACT_ORDERS + 1 :]
+        self._levels = [levels.data for levels in values.levels]
+
+    def __getitem__(self, row: int) -> Any:
+        if row < self._n_exact:
+            return self._exact[row]
+        bit = (row - self._n_exact) * self._bits
+        code = eight_bytes_at(self._codes, bit >> 3)[0] >> (bit & 7) & self._mask
+        return self._levels[bisect_right(self._stops, row)][code]
 
 
 def rounded(orders: Iterable[Floats], starts: list[int], bits: int) -> Rounded:

@@ -7,6 +7,7 @@ the same order, so they agree to the bit.
 """
 
 import math
+import struct
 import weakref
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -46,8 +47,12 @@ UNLISTED = (
     "a KenLM probing file holds only hashes of its grams, so it can be scored, but not converted, "
     "mixed or pruned: use the ARPA file that it was built from, or a trie"
 )
+ONLY_SCORES = (
+    "this needs counts, which no KenLM or ARPA file has: train a model on the text instead. A "
+    "probing file can only be scored"
+)
 DAMAGED = "the tables are damaged, which their checksum would show"
-_SIGNS_OF_DAMAGE = IndexError, ValueError, ZeroDivisionError
+_SIGNS_OF_DAMAGE = IndexError, ValueError, ZeroDivisionError, struct.error
 
 
 class Tables:

@@ -12,7 +12,6 @@ from tinyllm.text import Corpus, TextLM
 from tinyllm.text.loading import LoadOptions
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import new_tokenizer
-from tinyllm.text.tokenizer.fixed_vocabulary import Limits, word_list
 
 
 def corpus_of(paths: list[str], args: Namespace, progress: Progress) -> Corpus:
@@ -46,11 +45,6 @@ def loaded(args: Namespace, progress: Progress, then: str) -> TextLM:
 def settings_of(model: TextLM) -> Result:
     """The fields by which a command's last line says which model it used."""
     return {"n": model.lm.n, "vocab_size": model.lm.vocab_size, "tokenizer": model.tokenizer.name}
-
-
-def limits_of(args: Namespace) -> Limits:
-    vocab = None if args.vocab is None else word_list(args.vocab, args.encoding, args.plain)
-    return Limits(vocab, args.max_vocab, args.min_count)
 
 
 def check_ids(corpus: Corpus, id_field: str | None) -> list[str]:

@@ -10,7 +10,6 @@ from typing import Any
 from tinyllm.cli.cluster import dask_executor
 from tinyllm.cli.from_flags import (
     corpus_of,
-    limits_of,
     load_options_of,
     loaded,
     tokenizer_of,
@@ -31,6 +30,7 @@ from tinyllm.text.loading import open_model, tokenizer_paths
 from tinyllm.text.merging import merge
 from tinyllm.text.mixing import mixed
 from tinyllm.text.refining import refuse_reuse
+from tinyllm.text.tokenizer.fixed_vocabulary import Limits, word_list
 from tinyllm.text.training import count_texts, train_to_directory, train_to_file
 from tinyllm.text.writing import compiled_output, exported_output
 
@@ -38,7 +38,7 @@ from tinyllm.text.writing import compiled_output, exported_output
 def train(args: Namespace, progress: Progress) -> Result:
     if args.prune and not format_named(args.out):
         args.parser.error("--prune needs --out F.arpa or F.binary: a directory keeps every count")
-    corpus, limits = corpus_of(args.train, args, progress), limits_of(args)
+    corpus, limits = corpus_of(args.train, args, progress), _limits_of(args)
     model = args.n, tokenizer_of(args, corpus), args.discount
     progress.stage("counting")
     with _resources(args) as how:
@@ -103,6 +103,11 @@ def _resources(args: Namespace) -> Iterator[dict[str, Any]]:
     """The library's arguments for `--memory`, `--temp-dir` and `--scheduler`."""
     with dask_executor(args.scheduler) as executor:
         yield {"memory": args.memory, "temp_dir": args.temp_dir, "executor": executor}
+
+
+def _limits_of(args: Namespace) -> Limits:
+    vocab = None if args.vocab is None else word_list(args.vocab, args.encoding, args.plain)
+    return Limits(vocab, args.max_vocab, args.min_count)
 
 
 def _refining(args: Namespace, progress: Progress) -> dict[str, Any]:
@@ -200,7 +205,7 @@ def compare_estimators(args: Namespace, progress: Progress) -> Result:
         refuse_reuse(dev, corpus.paths, "trained on")
     tokenizer, n = tokenizer_of(args, corpus), max(args.n)
     progress.stage("counting")
-    counted, tokenizer, _ = count_texts(corpus, n, tokenizer, limits=limits_of(args))
+    counted, tokenizer, _ = count_texts(corpus, n, tokenizer, limits=_limits_of(args))
     progress.stage("comparing")
     how = {"delta": args.delta, "discount": args.discount}
     results = compare(counted, tokenizer, held_out, args.n, tune=dev, **how)

@@ -34,7 +34,6 @@ from tinyllm.formats.guards import check_outputs
 from tinyllm.parallel import pmap
 from tinyllm.text import Corpus, TextLM, scoring
 from tinyllm.text.corpus import documents
-from tinyllm.text.filter import Rules, filter_corpus
 
 
 def evaluate(args: Namespace, progress: Progress) -> Result:
@@ -77,6 +76,8 @@ def generate(args: Namespace, progress: Progress) -> Result:
 
 
 def filter_documents(args: Namespace, progress: Progress) -> Result:
+    from tinyllm.text.filter import Rules, filter_corpus  # the other commands start faster so
+
     given = {name: getattr(args, name) for name in vars(Rules())}
     rules = Rules(**{name: value for name, value in given.items() if value is not None})
     corpus = corpus_of(args.data, args, progress)

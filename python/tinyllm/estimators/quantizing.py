@@ -31,7 +31,8 @@ def _quantized(tables: Tables, bits: int) -> Tables:
         old_nodes.append(np.append(ABSENT, ranking + 1).astype(np.int32))
     probs = _moved_and_rounded(tables.probs, old_nodes, starts, bits)
     gammas = _moved_and_rounded(tables.gammas, old_nodes[:-1], starts[:-1], bits)
-    return Tables(PackedTrie(tables.vocab_size, orders), probs, gammas, tables.estimated)
+    packed_trie = PackedTrie(tables.vocab_size, orders, trie.has_suffixes)
+    return Tables(packed_trie, probs, gammas, tables.estimated)
 
 
 def _moved_and_rounded(

@@ -121,8 +121,7 @@ class Union:
 
 def with_suffixes(tables: Tables) -> Tables:
     """The same model, in which every gram's suffix is a gram, with the p that backing off gives."""
-    listed = tables.listed_trie()
-    if isinstance(listed, Trie) and listed.has_suffixes:
+    if tables.listed_trie().has_suffixes:
         return tables
     require_memory("mix", tables.sizes, "the model's")
     union = Union([Part(tables, np.arange(tables.vocab_size))], tables.vocab_size)

@@ -2,14 +2,15 @@
 
 import mmap
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
+
+from tinyllm.common.array_types import Array
 
 
 def aligned_bytes(
-    opening: bytes, arrays: Iterable[Iterable[NDArray[Any]]], alignment: int
+    opening: bytes, arrays: Iterable[Iterable[Array]], alignment: int
 ) -> Iterator[bytes | memoryview]:
     """The bytes of a file for `MappedArrays`: `opening`, then each array's blocks, aligned."""
     yield opening
@@ -34,7 +35,7 @@ class MappedArrays:
     def next_start(self) -> int:
         return self.end + -self.end % self._alignment
 
-    def next(self, dtype: str, length: int) -> NDArray[Any]:
+    def next(self, dtype: str, length: int) -> Array:
         start = self.next_start
         self.end = start + length * np.dtype(dtype).itemsize
         if self.end > len(self.memory):

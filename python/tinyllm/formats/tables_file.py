@@ -139,7 +139,10 @@ def exact_layout(
 
 
 def quantized_layout(
-    orders: Sequence[tuple[list[int], Blocks, Blocks]], bits: int, *values: RoundedArrays
+    orders: Sequence[tuple[list[int], Blocks, Blocks]],
+    bits: int,
+    has_suffixes: bool,
+    *values: RoundedArrays,
 ) -> Contents:
     """The contents of a quantized file. `orders` has each one's band sizes, table and low bits."""
     arrays = [array for _, table, lows in orders for array in (table, lows)]
@@ -147,7 +150,8 @@ def quantized_layout(
         arrays += [rounded.exact, [rounded.levels], rounded.codes]
     rounding = [[rounded.levels.shape[1], rounded.errors] for rounded in values]
     sizes = [band_sizes for band_sizes, _, _ in orders]
-    return Contents({"levels": sizes, "bits": bits, "rounding": rounding}, arrays)
+    fields = {"levels": sizes, "bits": bits, "rounding": rounding, "suffixes": has_suffixes}
+    return Contents(fields, arrays)
 
 
 def laid_out(tables: Tables) -> Contents:
@@ -172,7 +176,7 @@ def laid_out(tables: Tables) -> Contents:
                 RoundedArrays([rounded.exact], rounded.levels, [rounded.codes.data], rounded.errors)
                 for rounded in (probs, gammas)
             )
-            return quantized_layout(orders, probs.bits, *values)
+            return quantized_layout(orders, probs.bits, trie.has_suffixes, *values)
     raise ValueError("these tables cannot be compiled")
 
 
@@ -221,7 +225,7 @@ def _quantized(vocab_size: int, header: dict[str, Any], next_array: NextArray) -
         lows = next_array("u1", layout.n_bytes)
         orders.append(PackedOrder(band_sizes, n_parents, table, lows))
         n_parents = sum(band_sizes) + 1
-    trie = PackedTrie(vocab_size, orders)
+    trie = PackedTrie(vocab_size, orders, header.get("suffixes") is True)
 
     bits = checked_int("its bits", header["bits"], MIN_BITS, MAX_BITS)
 

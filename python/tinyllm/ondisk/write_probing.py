@@ -60,25 +60,25 @@ def write_probing(path: str, model: Listing, names: Sequence[str] | None, job: J
     id_of.put(0, vocabulary.id_of)
     posts = [_posts(k, sizes, job) for k in range(1, len(sizes) + 1)]
     tables: list[Iterator[Array]] = []
-    marks: list[list[Ints]] = [[], []]  # the rows of `Routes` of the suffixes, and the histories
+    # The rows of `Routes` of the keys that the order above has sent.
+    suffixes: list[Ints] = []
+    histories: list[Ints] = []
     for k in range(len(sizes), 1, -1):
         own, shares = posts[k - 1], spans(0, sizes[k - 1], job.rows)
         send = partial(_send, model, k, id_of, own.entries, posts[k - 2])
         sent = job.map(send, range(len(shares)), shares)
-        entries, *next_marks = ([ends[j] for ends in sent] for j in range(3))
-        n_stretches = own.entries.n_stretches
-        inboxes = (Routes.of(rows, n_stretches).inboxes() for rows in (entries, *marks))
+        entries, n_stretches = [ends[0] for ends in sent], own.entries.n_stretches
+        inboxes = [Routes.of(x, n_stretches).inboxes() for x in (entries, suffixes, histories)]
         by_home = job.files(f"by home{k}", own.entries.files.dtype)
         reaches = job.map(partial(_sort, own, by_home), range(n_stretches), *inboxes)
         tables.insert(0, _table(by_home, reaches, own.entries.buckets))
-        marks = next_marks
+        suffixes, histories = [ends[1] for ends in sent], [ends[2] for ends in sent]
         for post in own:
             post.files.remove()
-
-    def words_in(post: _Post) -> Iterator[Hashes]:
-        return (post.files.get(i) for i in range(len(marks[0])))
-
-    values = vocabulary.unigrams(words_in(posts[0].suffixes), words_in(posts[0].histories))
+    senders, (_, last_words, first_words) = range(len(suffixes)), posts[0]
+    values = vocabulary.unigrams(
+        map(last_words.files.get, senders), map(first_words.files.get, senders)
+    )
     with writing(path) as file:
         file.write(probing.header(sizes))
         for section in vocabulary.table(), [values], *tables:

@@ -165,5 +165,5 @@ def _write(
     probs = values(0.0, 1 / model.vocab_size, orders[0].values[:1], coded[0])
     gammas = values(1.0, model.root_gamma, orders[0].values[1:], coded[1])
     return write_arrays(
-        path, quantized_layout(packed, bits, probs, gammas), model.vocab_size, model.estimated
+        path, quantized_layout(packed, bits, True, probs, gammas), model.vocab_size, model.estimated
     )

@@ -1,5 +1,7 @@
 """Models of text (`TextLM`), indexes of phrases (`PhraseIndex`), and their files (`Corpus`)."""
 
+from typing import TYPE_CHECKING, Any
+
 from tinyllm.lm import ngram
 
 # `tinyllm` is a namespace, so a learner's own module may have taken the place of ours.
@@ -12,6 +14,17 @@ if not hasattr(ngram, "accelerator"):
 
 from tinyllm.text.corpus import Corpus
 from tinyllm.text.model import TextLM
-from tinyllm.text.phrases.index import PhraseIndex
+
+if TYPE_CHECKING:
+    from tinyllm.text.phrases.index import PhraseIndex
 
 __all__ = ["Corpus", "PhraseIndex", "TextLM"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import `PhraseIndex` on first use, since most jobs never need it."""
+    if name != "PhraseIndex":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tinyllm.text.phrases.index import PhraseIndex
+
+    return PhraseIndex

@@ -143,7 +143,13 @@ class Conversion(NamedTuple):
 
     def _costliest_job(self, opened: Opened, writer: Writer) -> str | None:
         """The step that takes the most memory. A mapped model takes none to be copied out."""
-        steps = zip(["prune", "shrink", "shrink", "tune"], [*self.shrinking, self.tune])
+        how = self.shrinking
+        steps: list[tuple[str, object]] = [
+            ("prune", how.thresholds),
+            ("shrink", how.max_grams),
+            ("shrink", how.entropy),
+        ]
+        steps.append(("tune", self.tune))
         jobs = [job for job, asked in steps if asked is not None]
         if opened.loading_job:
             jobs += [opened.loading_job, writer.job]

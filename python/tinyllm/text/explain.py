@@ -1,7 +1,6 @@
 """`TextLM.explain` of a text: each token, shaded by how much it surprised the model."""
 
 import math
-from html import escape
 from typing import NamedTuple
 
 from tinyllm.common.printing import aligned, visible
@@ -57,6 +56,7 @@ class Surprises:
         return "\n".join([*lines, f"perplexity {self.perplexity:.4g}"])
 
     def _repr_html_(self) -> str:
+
         spans = "".join(
             _span(token) + ("\n" if ends or token.text == "\n" else self._separator)
             for token, ends in zip(self.tokens, self._ends_line)
@@ -75,4 +75,6 @@ def _span(token: Token) -> str:
     style = f"background: rgba(240, 110, 30, {0.85 * token.shade:.2f}); padding: 2px 0"
     style += "" if token.known else "; text-decoration: underline wavy"
     title = f"{token.bits:.2f} bits, order {token.order}"
+    from html import escape  # slow to import, and only notebooks need it
+
     return f'<span style="{style}" title="{title}">{escape(visible(token.text))}</span>'

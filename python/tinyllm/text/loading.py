@@ -3,15 +3,14 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn
 
-from tinyllm.arrays.tables import NO_COUNTS, Tables
+from tinyllm.arrays.tables import NO_COUNTS, ONLY_SCORES, Tables
 from tinyllm.files import file_kinds
 from tinyllm.files.checksums import CONFIG_FILE
 from tinyllm.files.compression import HEAD_BYTES, open_bytes
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.formats import directory
-from tinyllm.formats.arpa.reader import ArpaFile
 from tinyllm.formats.counts_file import CountsFile
 from tinyllm.formats.directory import (
     COURSE_TOKENIZER_FILE,
@@ -20,9 +19,6 @@ from tinyllm.formats.directory import (
     LeftOut,
     Place,
 )
-from tinyllm.formats.foreign import ForeignFile
-from tinyllm.formats.kenlm.binary import ONLY_SCORES, KenlmFile
-from tinyllm.text.foreign_models import imported
 from tinyllm.text.tokenizer.base import Options, Tokenizer
 from tinyllm.text.tokenizer.by_name import default_tokenizer, new_tokenizer, restored_tokenizer
 from tinyllm.text.tokenizer.segmenters import TokenizerJson
@@ -157,8 +153,8 @@ def open_model(path: StrPath, how: LoadOptions) -> Iterator[Opened]:
                 yield _OpenedCounts(CountsFile(file), given, origin)
         else:
             file_kinds.refuse_packed(path, stream.peek())
-            foreign = KenlmFile(path) if kind == file_kinds.KENLM else ArpaFile(stream)
-            yield _OpenedForeign(foreign, given, options, origin)
+            source = path if kind == file_kinds.KENLM else stream
+            yield _OpenedForeign(source, given, options, origin)
 
 
 class _OpenedDirectory(Opened):
@@ -204,14 +200,18 @@ class _OpenedCounts(Opened):
 
 
 class _OpenedForeign(Opened):
-    """An ARPA file or a KenLM binary."""
+    """A KenLM binary at a path, or ARPA in a stream. Their readers are imported only now."""
 
     has_counts = False
 
     def __init__(
-        self, file: ForeignFile, given: Tokenizer | None, options: Options, origin: Origin
+        self, source: str | IO[bytes], given: Tokenizer | None, options: Options, origin: Origin
     ) -> None:
-        self._file, self._given, self._options, self._origin = file, given, options, origin
+        from tinyllm.formats.arpa.reader import ArpaFile
+        from tinyllm.formats.kenlm.binary import KenlmFile
+
+        self._file = file = KenlmFile(source) if isinstance(source, str) else ArpaFile(source)
+        self._given, self._options, self._origin = given, options, origin
         self._is_probing = isinstance(file, KenlmFile) and file.is_probing
         self.loading_job = None if self._is_probing else "import"
 
@@ -219,6 +219,8 @@ class _OpenedForeign(Opened):
         return self._file.sizes
 
     def load(self) -> Loaded:
+        from tinyllm.text.foreign_models import imported
+
         return Loaded(*imported(self._file, self._given, self._options), self._origin)
 
     def counts_file(self) -> NoReturn:

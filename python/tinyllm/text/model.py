@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice, takewhile
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from tinyllm.arrays.tables import Discount, RecentStates, State, Tables
 from tinyllm.common.arguments import checked_discount, checked_int, checked_order, is_integer
 from tinyllm.common.array_types import Floats
 from tinyllm.common.memory import Budget
-from tinyllm.estimators.mixing import Method
 from tinyllm.files.errors import StrPath
 from tinyllm.files.records import Records, Text
 from tinyllm.formats import directory
@@ -29,7 +28,7 @@ from tinyllm.formats.counts_file import Settings
 from tinyllm.formats.guards import replacing_model
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.parallel import BLOCK, pmap
-from tinyllm.text import gram_counts, mixing, refining, scoring
+from tinyllm.text import gram_counts, scoring
 from tinyllm.text.corpus import Corpus, Texts, checked_iterable, documents, paths_of
 from tinyllm.text.explain import Surprises
 from tinyllm.text.loading import (
@@ -41,14 +40,15 @@ from tinyllm.text.loading import (
     tokenizer_paths,
 )
 from tinyllm.text.prediction import Completions, last_symbols
-from tinyllm.text.refining import Shrinking
 from tinyllm.text.scoring import Scored, Scores
 from tinyllm.text.tokenizer.base import NEWLINES, Clean, Options, Tokenizer, one_text, utf8
 from tinyllm.text.tokenizer.by_name import new_tokenizer
-from tinyllm.text.tokenizer.fixed_vocabulary import Limits, WordList
-from tinyllm.text.training import count_texts
 from tinyllm.text.unknown_words import UnknownWords
-from tinyllm.text.writing import compiled_output, exported_output
+
+# What makes or writes a model is imported on first use, so that a short job of scoring starts fast.
+if TYPE_CHECKING:
+    from tinyllm.estimators.mixing import Method
+    from tinyllm.text.tokenizer.fixed_vocabulary import WordList
 
 _TEXT, _LISTED = (str, bytes), (list, tuple)  # as unions, they would be built on every call
 
@@ -120,6 +120,9 @@ class TextLM:
 
         With `memory` or `temp_dir`, counting keeps to that budget and spills to that folder.
         """
+        from tinyllm.text.tokenizer.fixed_vocabulary import Limits
+        from tinyllm.text.training import count_texts
+
         n, discount = checked_order(n), checked_discount(discount)
         corpus = texts if isinstance(texts, Corpus) else None
         if tokenizer == "bytes" and not lines and not isinstance(texts, Corpus):
@@ -176,6 +179,8 @@ class TextLM:
 
         Give `weights`, or a held-out text to `tune` them on. `method` is "linear" or "bayes".
         """
+        from tinyllm.text import mixing
+
         listed = list(models) if isinstance(models, Iterable) and type(models) is not str else []
         if not listed or not all(isinstance(x, TextLM | str | os.PathLike) for x in listed):
             raise ValueError(f"expected a list of TextLMs or paths, but found {models!r:.60}")
@@ -184,6 +189,8 @@ class TextLM:
 
     def tuned(self, texts: Texts) -> TextLM:
         """The model with the discounts that suit these texts best, which must be held out."""
+        from tinyllm.text import refining
+
         return self._of(refining.tuned(self._loaded(), texts))
 
     def pruned(
@@ -200,7 +207,9 @@ class TextLM:
         number as an ARPA header counts them. With `entropy`, such as 1e-7, a gram goes if that
         raises the perplexity by a smaller share, as in SRILM's `-prune`.
         """
-        return self._of(refining.pruned(self._loaded(), Shrinking(thresholds, max_grams, entropy)))
+        from tinyllm.text.refining import Shrinking, pruned
+
+        return self._of(pruned(self._loaded(), Shrinking(thresholds, max_grams, entropy)))
 
     # Writing it.
 
@@ -218,6 +227,8 @@ class TextLM:
 
         `quantize` rounds each value to that many bits, and packs the grams: a far smaller model.
         """
+        from tinyllm.text.writing import compiled_output
+
         with compiled_output(folder, self.origin.paths, quantize) as writer:
             writer.write(self.tables, self._tokenizer)
 
@@ -226,6 +237,8 @@ class TextLM:
 
         A name that ends in .binary, .bin or .klm gets KenLM's probing format, and any other ARPA.
         """
+        from tinyllm.text.writing import exported_output
+
         with exported_output(path, self.origin.paths, ids) as writer:
             writer.write(self.tables, self._tokenizer)
 
@@ -329,17 +342,24 @@ class TextLM:
 
     def perplexity(self, text: Text) -> float:
         """The perplexity of one document, pooled over its lines. Without tokens, it is inf."""
-        derived, text = self._current(), self._tokenizer.document(text)
+        text = self._tokenizer.document(text)
+        if found := self._of_one_sentence(text):
+            return scoring.perplexity(*found)
+        _, _, batch, nll = self._scored([text])
+        total = np.add.reduceat(nll, batch.firsts).item()
+        return scoring.perplexity(total, int(np.count_nonzero(batch.predicted)))
+
+    def _of_one_sentence(self, text: Text) -> tuple[float, int] | None:
+        """The NLL and the number of tokens of one short line, quickly. None for any other text."""
+        derived = self._current()
         tables, unknown = derived.tables, derived.unknown_words
         symbols = self._tokenizer.sequence(text, tables.order)
         if symbols is None or len(symbols) >= BLOCK:
-            _, _, batch, nll = self._scored([text])
-            total = np.add.reduceat(nll, batch.firsts).item()
-            return scoring.perplexity(total, int(np.count_nonzero(batch.predicted)))
+            return None
         total = tables.total_nll(symbols)
         if unknown.class_size > 1:
-            total += unknown.costs([text], symbols[tables.order - 1 :]).sum()
-        return scoring.perplexity(total, len(symbols) - tables.order)
+            total += float(unknown.costs([text], symbols[tables.order - 1 :]).sum())
+        return total, len(symbols) - tables.order
 
     def perplexities(self, texts: Texts) -> Floats:
         """`perplexity` of each document. In a corpus, each line or record is one."""
@@ -373,6 +393,8 @@ class TextLM:
     def logprob(self, text: Text, bos: bool = True, eos: bool = True) -> float:
         """ln p of a sentence. Without `bos` it has no history; without `eos` it may go on."""
         text, end = self._tokenizer.document(text), self._tokenizer.eos
+        if bos and eos and (found := self._of_one_sentence(text)):
+            return 0.0 - found[0]
         symbols, _, predicted = self._tokenizer.encode([text])
         typed_start, typed_end = self._tokenizer.typed_markers(text)
         unknown_cost = self.unknown_words.costs([text], symbols).sum()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,41 +112,61 @@ def train_to_file(
     """
     if not tokenizer.has_names:
         raise ValueError(
-            f"KenLM's files spell tokens as text, but this would be a model of {tokenizer.name}: "
-            f'pass `tokenizer="words"`, or `tokenizer="verbatim"` to split text as lmplz does'
+            f"KenLM's files spell tokens as text, but this would be a model of {tokenizer.name}. "
+            f'For text, pass `tokenizer="words"`. To name tokens by number, train a directory, and '
+            f"export that with `ids=True`"
         )
     shrinking = Shrinking(None if prune is None else checked_thresholds(prune, n))
-    parent = writer.scratch_parent
+    parent, settings = writer.scratch_parent, Settings(n, discount, 0)
     with scratch_folder(parent, parent, shared=executor is not None) as scratch:
-        budget = Budget.of(memory, scratch)
-        if executor is not None:
+        if executor is None:
+            budget = Budget.of(memory, scratch)
+            with max_threads(budget.threads):
+                counted = _count(corpus, n, limits.learner(tokenizer), budget, limits)
+                written, is_done = _write_or_spill(*counted, settings, shrinking, writer, budget)
+            if is_done:
+                return written
+            del counted  # the vocabulary takes room that the estimating needs
+        else:
             how: dict[str, Any] = {"memory": memory, "executor": executor, "limits": limits}
             written = train_to_directory(corpus, scratch, n, tokenizer, discount, **how)
-        else:
-            with max_threads(budget.threads):
-                blocks, learned, left_out = _count(
-                    corpus, n, limits.learner(tokenizer), budget, limits
-                )
-                held, fits = _while_fitting(blocks, n, "prune" if prune else writer.job, budget)
-                if fits:
-                    counts = collect(_emptying(held), n, learned.vocab_size)
-                    model = Loaded(estimate(counts, discount), learned, Origin())
-                    tokens = int(counts.raw[1].sum(dtype=np.int64))
-                    tables, learned, _ = pruned(model, shrinking) if prune else model
-                    writer.write(tables, learned)
-                    settings = Settings(n, discount, tables.vocab_size)
-                    return Written(tokens, tables.sizes, settings, learned.name, left_out.unk_share)
-                settings, blocks = (
-                    Settings(n, discount, learned.vocab_size),
-                    chain(_emptying(held), blocks),
-                )
-                written = write_counts(scratch, learned.stored(), settings, blocks, left_out)
-            del learned
+        resources: dict[str, Any] = {"memory": memory, "temp_dir": temp_dir, "executor": executor}
         conversion = Conversion(
-            scratch, LoadOptions(verify=False), shrinking, None, memory, temp_dir, executor
+            scratch, LoadOptions(verify=False), shrinking, tune=None, **resources
         )
         done = conversion.write(writer, parent)
     return written._replace(grams=done.grams, settings=Settings(n, discount, done.vocab_size))
+
+
+def _write_or_spill(
+    blocks: Iterator[Grams],
+    learned: Tokenizer,
+    left_out: LeftOut,
+    settings: Settings,
+    shrinking: Shrinking,
+    writer: Writer,
+    budget: Budget,
+) -> tuple[Written, bool]:
+    """Write the finished model if it fits, and otherwise its counts, into the budget's folder.
+
+    Also returns whether the model is finished.
+    """
+    n, discount, _ = settings = settings._replace(vocab_size=learned.vocab_size)
+    held, fits = _while_fitting(blocks, n, "prune" if shrinking.n_rules else writer.job, budget)
+    if not fits:
+        blocks = chain(_emptying(held), blocks)
+        return write_counts(
+            Path(budget.temp_dir), learned.stored(), settings, blocks, left_out
+        ), False
+    counts = collect(_emptying(held), n, learned.vocab_size)
+    model = Loaded(estimate(counts, discount), learned, Origin())
+    tables, learned, _ = pruned(model, shrinking) if shrinking.n_rules else model
+    writer.write(tables, learned)
+    tokens, settings = (
+        int(counts.raw[1].sum(dtype=np.int64)),
+        Settings(n, discount, tables.vocab_size),
+    )
+    return Written(tokens, tables.sizes, settings, learned.name, left_out.unk_share), True
 
 
 def _while_fitting(

@@ -60,7 +60,7 @@ class LineTokenizer(Tokenizer):
     has_names = True
     skips_blank_lines = False
     # Matches up to the last position at which a long line can be cut without changing a token.
-    before_cut = re.compile(r".*\S(?=[ \t]+\S)")
+    before_cut = r".*\S(?=[ \t]+\S)"
 
     def _split(self, chunk: str) -> Split:
         """Clean a chunk and split it into words. This may run on any thread, in any order."""
@@ -109,7 +109,7 @@ class LineTokenizer(Tokenizer):
     def context_end(self, text: Text, length: int) -> list[int]:
         line, size = self._last_line(text), 16 * (length + 1)
         while 2 * size < len(line):
-            cut = self.before_cut.match(line, len(line) - 2 * size, len(line) - size)
+            cut = re.compile(self.before_cut).match(line, len(line) - 2 * size, len(line) - size)
             if cut and len(ids := self._listed_ids(line[cut.end() :])) >= length:
                 return ids
             size *= 2
@@ -149,7 +149,7 @@ class LineTokenizer(Tokenizer):
             if cut := text.rfind("\n") + 1:
                 yield "".join([*held, text[:cut]])
                 held = ["\n", text[cut:]]
-            elif before := self.before_cut.match(text):
+            elif before := re.match(self.before_cut, text):
                 yield "".join([*held, before[0]])
                 held = [text[before.end() :]]
             else:
@@ -291,6 +291,11 @@ class VocabularyTokenizer(LineTokenizer):
             return self.learn(split)
         return split.ids(map(self.id_of.get, split.words, repeat(UNK)))
 
+    def _listed_ids(self, chunk: str) -> list[int]:
+        split = self._split(chunk)
+        ids = map(self.id_of.get, split.words, repeat(UNK))
+        return split.ids(ids).tolist() if split.complete else list(ids)  # a few need no numpy
+
     def _look_up(self, fields: Fields) -> Split:
         """Find words in the `Lexicon`. Unless learning, a stale one is first made again."""
         lexicon = self._lexicon
@@ -312,7 +317,7 @@ class Verbatim(VocabularyTokenizer):
     separator = " "
     reading = Reading(cr_ends_line=False, drops_later_boms=False)
     # A cut never follows <s> or </s>, since `unmarked` knows them only beside a newline.
-    before_cut = re.compile(r".*(?:[^\s>]|[^sS]>)(?=[ \t]+\S)")
+    before_cut = r".*(?:[^\s>]|[^sS]>)(?=[ \t]+\S)"
 
     @cached_property
     def _alters(self) -> bool:
@@ -425,10 +430,10 @@ class Letters(Words):
     """Words without case, punctuation or symbols. In scripts without spaces, characters."""
 
     name = "letters"
-    before_cut = re.compile(f"{Words.before_cut.pattern}|.*[\u4e00-\u9fff](?=[\u4e00-\u9fff])")
+    before_cut = f"{Words.before_cut}|.*[\u4e00-\u9fff](?=[\u4e00-\u9fff])"
 
     def clean(self, text: str) -> str:
-        if not re.search("<(?:/?s|unk)>", text, re.ASCII | re.IGNORECASE):
+        if "<" not in text or not re.search("(?ai)<(?:/?s|unk)>", text):
             return letters_of(text)
         stretches = _MARKER.split(super().clean(text))  # every second one is a marker, and stays
         stretches[::2] = map(letters_of, stretches[::2])
@@ -441,7 +446,7 @@ class Chars(VocabularyTokenizer):
     name = "chars"
     gap = ""
     # ASCII and Chinese characters never combine with what precedes them. Sigma's case looks ahead.
-    before_cut = re.compile(".*[^Σ](?=[ -~\u4e00-\u9fff])")
+    before_cut = ".*[^Σ](?=[ -~\u4e00-\u9fff])"
 
     def clean(self, text: str) -> str:
         return unicodedata.normalize("NFC", super().clean(text))

@@ -29,6 +29,7 @@ from tinyllm.ondisk.write_exact import write_exact
 from tinyllm.ondisk.write_probing import write_probing
 from tinyllm.ondisk.write_quantized import write_quantized
 from tinyllm.text.foreign_models import arpa_naming
+from tinyllm.text.loading import tokenizer_paths
 from tinyllm.text.tokenizer.base import Tokenizer
 from tinyllm.text.vocabulary import BY_NAME
 
@@ -82,7 +83,7 @@ def exported_output(
 ) -> Iterator[Writer]:
     """A probing file if `out` is named so, and otherwise ARPA. `ids` names tokens by number."""
     check_outputs([out], sources)
-    kind = _ProbingWriter if format_named(out) == "probing" else _ArpaWriter
+    kind: type[_FileWriter] = _ProbingWriter if format_named(out) == "probing" else _ArpaWriter
     yield kind(os.fspath(out), ids, temp_dir or scratch_parent(os.fspath(out), shared))
 
 
@@ -116,12 +117,16 @@ class _CompiledWriter(Writer):
         return write
 
 
-class _ArpaWriter(Writer):
+class _FileWriter(Writer):
+    """What the writers of ARPA and of probing files share."""
+
     job = "export"
 
     def __init__(self, out: str, ids: bool, scratch_parent: StrPath) -> None:
         self._out, self._ids, self.scratch_parent = out, ids, scratch_parent
 
+
+class _ArpaWriter(_FileWriter):
     def write(self, tables: Tables, tokenizer: Tokenizer) -> None:
         naming, listing = arpa_naming(tokenizer, self._ids), InMemory(tables)
         with reporting_damage(tables):
@@ -132,7 +137,7 @@ class _ArpaWriter(Writer):
         return lambda model, job: export(self._out, model, *naming, job)
 
 
-class _ProbingWriter(_ArpaWriter):
+class _ProbingWriter(_FileWriter):
     """It has the names that ARPA has, but no room for the note."""
 
     def write(self, tables: Tables, tokenizer: Tokenizer) -> None:
@@ -146,8 +151,17 @@ class _ProbingWriter(_ArpaWriter):
         return lambda model, job: write_probing(self._out, model, names, job)
 
     def open_with(self, tokenizer: Tokenizer, source: StrPath | None) -> dict[str, Any] | None:
-        name = tokenizer.name if tokenizer.name in BY_NAME else source
-        if name is None or (self._ids and tokenizer.has_names):
-            return None  # it can be given only text that is already split into its own words
+        # When such a file is read, its words are names, and each line of subwords is a sequence.
+        is_numbered = self._ids and tokenizer.has_names
+        if is_numbered or (tokenizer.cuts_words and tokenizer.options.whole_files):
+            return None
+        if tokenizer.name in BY_NAME:
+            name = tokenizer.name
+        elif source is None:
+            return None
+        elif os.path.isdir(source) and not tokenizer_paths(source):
+            name = os.path.join(os.curdir, source)  # a directory that is named like a tokenizer
+        else:
+            name = os.fspath(source)
         cleaning = [x for x in ("lowercase", "strip_punctuation") if getattr(tokenizer.options, x)]
-        return {"tokenizer": os.fspath(name), **dict.fromkeys(cleaning, True)}
+        return {"tokenizer": name, **dict.fromkeys(cleaning, True)}

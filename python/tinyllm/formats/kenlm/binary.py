@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tinyllm.arrays.probing_table import Logarithms, ProbingTable
-from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.tables import ONLY_SCORES, Tables
 from tinyllm.common.arguments import MAX_ORDER, MAX_VOCAB_SIZE
 from tinyllm.common.array_types import Floats, Ints
 from tinyllm.files.errors import blame
@@ -30,10 +30,6 @@ NO_WORDS = (
     "it was built without its words (build_binary -v), as a DeepSpeech .scorer is, and such files "
     "are not read. If you have the ARPA file that it was built from, give that. If not, score it "
     "with KenLM itself: its `query`, or its own Python module"
-)
-ONLY_SCORES = (
-    "this needs counts, which no KenLM or ARPA file has: train a model on the text instead. A "
-    "probing file can only be scored"
 )
 
 

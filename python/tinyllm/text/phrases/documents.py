@@ -70,13 +70,13 @@ def read_source(
             is_raw = bool(chunks) and isinstance(chunks[0], bytes)
             text: Text = b"".join(chunks) if is_raw else "".join(chunks)
             line = text.removesuffix(b"\n" if is_raw else "\n")
-            yield Records([1], [line], _one_line_each([text], tokenizer), [])
+            yield Records([1], [line], [_one_line(text, tokenizer)], [])
             return
         for records in documents(source, tokenizer, lenient=lenient, others=others):
             texts = records.texts
             if is_one:
                 texts = [text + ("\n" if isinstance(text, str) else b"\n") for text in texts]
-            yield records._replace(texts=_one_line_each(texts, tokenizer))
+            yield records._replace(texts=[_one_line(text, tokenizer) for text in texts])
 
     return Contents(batches=batches(), is_one_document=is_one)
 
@@ -110,21 +110,16 @@ def codes_of(symbols: Ints) -> Ints:
     return symbols.astype(np.int32) + 1
 
 
-def _one_line_each(texts: list[Text], tokenizer: Tokenizer) -> list[Text]:
-    """The texts with spaces for line breaks, if the tokenizer would end a sequence at each."""
-    if not tokenizer.newline_ends_sequence:
-        return texts
-
-    def one_line(text: str) -> str:
-        text = with_lf(text)
-        if ">" in text:  # once the lines are joined, a marker that ended one would be a word
-            text = tokenizer.unmarked(f"\n{text}\n")[1:-1]
-        return text.replace("\n", " ")
-
-    return [
-        one_line(text) if isinstance(text, str) and ("\n" in text or "\r" in text) else text
-        for text in texts
-    ]
+def _one_line(text: Text, tokenizer: Tokenizer) -> Text:
+    """The text with spaces for line breaks, if the tokenizer would end a sequence at each."""
+    if not (tokenizer.newline_ends_sequence and isinstance(text, str)):
+        return text
+    text = with_lf(text)
+    if (
+        "\n" in text and ">" in text
+    ):  # once lines are joined, a marker that ended one would be a word
+        text = tokenizer.unmarked(f"\n{text}\n")[1:-1]
+    return text.replace("\n", " ")
 
 
 def _ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
@@ -158,7 +153,7 @@ class Coder:
             if type(phrase) is list and all(type(x) is int and 0 <= x < UNSTATED for x in phrase):
                 return [token + 1 for token in phrase]  # the usual case, without numpy
             return [*codes_of(checked_ids(phrase, UNSTATED)).tolist()]
-        (text,) = _one_line_each([phrase], self._tokenizer)
+        text = _one_line(phrase, self._tokenizer)
         tokens = self._tokenizer.context(text)
         if self._tokenizer.unk not in tokens:
             return [token + 1 for token in tokens]

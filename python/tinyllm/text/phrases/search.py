@@ -213,7 +213,7 @@ class Search:
             yield positions
 
     def count(self, phrase: Phrase, anchors: Anchors = ANYWHERE) -> int:
-        if anchors != ANYWHERE:
+        if anchors.opens or anchors.closes:
             return sum(map(len, self._occurrences(phrase, anchors)))
         total = len(self._crossing(phrase)) if self.seams else 0
         for part in self.parts:
