@@ -88,5 +88,5 @@ def test_flags_are_given_only_if_they_keep_the_scores_of_subwords(how, train, ti
         tinyllm(f"{command} m")
         expected = tinyllm("eval --model m --data train.txt")["ppl"]
         assert tinyllm(f"eval --model m.bin {flags} --data train.txt")["ppl"] == approx(
-            expected, rel=1e-6
+            expected, rel=1e-6, abs=0
         )

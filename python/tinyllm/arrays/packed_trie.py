@@ -20,14 +20,13 @@ import numpy as np
 from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, eight_bytes_at, packed_stream
 from tinyllm.arrays.grams import running_ends
 from tinyllm.arrays.symbols import BREAK, START
-from tinyllm.arrays.trie import ABSENT, ROOT
+from tinyllm.arrays.trie import ABSENT, ROOT, short_text_rows
 from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import spans
 
 KEY_BITS = 58  # in `band_keys`, the band lies above these
 BUCKET = 16  # a bucket has 16 to 32 grams on average, so the table costs 1 to 2 bits a gram
 GROUP = 2048  # for so many nodes at once, it is worked out which have children
-FEW = 150  # up to this many symbols, numpy's calls cost more than searching for each in Python
 
 
 def banded(tokens: Ints) -> tuple[Ints, Ints]:
@@ -211,15 +210,7 @@ class PackedTrie:
         return [rows[len(self.orders) - 1 :] for rows in found]
 
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
-        n = len(self.orders)
-        if len(symbols) > FEW:
-            rows = np.stack(self.match(symbols)[::-1], axis=1)
-        else:
-            found, flat, padding = [ROOT], [], [ABSENT] * n
-            for symbol in symbols.tolist():
-                found = self.children(found, symbol)
-                flat += (found + padding)[n::-1]
-            rows = np.array(flat, np.int64).reshape(-1, n + 1)[n - 1 :]
+        rows = short_text_rows(self, len(self.orders), symbols)
         return rows, rows != ABSENT
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinyllm.arrays.bits import eight_bytes_at
 from tinyllm.arrays.perfect_hash import remainder
 from tinyllm.arrays.symbols import BREAK, START
-from tinyllm.arrays.trie import ABSENT, MASK, ROOT, first_gram
+from tinyllm.arrays.trie import ABSENT, MASK, ROOT, first_gram, short_text_rows
 from tinyllm.common.array_types import Array, Floats, Hashes, Ints, Mask
 
 KEY_FACTOR, WORD_FACTOR = 8978948897894561157, 17894857484156487943
@@ -65,19 +66,17 @@ class ProbingTable:
         self._bits = cells.view("<u4")
         self._halves, self._word_of = self._bits.data, self._word.data
 
-    def _rows(self, keys: Hashes, homes: Ints, table: Any) -> Ints:
-        """The row of each key, or ABSENT. The search for a key begins at its bucket in `homes`.
-
-        `table` has the fields of a `_HashTable`, as numbers or as arrays with one for each key.
-        """
+    def _rows_in(self, table: _HashTable, keys: Hashes) -> Ints:
+        """The row of each key in one order's table, or ABSENT."""
+        first, step, buckets = table
         rows, waiting = np.zeros(len(keys), np.int64), np.arange(len(keys))
-        low_halves, (first, step, buckets) = keys.astype(np.uint32), table
-        for _ in range(np.max(buckets, initial=0)):  # damage may have left no bucket empty
+        homes = remainder(keys, buckets).view(np.int64)
+        for _ in range(buckets):  # damage may have left no bucket empty
             if len(waiting) <= FEW:  # skip ahead, to the first bucket that could end the search
                 window = homes + np.arange(min(WINDOW // (len(waiting) + 1), 64) + 1)[:, None]
                 np.minimum(window, buckets - 1, out=window)
                 stored = self._bits.take(window * step + (first - 2))
-                ends = (stored == low_halves) | (stored == 0)
+                ends = (stored == keys.astype(np.uint32)) | (stored == 0)
                 ends[-1] = True
                 homes = np.minimum(homes + ends.argmax(0), buckets - 1)
             probed = homes * step + first
@@ -88,38 +87,30 @@ class ProbingTable:
             left = ((found != keys) & (found != 0)).nonzero()[0]
             if not len(left):
                 break
-            waiting = waiting.take(left)
-            keys = keys.take(left)
-            low_halves = low_halves.take(left)
-            if isinstance(buckets, np.ndarray):
-                first = first.take(left)
-                step = step.take(left)
-                buckets = buckets.take(left)
-            homes = homes.take(left) + 1
+            waiting, keys, homes = waiting.take(left), keys.take(left), homes.take(left) + 1
             homes[homes == buckets] = 0
         return rows
-
-    def _rows_in(self, order: _HashTable, keys: Hashes) -> Ints:
-        return self._rows(keys, remainder(keys, order.buckets).view(np.int64), order)
 
     def children(self, rows: Sequence[int], token: int) -> list[int]:
         if token == BREAK:
             return [ROOT]
         key, halves = self._word_of[token], self._halves
-        found = [ROOT, key << ROW_BITS | self._unigrams + 2 * key]
         child = self._unigrams + 2 * key
+        found = [ROOT, key << ROW_BITS | child]
         for row, (first_row, step, buckets) in zip(rows[1:], self._orders):
             if halves[child] >> 31:  # the sign of p says that no longer gram ends with this one
                 break
             word = row >> ROW_BITS
             key = (key * KEY_FACTOR ^ (word + 1) * WORD_FACTOR) & MASK
-            for bucket in range(key % buckets, key % buckets + buckets):
-                child = first_row + bucket % buckets * step
-                stored = halves[child - 2] | halves[child - 1] << 32
-                if stored == key or not stored:
+            home = bucket = key % buckets
+            while True:
+                child = first_row + bucket * step
+                (stored,) = eight_bytes_at(halves, 4 * child - 8)
+                if stored == key:
                     break
-            if stored != key:
-                break
+                bucket = bucket + 1 if bucket + 1 < buckets else 0
+                if not stored or bucket == home:  # damage may have left no bucket empty
+                    return found
             found.append(word << ROW_BITS | child)
         return found
 
@@ -148,18 +139,7 @@ class ProbingTable:
         return [rows[-size:] for rows in found]
 
     def match_short(self, symbols: Ints) -> tuple[Ints, Mask]:
-        """`Finder.match_short`, which searches all orders at once, even above a miss."""
-        n = len(self._orders) + 1
-        size = len(symbols) - n + 1
-        keys, factors, unigrams = self._of_words(symbols)
-        all_keys, keys = np.empty((n - 1, size), np.uint64), keys[-size:]
-        for k in range(2, n + 1):
-            keys = all_keys[n - k] = keys * np.uint64(KEY_FACTOR) ^ factors[n - k :][:size]
-        table = np.array(self._orders[::-1], np.int64).T.repeat(size, 1)
-        homes = (all_keys.ravel() % table[2].view(np.uint64)).view(np.int64)
-        rows = np.full((size, n + 1), ROOT, np.int64)
-        rows[:, :-2] = self._rows(all_keys.ravel(), homes, table).reshape(n - 1, size).T
-        rows[:, -2] = unigrams[-size:]
+        rows = short_text_rows(self, len(self._orders) + 1, symbols) & (1 << ROW_BITS) - 1
         return rows, rows != ABSENT
 
     def _of_words(self, symbols: Ints) -> tuple[Hashes, Hashes, Ints]:

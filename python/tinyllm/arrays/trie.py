@@ -43,6 +43,7 @@ MULTIPLIERS = [pow(0x9E3779B97F4A7C15, 1 + 100 * seed, 2**64) for seed in range(
 _INVERSES = [np.uint64(pow(multiplier, -1, 2**64)) for multiplier in MULTIPLIERS]
 
 SHORT = 1500  # up to this many grams, a text costs more in numpy calls than in work
+ONE_BY_ONE = 100  # see `short_text_rows`
 DIRECT_SLOTS = 50_000_000  # 200 MB at most, which is enough for a byte 4-gram of English
 
 _ROOTS = np.broadcast_to(np.int64(ROOT), sys.maxsize // 8)  # any number of ROOTs, in no memory
@@ -272,6 +273,20 @@ class Finder(Protocol):
 
         In both, `[t, n - k]` is for the k-gram that ends at position t. Only known rows are valid.
         """
+
+
+def short_text_rows(finder: Finder, n: int, symbols: Ints) -> Ints:
+    """The rows of `match_short`, for a finder whose searches take several steps.
+
+    Each step costs numpy a dozen calls. So for a sentence, it is faster to go symbol by symbol.
+    """
+    if len(symbols) > ONE_BY_ONE:
+        return np.stack(finder.match(symbols)[::-1], axis=1)
+    found, flat, padding = [ROOT], [], [ABSENT] * n
+    for symbol in symbols.tolist():
+        found = finder.children(found, symbol)
+        flat += (found + padding)[n::-1]
+    return np.array(flat, np.int64).reshape(-1, n + 1)[n - 1 :]
 
 
 class HashFinder:

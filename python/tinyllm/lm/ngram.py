@@ -314,8 +314,10 @@ class NGramLM:
         self, context: Sequence[int], token: int, names: Sequence[str] | None = None
     ) -> accelerator.Explanation:
         """The worked table behind `prob`, with a row for each order. `names` spell the ids."""
-        history, token = self._history(context), checked_token(token, self.vocab_size)
-        return accelerator.Explanation(self.tables, history, token, names)
+        tables, history = self.tables, self._history(context)
+        return accelerator.Explanation(
+            tables, history, checked_token(token, self.vocab_size), names
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out the cached tables, so that no query changes its bytes."""
