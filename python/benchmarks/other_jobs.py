@@ -102,10 +102,11 @@ def other_uses(table: Table, models: Models) -> None:
 def refining(table: Table, models: Models) -> None:
     trained, compiled = models.path("ours"), models.path("compiled")
     write_lines("dev.txt", models.test[::10])
-    tinyllm("lm train ngram --n 5 --tokenizer verbatim --train test.txt --out other")
+    write_lines("other.txt", [line for i, line in enumerate(models.test) if i % 10])
+    tinyllm("lm train ngram --n 5 --tokenizer verbatim --train other.txt --out other")
     size = sum(models.exact[0].lm.tables.sizes) // 5
     for job, arguments in {
-        "`lm mix`, with a model a ninth as large": f"mix {trained} other --tune dev.txt",
+        "`lm mix`, with a model a tenth as large": f"mix {trained} other --tune dev.txt",
         "`lm compile --tune`": f"compile --model {trained} --tune dev.txt",
         "`lm compile --max-grams`, to a fifth": f"compile --model {trained} --max-grams {size}",
         "The same without counts": f"compile --model {compiled} --max-grams {size}",

@@ -155,3 +155,11 @@ def test_eval_of_a_quantized_model_reports_its_rounding(prose, tinyllm, write):
     TextLM.train(prose, 3).compile("rough", quantize=3)
     found = tinyllm(f"eval --model rough --data {write('t.txt', prose)}")
     assert found["worst_rounding"] == tinyllm("lm info --model rough")["worst_rounding"] > 0.1
+
+
+@pytest.mark.parametrize("lacking", [[], [1], [1, 70], [199], [*range(80, 200)]])
+def test_tokens_without_a_unigram_may_lie_anywhere(lacking, fitted):
+    ids = [token for token in range(200) if token not in lacking]
+    exact = fitted([ids], 2, 0.5, 200).tables
+    small = quantized(exact, 16)
+    assert [small.prob((), w) for w in range(200)] == [exact.prob((), w) for w in range(200)]

@@ -20,7 +20,7 @@ import numpy as np
 from tinyllm.arrays.bits import PADDING, Bits, Bytes, bytes_for, eight_bytes_at, packed_stream
 from tinyllm.arrays.grams import running_ends
 from tinyllm.arrays.symbols import BREAK, START
-from tinyllm.arrays.trie import ABSENT, ROOT, short_text_rows
+from tinyllm.arrays.trie import ABSENT, ROOT, first_gram, short_text_rows
 from tinyllm.common.array_types import Ints, Mask
 from tinyllm.parallel import spans
 
@@ -185,13 +185,22 @@ class PackedTrie:
         return PackedTrie, (self.vocab_size, self.orders, self.has_suffixes)
 
     @cached_property
+    def _unigram_symbols(self) -> Ints:
+        """The symbol of each node of order 1 after ABSENT: <s>, and then tokens, ascending."""
+        n_nodes = self.starts[2] - self.starts[1]
+        # Usually only an early token such as <unk> lacks a unigram. Then all the later ones follow
+        # in a row, and reading them would add a third to the time to open a model.
+        first = self.links(1, slice(1, min(n_nodes, 64)))[1]
+        rest = np.arange(first[-1] + 1, self.vocab_size)
+        if len(first) + len(rest) != n_nodes - 1:
+            rest = self.links(1, slice(len(first) + 1, n_nodes))[1]
+        return np.append(first, rest).clip(START, self.vocab_size - 1)
+
+    @cached_property
     def _unigram_rows(self) -> Ints:
         """The row of each symbol's unigram. The markers are negative, and so come last."""
         rows = np.zeros(self.vocab_size - BREAK, np.int64)
-        tokens = self.links(1, slice(1, self.starts[2] - self.starts[1]))[1]
-        rows[tokens.clip(START, self.vocab_size - 1)] = np.arange(
-            self.starts[1] + 1, self.starts[2]
-        )
+        rows[self._unigram_symbols] = np.arange(self.starts[1] + 1, self.starts[2])
         return rows
 
     def match(self, symbols: Ints) -> list[Ints]:
@@ -270,7 +279,9 @@ class PackedTrie:
             self._continued[k, group] = np.packbits(has_child, bitorder="little").tobytes()
         return bool(self._continued[k, group][within >> 3] >> (within & 7) & 1)
 
-    def successors(self, k: int, row: int) -> tuple[Ints, Ints]:
+    def successors(self, k: int, row: int) -> tuple[slice | Ints, Ints]:
+        if k == 0:
+            return slice(self.starts[1] + first_gram(1), self.starts[2]), self._unigram_symbols[1:]
         parent = row - self.starts[k]
         nodes = self.orders[k].children(slice(parent, parent + 1))
         return nodes + self.starts[k + 1], self.orders[k].links(nodes)[1]

@@ -52,6 +52,8 @@ class Rounded:
         return values
 
     def at(self, rows: slice | Ints) -> Floats:
+        if isinstance(rows, slice) and rows.stop <= len(self.exact):
+            return self.exact[rows]
         return self.take(np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows)
 
     def scalars(self) -> Any:

@@ -172,23 +172,21 @@ class Tables:
         gamma_of = self._gamma_of
         try:
             grams = self._finder.children(state, token)
-            k, weight = len(grams) - 1, 1.0
-            while not grams[k]:
-                k -= 1
-            longest = len(state)
+            while not grams[-1]:
+                grams.pop()
+            k, longest, weight = len(grams) - 1, len(state), 1.0
             while longest > k:
                 longest -= 1
                 weight *= gamma_of[state[longest]]
-            kept = k - 1 if k == self.order else k
+            row = grams.pop() if k == self.order else grams[k]  # the top order is no history
             # Read together, the two wait for memory at the same time.
-            p, gamma = self._p_of[grams[k]], gamma_of[grams[kept]]
-            while gamma == 1 and kept and not self._is_continued(grams[kept]):
-                kept -= 1  # so long an ending can change no later probability
-                gamma = gamma_of[grams[kept]]
+            p, gamma = self._p_of[row], gamma_of[grams[-1]]
+            while gamma == 1.0 and len(grams) > 1 and not self._is_continued(grams[-1]):
+                grams.pop()  # so long an ending can change no later probability
+                gamma = gamma_of[grams[-1]]
         except _SIGNS_OF_DAMAGE:
             with reporting_damage(self):
                 raise
-        del grams[kept + 1 :]
         return weight * p, tuple(grams)
 
     def _is_continued(self, row: int) -> bool:

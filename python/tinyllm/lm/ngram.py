@@ -36,8 +36,9 @@ def count_grams(sequences: Iterable[Gram], n: int) -> RawCounts:
     counts = {k: Counter[Gram]() for k in range(1, n + 1)}
     for tokens in sequences:
         padded = (START, *tokens)
+        shifted = [padded[shift:] for shift in range(n)]
         for k in counts:  # zipping k copies, each shifted by one more, gives the runs of k
-            counts[k].update(zip(*[padded[shift:] for shift in range(k)]))
+            counts[k].update(zip(*shifted[:k]))
     del counts[1][(START,)]  # <s> is never predicted
     return counts
 
@@ -74,7 +75,7 @@ def estimate(counts: RawCounts, discount: Discount, vocab_size: int) -> Estimate
     for k in range(1, n + 1):
         # The formulas take arrays, with an entry for each gram in this ascending order.
         grams = sorted(counts[k])
-        raw = np.array([counts[k][gram] for gram in grams], np.int64)
+        raw = np.array(list(map(counts[k].get, grams)), np.int64)
         continuation = continuation_counts(grams, counts[k + 1]) if k < n else None
         begins_with_start = np.array([gram[0] == START for gram in grams], bool)
         adjusted = kn.adjusted_counts(raw, continuation, begins_with_start)

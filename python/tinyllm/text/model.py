@@ -447,7 +447,9 @@ class TextLM:
 
         Without `bos`, the context is all that is known, so a short one asks a lower order.
         """
-        derived, token = self._current(), self._tokenizer.token(word)
+        derived, token = self._derived, self._tokenizer.token(word)
+        if derived.tables is not self._lm.tables:  # as in `advance`
+            derived = self._current()
         if bos and isinstance(context, _LISTED) and word not in NEWLINES:  # those start a line
             p = derived.recent.prob(context, word, token)
         else:
@@ -465,7 +467,9 @@ class TextLM:
         A state keeps only the history that can still matter, so equal states have equal futures.
         Another model refuses it. After "</s>", the next sentence needs `start` again.
         """
-        derived, tokenizer = self._current(), self._tokenizer
+        derived, tokenizer = self._derived, self._tokenizer
+        if derived.tables is not self._lm.tables:  # calling only then saves a thirtieth
+            derived = self._current()
         if isinstance(word, _TEXT):
             token = tokenizer.token(word)
         elif type(word) is int and 0 <= word < tokenizer.vocab_size:
