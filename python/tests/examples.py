@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 DEMO = Path(__file__).resolve().parents[2] / "course/demo.py"
@@ -37,12 +38,14 @@ def main(pages):
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.executable, DEMO], cwd=folder, check=True, capture_output=True)
             os.chdir(folder if page.name == "README.md" else Path(folder, ".demo"))
-            names = {}
+            # As in a script, the names are a module's, so pickling a function leaves them out.
+            module = sys.modules["page"] = types.ModuleType("page")
             for kind, block in blocks:
                 if kind == "pycon":
-                    test = doctest.DocTestParser().get_doctest(block, names, page.name, None, 0)
+                    test = doctest.DocTestParser().get_doctest(block, {}, page.name, None, 0)
+                    test.globs = vars(module)
                     result = doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False)
-                    names, run, failed = test.globs, run + result.attempted, failed + result.failed
+                    run, failed = run + result.attempted, failed + result.failed
                 else:
                     outcomes = list(failures_in_console(block))
                     run, failed = run + len(outcomes), failed + sum(outcomes)

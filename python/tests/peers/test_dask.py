@@ -31,8 +31,13 @@ def dask_setup(worker):
 def cluster():
     how = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     script = DIE_ONCE.format(deaths=os.path.abspath("deaths"))
+    settings = {
+        "scheduler.allowed-failures": 20,
+        "deploy.lost-worker-timeout": "1h",  # or a worker that is killed twice is given up for good
+        "scheduler.no-workers-timeout": "60s",  # so that no test can hang
+    }
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 20}),
+        dask.config.set({f"distributed.{key}": x for key, x in settings.items()}),
         LocalCluster(n_workers=2, threads_per_worker=1, preload=[script], **how) as local,
     ):
         yield local
@@ -60,6 +65,7 @@ def test_a_cluster_gives_the_same_output(kill, cluster, train, capsys, monkeypat
         "lm compile --model model --out exact{}",
         "lm compile --model model --prune 0 1 --quantize 8 --out small{}",
         "lm export --model model --out arpa{}/m.arpa",
+        "lm train ngram --n 3 --tokenizer words --train ../train.txt --out binary{}/m.bin",
         f"lm filter --model model --data {' '.join(names)} --buckets --out kept{{}}/",
     ):
         alone, shared = (command.format(mark).split() for mark in ("", "2"))

@@ -111,8 +111,9 @@ def test_irstlm_finds_our_linear_weights(train, held_out):
 def test_query_ends_a_line_of_ids_with_the_models_end_token(how, train, held_out, kenlm_program):
     model = TextLM.train(train, 3, **how)
     model.export("m.arpa", ids=True)
+    end = ord("\n") if "lines" in how else 0
     numbered = "".join(" ".join(map(str, model.ids(line))) + "\n" for line in held_out)
     output = kenlm_program("query -v word m.arpa", numbered)
     expected = list(map(float, re.findall(r"=\d+ \d (\S+)\t", output)))
-    nll = np.concatenate(model.lm.nll_batch([*model.ids(line), 0] for line in held_out))
+    nll = np.concatenate(model.lm.nll_batch([*model.ids(line), end] for line in held_out))
     assert nll / -math.log(10) == approx(expected, abs=1e-5)
