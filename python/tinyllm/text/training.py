@@ -178,8 +178,8 @@ def _while_fitting(
         held.append(grams)
         sizes[grams.order - 1] += grams.size
         n_bytes += grams.columns.nbytes + grams.counts.nbytes
-        # Counting is still going on, and has the rest of the budget.
-        if needed(job, sizes) > budget.total or n_bytes > budget.total // 3:
+        # Counting is still going on, and the process keeps some of the memory that it took.
+        if needed(job, sizes) > budget.total - budget.sorting or n_bytes > budget.total // 3:
             return held, False
     return held, True
 

@@ -13,7 +13,7 @@ from tinyllm.arrays.rounding import MAX_BITS, MIN_BITS
 from tinyllm.arrays.tables import Tables, reporting_damage
 from tinyllm.arrays.trie import check_rows
 from tinyllm.common.arguments import checked_int
-from tinyllm.common.memory import require_memory
+from tinyllm.common.memory import SHARD_ROWS, require_memory
 from tinyllm.estimators.quantizing import quantized
 from tinyllm.estimators.union import with_suffixes
 from tinyllm.files.errors import StrPath
@@ -28,6 +28,7 @@ from tinyllm.ondisk.write_arpa import export
 from tinyllm.ondisk.write_exact import write_exact
 from tinyllm.ondisk.write_probing import write_probing
 from tinyllm.ondisk.write_quantized import write_quantized
+from tinyllm.parallel import BLOCK
 from tinyllm.text.foreign_models import arpa_naming
 from tinyllm.text.loading import tokenizer_paths
 from tinyllm.text.tokenizer.base import Tokenizer
@@ -143,8 +144,10 @@ class _ProbingWriter(_FileWriter):
     def write(self, tables: Tables, tokenizer: Tokenizer) -> None:
         names, _ = arpa_naming(tokenizer, self._ids)
         listing = InMemory(with_suffixes(tables))
+        # With shards in proportion to the model, writing stays within the memory allowed for it.
+        rows = min(max(sum(tables.sizes) // 64, BLOCK), SHARD_ROWS)
         with scratch_folder(self.scratch_parent, self._out) as folder, reporting_damage(tables):
-            write_probing(self._out, listing, names, Job(folder, None))
+            write_probing(self._out, listing, names, Job(folder, None, rows))
 
     def from_disk(self, tokenizer: Tokenizer, sizes: list[int] | None) -> FromDisk:
         names, _ = arpa_naming(tokenizer, self._ids)
