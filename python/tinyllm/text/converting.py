@@ -148,8 +148,8 @@ class Conversion(NamedTuple):
             ("prune", how.thresholds),
             ("shrink", how.max_grams),
             ("shrink", how.entropy),
+            ("tune", self.tune),
         ]
-        steps.append(("tune", self.tune))
         jobs = [job for job, asked in steps if asked is not None]
         if opened.loading_job:
             jobs += [opened.loading_job, writer.job]

@@ -56,7 +56,6 @@ class Surprises:
         return "\n".join([*lines, f"perplexity {self.perplexity:.4g}"])
 
     def _repr_html_(self) -> str:
-
         spans = "".join(
             _span(token) + ("\n" if ends or token.text == "\n" else self._separator)
             for token, ends in zip(self.tokens, self._ends_line)
@@ -72,9 +71,9 @@ class Surprises:
 
 def _span(token: Token) -> str:
     """A token as shaded HTML."""
+    from html import escape  # slow to import, and only notebooks need it
+
     style = f"background: rgba(240, 110, 30, {0.85 * token.shade:.2f}); padding: 2px 0"
     style += "" if token.known else "; text-decoration: underline wavy"
     title = f"{token.bits:.2f} bits, order {token.order}"
-    from html import escape  # slow to import, and only notebooks need it
-
     return f'<span style="{style}" title="{title}">{escape(visible(token.text))}</span>'

@@ -155,17 +155,14 @@ def _write_or_spill(
     held, fits = _while_fitting(blocks, n, "prune" if shrinking.n_rules else writer.job, budget)
     if not fits:
         blocks = chain(_emptying(held), blocks)
-        return write_counts(
-            Path(budget.temp_dir), learned.stored(), settings, blocks, left_out
-        ), False
+        written = write_counts(Path(budget.temp_dir), learned.stored(), settings, blocks, left_out)
+        return written, False
     counts = collect(_emptying(held), n, learned.vocab_size)
     model = Loaded(estimate(counts, discount), learned, Origin())
     tables, learned, _ = pruned(model, shrinking) if shrinking.n_rules else model
     writer.write(tables, learned)
-    tokens, settings = (
-        int(counts.raw[1].sum(dtype=np.int64)),
-        Settings(n, discount, tables.vocab_size),
-    )
+    tokens = int(counts.raw[1].sum(dtype=np.int64))
+    settings = Settings(n, discount, tables.vocab_size)
     return Written(tokens, tables.sizes, settings, learned.name, left_out.unk_share), True
 
 

@@ -115,9 +115,8 @@ def _one_line(text: Text, tokenizer: Tokenizer) -> Text:
     if not (tokenizer.newline_ends_sequence and isinstance(text, str)):
         return text
     text = with_lf(text)
-    if (
-        "\n" in text and ">" in text
-    ):  # once lines are joined, a marker that ended one would be a word
+    # Once lines are joined, a marker that ended one would be a word.
+    if "\n" in text and ">" in text:
         text = tokenizer.unmarked(f"\n{text}\n")[1:-1]
     return text.replace("\n", " ")
 
