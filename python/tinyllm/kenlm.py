@@ -98,7 +98,8 @@ class Model:
         self._tokenizer = model.tokenizer
         self.order = model.lm.n
         self._start = self._tables.state_after(model.tokenizer.opening)
-        self._log_class_size = 0.0 if as_in_kenlm else math.log10(model.unknown_words.class_size)
+        self._unknown_words = model.unknown_words
+        self._shares_unk = not as_in_kenlm and model.unknown_words.class_size > 1
         self._spells_spaces = model.tokenizer.name not in ("words", "verbatim", "letters", "ids")
         self._id_of: dict[bytes, int] | None = None  # for words that need no preparing
         if type(model.tokenizer) is Verbatim and model.tokenizer.options == Options():
@@ -110,8 +111,8 @@ class Model:
         nll = self._tables.total_nll(symbols)
         if nll == math.inf:
             return math.fsum(log10 for log10, _, _ in self.full_scores(sentence, bos, eos))
-        if self._log_class_size:
-            return -nll / math.log(10) - sum(self._unknown_costs(sentence, symbols))
+        if self._shares_unk:
+            return -nll / math.log(10) - sum(self._unknown_costs(sentence, symbols[self.order :]))
         return -nll / math.log(10)
 
     def perplexity(self, sentence: str | bytes) -> float:
@@ -126,8 +127,8 @@ class Model:
         lengths = np.maximum(self._tables.matched_orders(symbols), 1).tolist()
         unknown = [token == self._tokenizer.unk for token in symbols[self.order :].tolist()]
         logs = self._log10_of_each(symbols)
-        if self._log_class_size:
-            logs = map(sub, logs, self._unknown_costs(sentence, symbols))
+        if self._shares_unk:
+            logs = map(sub, logs, self._unknown_costs(sentence, symbols[self.order :]))
         return zip(logs, lengths, unknown)
 
     def BeginSentenceWrite(self, state: State) -> None:
@@ -140,13 +141,13 @@ class Model:
 
     def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
         """log10 p of a word after `in_state`. The state after it is written to `out_state`."""
-        rows, total = in_state.rows, 0.0
-        for token in self._of_word(word, in_state.spaced):
+        rows, total, tokens = in_state.rows, 0.0, self._of_word(word, in_state.spaced)
+        for token in tokens:
             p, after = self._tables.advance(rows, token)
             total += math.log10(p) if p else self._tables.log10(rows, token)
             rows = after
-            if self._log_class_size and token == self._tokenizer.unk:
-                total -= self._unknown_cost(word)
+        if self._shares_unk and self._tokenizer.unk in tokens:
+            total -= sum(self._unknown_costs(word, np.array(tokens)))
         out_state.rows, out_state.spaced = rows, self._spells_spaces
         return total
 
@@ -176,21 +177,15 @@ class Model:
                 *history, token = symbols[t + 1 : t + 1 + self.order].tolist()
                 yield self._tables.log10(self._tables.state_after(history), token)
 
-    def _unknown_cost(self, word: str | bytes) -> float:
-        """log10 of what p(<unk>) is divided by, for a word that has become <unk>."""
-        is_typed = self._tokenizer.is_typed_unk(_utf8(word).decode(errors="replace"))
-        return 0.0 if is_typed else self._log_class_size
-
-    def _unknown_costs(self, sentence: str | bytes, symbols: Ints) -> list[float]:
-        """`_unknown_cost` of each of the sentence's tokens, and 0 for those that are known."""
-        tokens, unk = symbols[self.order :].tolist(), self._tokenizer.unk
+    def _unknown_costs(self, sentence: str | bytes, tokens: Ints) -> list[float]:
+        """For each of the sentence's tokens, log10 of what its probability is divided by."""
+        words = [word.decode(errors="replace") for word in _utf8(sentence).split()]
         if self._spells_spaces:
-            return [self._log_class_size if token == unk else 0.0 for token in tokens]
-        words = _utf8(sentence).split()
+            return [*(self._unknown_words.costs([" ".join(words)], tokens) / math.log(10)).tolist()]
         spelled = [word for word in words for _ in self._of_word(word, False)]
         return [
-            self._unknown_cost(word) if token == unk else 0.0
-            for token, word in zip_longest(tokens, spelled)
+            math.log10(self._unknown_words.divisor(word)) if token == self._tokenizer.unk else 0.0
+            for token, word in zip_longest(tokens.tolist(), spelled)
         ]
 
     def _of_word(self, word: str | bytes, spaced: bool) -> list[int]:

@@ -145,3 +145,43 @@ def test_eval_takes_a_plain_file_whole(peer, train, held_out, tinyllm, write):
     assert whole["ppl"] == approx(model.lm.perplexity(ids), rel=1e-12, abs=0)
     by_line = tinyllm("eval --model m --data t.txt")
     assert (whole["sequences"], by_line["sequences"]) == (1, len(held_out))
+
+
+def test_a_run_of_unknown_characters_pays_for_each(peer, train, held_out):
+    """SentencePiece gives one <unk> for a whole run, be it a page in another script."""
+    model = TextLM.train([*train, *["字字", "это так"] * 200], 3, tokenizer=peer)
+    p1 = model.tables.distribution(())
+    log_m = math.log(p1[peer.unk_id()] / p1.min())
+    texts, n_unknown = (
+        ["a 字字字 b 字", "the value", "это совсем другой язык", "字" * 50],
+        [4, 0, 19, 50],
+    )
+    plain = [model.lm.nll([*ids, peer.eos_id()]).sum() for ids in peer.encode(texts)]
+    expected = approx([-nll - n * log_m for nll, n in zip(plain, n_unknown)], rel=1e-12, abs=0)
+    assert model.scores(texts).logprob.tolist() == expected
+    assert list(map(model.logprob, texts)) == expected
+    assert min(model.perplexities(texts[2:])) > max(model.perplexities(train[:200]))
+
+    model.save("m")
+    module = stand_in.Model("m")
+    cut = [" ".join(pieces) for pieces in peer.encode(texts, out_type=str)]
+    for sentences in texts, cut:
+        assert [module.score(text) * math.log(10) for text in sentences] == expected
+    state = stand_in.State()
+    module.BeginSentenceWrite(state)
+    by_word = sum(module.BaseScore(state, word, state) for word in ["字字字", "</s>"])
+    assert by_word == approx(module.score("字字字"), rel=1e-12, abs=0)
+
+
+def test_a_word_that_is_one_unknown_run_pays_for_each_character(train):
+    file = io.BytesIO()
+    how = {"vocab_size": 600, "minloglevel": 2, "num_threads": 1, "add_dummy_prefix": False}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(train), model_writer=file, **how
+    )
+    peer = sentencepiece.SentencePieceProcessor(model_proto=file.getvalue())
+    model = TextLM.train([*train, *["字"] * 200], 2, tokenizer=peer)
+    p1 = model.tables.distribution(())
+    p = model.lm.prob([], peer.unk_id()) / (p1[peer.unk_id()] / p1.min()) ** 3
+    assert model.prob("", "字字字") == approx(p, rel=1e-12, abs=0)
+    assert model.advance(model.start(), "字字字")[0] == approx(math.log(p), rel=1e-12, abs=0)

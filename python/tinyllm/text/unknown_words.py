@@ -7,6 +7,7 @@ words, and a text would gain by being misspelt. So an unknown word gets p(<unk> 
 
 and p1 is the distribution at order 1. There, an unknown word is then no likelier than the rarest
 known one. A word that is typed as <unk> is the class itself, and keeps all of its probability.
+Among subwords, one <unk> can stand for many characters, and each of those is an unknown word.
 """
 
 import math
@@ -17,6 +18,7 @@ import numpy as np
 from tinyllm.arrays.tables import Tables
 from tinyllm.common.array_types import Floats, Ints
 from tinyllm.files.records import Text
+from tinyllm.text.scoring import MAX_EXPONENT
 from tinyllm.text.tokenizer.base import Tokenizer
 
 # Both leave room for rounding. ARPA writes a probability of 0 as 1e-99.
@@ -45,10 +47,13 @@ class UnknownWords:
         """What the probability of <unk> is divided by, for a word or an id that became <unk>."""
         if self.class_size == 1 or self._tokenizer.is_typed_unk(word):
             return 1.0
+        if isinstance(word, str) and self._tokenizer.cuts_words:
+            (cost,) = self.costs([self._tokenizer.document(word)], np.array([self._tokenizer.unk]))
+            return math.exp(min(cost, MAX_EXPONENT))
         return self.class_size
 
     def costs(self, texts: list[Text], symbols: Ints) -> Floats:
         """What to add to the NLL of each of the `symbols`, which are these texts encoded."""
         if self.class_size == 1:
             return np.zeros(len(symbols))
-        return np.where(self._tokenizer.unknown(texts, symbols), math.log(self.class_size), 0.0)
+        return self._tokenizer.unknown(texts, symbols) * math.log(self.class_size)

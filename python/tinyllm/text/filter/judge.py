@@ -14,7 +14,7 @@ from tinyllm.text.filter.gained import Gained, documents_with
 from tinyllm.text.model import TextLM
 from tinyllm.text.scoring import Scores
 from tinyllm.text.tokenizer.base import Batch, Tokenizer, refuse_differences
-from tinyllm.text.tokenizer.subwords import Pieces, Subwords
+from tinyllm.text.tokenizer.subwords import Pieces, Subwords, printed_length, unknown_characters
 
 MAX_OOV = 0.5  # the default of `Rules.max_oov`
 VERDICTS = "kept", "out_of_range", "unknown", "empty", "malformed"
@@ -175,16 +175,10 @@ def _unknown_shares(
     if tokenizer.cuts_words:
         stops = [*batch.firsts[1:], len(batch.symbols)]
         for i in scores.oov.nonzero()[0].tolist():
-            symbols = batch.symbols[batch.firsts[i] : stops[i]]
-            known = tokenizer.decode(symbols[(symbols >= 0) & (symbols != tokenizer.unk)].tolist())
-            length = _printed_length(tokenizer.clean(tokenizer.document(texts[i])))
-            # Normalising can lengthen the known text, but an unknown subword is still a character.
-            shares[i] = max(length - _printed_length(known), scores.oov[i]) / max(length, 1)
+            text, symbols = tokenizer.document(texts[i]), batch.symbols[batch.firsts[i] : stops[i]]
+            length = printed_length(tokenizer.clean(text))
+            shares[i] = unknown_characters(tokenizer, text, symbols) / max(length, 1)
     return shares.clip(max=1)
-
-
-def _printed_length(text: str) -> int:
-    return sum(map(len, text.split()))
 
 
 def _verdicts(rules: Rules, scores: Scores, unknown: Floats, texts: list[Text]) -> Any:

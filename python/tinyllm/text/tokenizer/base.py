@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinyllm.arrays.symbols import START
-from tinyllm.common.array_types import Ints, Mask
+from tinyllm.common.array_types import Array, Ints, Mask
 from tinyllm.files.errors import StrPath
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
@@ -208,8 +208,8 @@ class Tokenizer:
         """Whether a word that became <unk> was typed as that, and so is no unknown word."""
         return word == "<unk>"
 
-    def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
-        """Which of the `symbols`, the encoding of these texts, are outside the vocabulary."""
+    def unknown(self, texts: list[Text], symbols: Ints) -> Array:
+        """How many unknown words each of the `symbols`, the encoding of these texts, stands for."""
         outside: Mask = symbols == self.unk
         return outside
 

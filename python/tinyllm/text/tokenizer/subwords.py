@@ -16,7 +16,7 @@ import numpy as np
 
 from tinyllm.arrays.symbols import EOS, START, UNK
 from tinyllm.common.arguments import MAX_VOCAB_SIZE, checked_int
-from tinyllm.common.array_types import Ints, Mask
+from tinyllm.common.array_types import Floats, Ints, Mask
 from tinyllm.files.inputs import Reading, split_lines
 from tinyllm.files.records import Text
 from tinyllm.formats.arpa.names import escaped_piece
@@ -25,7 +25,7 @@ from tinyllm.parallel import pmap
 from tinyllm.text.tokenizer import segmenters
 from tinyllm.text.tokenizer.base import Batch, Encoded, Options, Tokenizer, utf8, with_lf
 from tinyllm.text.tokenizer.segmenters import Segmenter
-from tinyllm.text.vocabulary import Verbatim
+from tinyllm.text.vocabulary import SPACE_MARKS, Verbatim
 
 
 class Subwords(Tokenizer):
@@ -120,6 +120,19 @@ class Subwords(Tokenizer):
         text = self._checked_str(text)
         return self._ids([with_lf(text).rpartition("\n")[2] if self.options.lines else text])[0]
 
+    def unknown(self, texts: list[Text], symbols: Ints) -> Floats:
+        """Count each unknown character as a word, since one <unk> can stand for a page of them.
+
+        Not every segmenter says where a piece lies, so the <unk> of a sequence share them equally.
+        """
+        counts: Floats = np.where(symbols == self.unk, 1.0, 0.0)
+        sequences = [sequence for text in texts for sequence in self._sequences(text)]
+        cuts = np.append((symbols[1:] == START).nonzero()[0] + 1, len(symbols))
+        for i in set(cuts.searchsorted(counts.nonzero()[0], "right").tolist()):
+            own = slice(cuts[i - 1] if i else 0, cuts[i])
+            counts[own] *= unknown_characters(self, sequences[i], symbols[own]) / counts[own].sum()
+        return counts
+
     def decode(self, ids: list[int]) -> str:
         spelled = [token for token in ids if token != self.eos and token < self.segmenter.size]
         return self.segmenter.decode(spelled)
@@ -177,6 +190,19 @@ def continuation(tokenizer: Tokenizer, prompt: Text, ids: list[int]) -> str:
     context = tokenizer.context(prompt)
     before, after = tokenizer.decode(context), tokenizer.decode(context + ids)
     return after[len(commonprefix([before, after])) :]  # noqa: RUF071
+
+
+def unknown_characters(tokenizer: Tokenizer, text: str, symbols: Ints) -> int:
+    """How many characters of a text are in the <unk> among its `symbols`, and not in subwords."""
+    known = tokenizer.decode(symbols[(symbols >= 0) & (symbols != tokenizer.unk)].tolist())
+    missing = printed_length(tokenizer.clean(text)) - printed_length(known)
+    # Normalising can lengthen the known text, but an unknown subword is still a character.
+    return max(missing, int(np.count_nonzero(symbols == tokenizer.unk)))
+
+
+def printed_length(text: str) -> int:
+    """The number of characters other than spaces and SentencePiece's mark for one."""
+    return sum(map(len, text.replace(SPACE_MARKS[0], " ").split()))
 
 
 class Pieces(Verbatim):
