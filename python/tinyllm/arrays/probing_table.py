@@ -26,6 +26,13 @@ MAX_LOG10_BACKOFF = 100.0  # the cap in any file. pocketsphinx writes 99.999 at 
 LN_10 = math.log(10)
 
 
+def prefixed(keys: Hashes, words: Ints) -> Hashes:
+    """The keys of grams, each with one more word in front. Words are the file's ids, in int64."""
+    longer: Hashes = keys * np.uint64(KEY_FACTOR)
+    longer ^= (words + 1).view(np.uint64) * np.uint64(WORD_FACTOR)
+    return longer
+
+
 class _HashTable(NamedTuple):
     """Where one order's hash table lies among the cells."""
 
@@ -64,6 +71,7 @@ class ProbingTable:
             for k, (first, buckets) in enumerate(stretches[1:], 2)
         ]
         self._bits = cells.view("<u4")
+        self._keys = np.ndarray(len(cells) - 1, "V8", cells, strides=(4,))  # one at each cell
         self._halves, self._word_of = self._bits.data, self._word.data
 
     def _rows_in(self, table: _HashTable, keys: Hashes) -> Ints:
@@ -80,8 +88,7 @@ class ProbingTable:
                 ends[-1] = True
                 homes = np.minimum(homes + ends.argmax(0), buckets - 1)
             probed = homes * step + first
-            found = self._bits.take(probed - 1).astype(np.uint64) << np.uint64(32)
-            found |= self._bits.take(probed - 2)
+            found = self._keys[probed - 2].view("<u8")
             hits = (found == keys).nonzero()[0]
             rows[waiting.take(hits)] = probed.take(hits)
             left = ((found != keys) & (found != 0)).nonzero()[0]
@@ -120,7 +127,8 @@ class ProbingTable:
     def match(self, symbols: Ints) -> list[Ints]:
         """`Finder.match`, from order 1 up."""
         size = len(symbols) - len(self._orders)
-        keys, factors, unigrams = self._of_words(symbols)
+        words = self._word.take(symbols)
+        keys, unigrams = words.view(np.uint64), (self._unigrams + 2 * words) * (symbols != BREAK)
         found = [np.full(len(symbols), ROOT, np.int64), unigrams]
         ends = np.arange(len(symbols))
         rows = unigrams
@@ -132,7 +140,7 @@ class ProbingTable:
             is_suffix = (rows != ABSENT) & (self._bits.take(rows) < 1 << 31)  # no sign bit on p
             possible = (is_suffix & is_history.take(ends)).nonzero()[0]
             ends = ends.take(possible)
-            keys = keys.take(possible) * np.uint64(KEY_FACTOR) ^ factors.take(ends - k + 1)
+            keys = prefixed(keys.take(possible), words.take(ends - k + 1))
             rows = self._rows_in(order, keys)
             found.append(np.zeros(len(symbols), np.int64))
             found[-1][ends] = rows
@@ -142,20 +150,13 @@ class ProbingTable:
         rows = short_text_rows(self, len(self._orders) + 1, symbols) & (1 << ROW_BITS) - 1
         return rows, rows != ABSENT
 
-    def _of_words(self, symbols: Ints) -> tuple[Hashes, Hashes, Ints]:
-        """Each symbol's key, what it adds to a longer gram's key, and its row (BREAK's is 0)."""
-        words, are_words = self._word.take(symbols), symbols != BREAK
-        factors = (words + 1).view(np.uint64) * np.uint64(WORD_FACTOR)
-        return words.view(np.uint64), factors, (self._unigrams + 2 * words) * are_words
-
     def successors(self, state: Sequence[int]) -> list[tuple[Ints, Ints]]:
         """The rows and the tokens after each row of a state, found by trying every token."""
         tokens = np.arange(self.vocab_size)
         keys = self._word[tokens].view(np.uint64)
         found: list[tuple[Ints, Ints]] = [(self._unigrams + 2 * self._word[tokens], tokens)]
         for row, order in zip(state[1:], self._orders):
-            factor = ((row >> ROW_BITS) + 1) * WORD_FACTOR & MASK
-            keys = keys * np.uint64(KEY_FACTOR) ^ np.uint64(factor)
+            keys = prefixed(keys, np.array([row >> ROW_BITS], np.int64))
             rows = self._rows_in(order, keys)
             keys, tokens = keys[rows != ABSENT], tokens[rows != ABSENT]
             found.append((rows[rows != ABSENT], tokens))
@@ -171,11 +172,14 @@ class Logarithms:
 
     def take(self, rows: Ints) -> Floats:
         """The value in each row, as a plain number and not as its logarithm."""
-        logs = self._cells.take(rows, mode="clip").astype(np.float64)
-        logs[rows <= ROOT] = 0 if self._gammas else -np.inf
-        # KenLM keeps a mark in the sign of log10 p, so the sign is restored here.
-        logs = np.minimum(logs, MAX_LOG10_BACKOFF) if self._gammas else -np.abs(logs)
-        values: Floats = np.exp(logs * LN_10)
+        logs = self._cells.take(rows, None, None, "clip").astype(np.float64)
+        if self._gammas:
+            np.minimum(logs, MAX_LOG10_BACKOFF, out=logs)
+        else:
+            np.copysign(logs, -1.0, out=logs)  # KenLM keeps a mark in the sign of log10 p
+        logs *= LN_10
+        values: Floats = np.exp(logs, out=logs)
+        values[rows <= ROOT] = 1.0 if self._gammas else 0.0
         return values
 
     def at(self, rows: slice | Ints) -> Floats:

@@ -15,6 +15,7 @@ import numpy as np
 
 from tinyllm.arrays.grams import changes
 from tinyllm.arrays.perfect_hash import remainder
+from tinyllm.arrays.probing_table import prefixed
 from tinyllm.common.array_types import Array, Hashes, Ints
 from tinyllm.files.outputs import writing
 from tinyllm.formats.kenlm import probing
@@ -104,7 +105,7 @@ def _send(
         ids = word_ids.take(columns)
         suffixes = probing.keys_of(ids[1:])
         histories = probing.keys_of(ids[:-1])
-        entries = probing.entries_of(probing.prefixed(suffixes, ids[0]), probs, gammas)
+        entries = probing.entries_of(prefixed(suffixes, ids[0]), probs, gammas)
         blocks.append((entries, suffixes, histories.compress(changes(histories))))
     entries, suffixes, histories = map(np.concatenate, zip(*blocks))
     del blocks

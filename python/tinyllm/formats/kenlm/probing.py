@@ -13,7 +13,7 @@ import numpy as np
 
 from tinyllm.arrays.lexicon import Fields, joined_words
 from tinyllm.arrays.perfect_hash import remainder
-from tinyllm.arrays.probing_table import KEY_FACTOR, WORD_FACTOR
+from tinyllm.arrays.probing_table import prefixed
 from tinyllm.arrays.symbols import START
 from tinyllm.common.array_types import Array, Floats, Hashes, Ints
 from tinyllm.formats.arpa.names import ANY_BYTES
@@ -100,13 +100,6 @@ def keys_of(ids: Ints) -> Hashes:
     for earlier in ids[-2::-1]:
         keys = prefixed(keys, earlier)
     return keys
-
-
-def prefixed(keys: Hashes, ids: Ints) -> Hashes:
-    """The keys of grams, each with one more word in front."""
-    longer: Hashes = keys * np.uint64(KEY_FACTOR)
-    longer ^= (ids + 1).view(np.uint64) * np.uint64(WORD_FACTOR)
-    return longer
 
 
 def entries_of(keys: Hashes, probs: Floats, gammas: Floats | None) -> Array:
