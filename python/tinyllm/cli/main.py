@@ -1,5 +1,7 @@
 """Run a command, and turn its outcome into a last line and an exit code."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -22,6 +24,11 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command in `argv`, or on the command line, and return its exit code."""
+    if argv is None:  # then the process is our own
+        # Importing makes many objects and no garbage. Searching them all for it, on the way and
+        # again at exit, would take a tenth of a short job.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     args = parse(argv)
     # Nothing here multiplies matrices, and idle BLAS threads spin on the cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
