@@ -45,7 +45,8 @@ def pets():
 def test_pruning_is_its_definition(limits, reserved, storage, exact, fitted):
     sequences = [[(token + 1) % 8 for token in sequence] for sequence in corpus(3, 8)]
     oracle = exact(sequences, 3, "modified", 9)
-    tables, tokens = prune(fitted(sequences, 3, "modified", 9).tables, limits, reserved=reserved)
+    full = fitted(sequences, 3, "modified", 9).tables
+    tables, tokens = prune(full.counts, full.estimated, limits, reserved=reserved)
     lm = NGramLM.from_tables(tables)
 
     def kept(gram):
@@ -76,7 +77,7 @@ def test_thresholds_never_decrease(limits, fitted):
         ValueError,
         match=r"^(pruning takes (a list|1 to 2)|a threshold must be|.*entropy=)",
     ):
-        prune(fitted(HAND, 2).tables, limits)
+        prune(fitted(HAND, 2).counts, [None, None], limits)
 
 
 @pytest.mark.parametrize("how", [{}, {"thresholds": [0, 1], "max_grams": 30}])

@@ -22,19 +22,32 @@ class Counts:
     initial[k]  the nodes of the grams that begin with <s>, which sort first
     """
 
-    def __init__(self, orders: Iterable[Grams], sizes: Sequence[int], vocab_size: int) -> None:
-        """Link the grams of orders 1, 2, ... Their ids must be valid; all else is checked."""
+    def __init__(
+        self, orders: Iterable[Grams], sizes: Sequence[int], vocab_size: int, *, scored: bool = True
+    ) -> None:
+        """Link the grams of orders 1, 2, ... Their ids must be valid; all else is checked.
+
+        A model that is only to be pruned or exported, and never `scored`, is quicker to link.
+        """
         self.trie = Trie.rooted(vocab_size, sizes)
         self.raw: list[Ints] = [np.zeros(2, np.int64)]
         self.suffix: list[Ints] = [np.zeros(2, np.int32)]
         self.initial = [slice(0)]
         for grams in orders:
-            self._link(grams)
+            self._link(grams, hashed=scored or grams.order < len(sizes))
 
     def __repr__(self) -> str:
-        n = self.trie.order
-        sizes = [self.trie.size(k) - first_gram(k) for k in range(1, n + 1)]
-        return f"Counts(n={n}, vocab_size={self.trie.vocab_size}, grams={sizes})"
+        return f"Counts(n={self.trie.order}, vocab_size={self.trie.vocab_size}, grams={self.sizes})"
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of grams of each order."""
+        return [self.trie.size(k) - first_gram(k) for k in range(1, self.trie.order + 1)]
+
+    @property
+    def n_tokens(self) -> int:
+        """The length of the training text."""
+        return int(self.raw[1].sum(dtype=np.int64))
 
     def blocks(self, only: int | None = None) -> Iterator[Grams]:
         """The grams and their raw counts in ascending blocks: of every order, or `only` of one."""
@@ -71,7 +84,7 @@ class Counts:
         lower.raw, lower.suffix = self.raw[: n + 1], self.suffix[: n + 1]
         return lower
 
-    def _link(self, grams: Grams) -> None:
+    def _link(self, grams: Grams, *, hashed: bool) -> None:
         """Add the next order, finding the parent and the suffix of each gram in the one below."""
         trie, k = self.trie, grams.order
         first = first_gram(k)
@@ -97,17 +110,17 @@ class Counts:
         self.initial.append(slice(first + bisect_right(grams.columns[0], START)))
         self.raw.append(raw)
         self.suffix.append(suffix)
-        trie.add_order(parents[1:], tokens[1:])
+        trie.add_order(parents[1:], tokens[1:], hashed=hashed)
 
 
-def collect(blocks: Iterable[Grams], n: int, vocab_size: int) -> Counts:
+def collect(blocks: Iterable[Grams], n: int, vocab_size: int, *, scored: bool = True) -> Counts:
     """The `Counts` of the blocks from counting. A `vocab_size` of 0 means the largest id + 1."""
     orders = [[no_grams(k)] for k in range(1, n + 1)]
     for block in blocks:
         orders[block.order - 1].append(block)
     vocab_size = vocab_size or int(orders[0][-1].columns[0, -1]) + 1
     sizes = [sum(block.size for block in order) for order in orders]
-    return Counts((joined_grams(orders.pop(0)) for _ in range(n)), sizes, vocab_size)
+    return Counts((joined_grams(orders.pop(0)) for _ in range(n)), sizes, vocab_size, scored=scored)
 
 
 def checked_adjusted_counts(raw: Ints, continuation: Ints | None, n_initial: int) -> Ints:

@@ -29,6 +29,15 @@ def estimate(counts: Counts, discount: Discount = "modified") -> Tables:
     return Tables(counts.trie, probs, gammas, found, counts)
 
 
+def discounts_of(counts: Counts, discount: Discount) -> list[Discounts | None]:
+    """The discounts that `estimate` would find for each order."""
+
+    def of_order(k: int) -> Discounts | None:
+        return estimated_discounts(kn.counts_of_counts(counts.adjusted(k)), discount)
+
+    return list(pmap(of_order, range(1, counts.trie.order + 1)))
+
+
 def estimated_discounts(n: dict[int, int], discount: Discount) -> Discounts | None:
     """One order's discounts, from its counts of counts. None stands for the fallback."""
     if discount != "modified":

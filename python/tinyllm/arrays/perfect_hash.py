@@ -29,8 +29,9 @@ def slots_for(n_keys: int) -> int:
 
 def remainder(keys: Hashes, divisor: int) -> Hashes:
     """`keys % divisor`, by way of a division, which numpy does much faster."""
-    remainders: Hashes = keys - keys // np.uint64(divisor) * np.uint64(divisor)
-    return remainders
+    multiples: Hashes = keys // np.uint64(divisor)
+    multiples *= np.uint64(divisor)
+    return np.subtract(keys, multiples, out=multiples)
 
 
 def look_up(keys: Hashes, buckets: Hashes, pilots: Ints, slots: Ints) -> Ints:

@@ -71,7 +71,6 @@ class ProbingTable:
             for k, (first, buckets) in enumerate(stretches[1:], 2)
         ]
         self._bits = cells.view("<u4")
-        self._keys = np.ndarray(len(cells) - 1, "V8", cells, strides=(4,))  # one at each cell
         self._halves, self._word_of = self._bits.data, self._word.data
 
     def _rows_in(self, table: _HashTable, keys: Hashes) -> Ints:
@@ -88,7 +87,8 @@ class ProbingTable:
                 ends[-1] = True
                 homes = np.minimum(homes + ends.argmax(0), buckets - 1)
             probed = homes * step + first
-            found = self._keys[probed - 2].view("<u8")
+            found = self._bits.take(probed - 1).astype(np.uint64) << np.uint64(32)
+            found |= self._bits.take(probed - 2)
             hits = (found == keys).nonzero()[0]
             rows[waiting.take(hits)] = probed.take(hits)
             left = ((found != keys) & (found != 0)).nonzero()[0]

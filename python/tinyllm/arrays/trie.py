@@ -127,8 +127,11 @@ class Trie:
         """The number of nodes of order k, ABSENT included."""
         return self.starts[k + 1] - self.starts[k]
 
-    def add_order(self, parents: Ints, tokens: Ints) -> None:
-        """Add the next order: its nodes after ABSENT, ascending by parent and then by token."""
+    def add_order(self, parents: Ints, tokens: Ints, *, hashed: bool = True) -> None:
+        """Add the next order: its nodes after ABSENT, ascending by parent and then by token.
+
+        A top order that is not `hashed` can be listed and pruned, but its grams cannot be found.
+        """
         k = self.order + 1
         keys = self.keys.append(len(parents) + 1)[1:]
         ends = self.ends.append(self.size(k - 1))
@@ -144,7 +147,8 @@ class Trie:
             children = np.bincount(parents[span] - first)
             ends[first : first + len(children)] += children
         ends.cumsum(out=ends)
-        self._hash_last_order()
+        if hashed:
+            self._hash_last_order()
 
     def drop_order(self) -> None:
         for arrays in self.keys, self.ends, self.pilots, self.slots:

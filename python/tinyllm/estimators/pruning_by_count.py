@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from tinyllm.arrays.counts import Counts
 from tinyllm.arrays.estimation import discounting, interpolated
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import START
-from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.tables import Discounts, Tables
 from tinyllm.arrays.trie import Trie, first_gram
 from tinyllm.common.arguments import checked_int
 from tinyllm.common.array_types import Ints, Mask
 from tinyllm.common.memory import require_memory
+from tinyllm.lm import kneser_ney as kn
 from tinyllm.parallel import pmap, spans
 
 BY_ENTROPY = ". For a threshold such as 1e-7, as SRILM has, call pruned(entropy=1e-7)"
@@ -43,30 +45,35 @@ def kept_unigrams(
 
 
 def prune(
-    tables: Tables, thresholds: Sequence[int], *, reserved: int | None = None
+    counts: Counts,
+    estimated: Sequence[Discounts | None],
+    thresholds: Sequence[int],
+    *,
+    reserved: int | None = None,
 ) -> tuple[Tables, Ints]:
     """Drop the k-grams whose raw count is at most the k-th threshold.
 
-    Returns the new tables, and the old id of each token that remains. By default the vocabulary
-    stays whole. Given `reserved`, a token leaves it with its unigram, unless its id is below that.
+    `estimated` has each order's discounts, as in `Tables`. Returns the new tables, and the old id
+    of each token that remains. By default the vocabulary stays whole. Given `reserved`, a token
+    leaves it with its unigram, unless its id is below that.
     """
-    counts, n = tables.known_counts(), tables.order
     trie = counts.trie
-    limits = checked_thresholds(thresholds, n)
-    require_memory("prune", tables.sizes, "the model's")
+    limits = checked_thresholds(thresholds, trie.order)
+    require_memory("prune", counts.sizes, "the model's")
     kept = [raw > limit for raw, limit in zip(counts.raw, [-1, *limits])]
     nodes = slice(first_gram(1), None)
     unigrams = Grams(trie.columns(1, nodes), counts.raw[1][nodes])
-    kept[1][nodes], tokens = kept_unigrams(unigrams, limits[0], tables.vocab_size, reserved)
+    kept[1][nodes], tokens = kept_unigrams(unigrams, limits[0], trie.vocab_size, reserved)
 
     # Adjusted counts, discounts and totals all come from the data before pruning.
-    orders = ((counts.adjusted(k), discounting(tables.discounts(k))) for k in range(1, n + 1))
+    takes = (discounting(discounts or kn.FALLBACK_DISCOUNTS) for discounts in estimated)
+    orders = zip(pmap(counts.adjusted, range(1, trie.order + 1)), takes)
     probs, gammas = interpolated(counts, orders, kept, len(tokens))
     for k, keep in enumerate(kept):
         keep[: first_gram(k)] = True  # ABSENT, ROOT and <s>
     probs = probs.only(kept)
     gammas = gammas.only(kept[:-1])
-    return Tables(smaller_trie(trie, kept, tokens), probs, gammas, tables.estimated), tokens
+    return Tables(smaller_trie(trie, kept, tokens), probs, gammas, estimated), tokens
 
 
 def smaller_trie(old: Trie, kept: list[Mask], tokens: Ints) -> Trie:

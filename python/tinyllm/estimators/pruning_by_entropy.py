@@ -52,7 +52,7 @@ def shrink_by_threshold(tables: Tables, threshold: float, eos: int | None = None
         raise ValueError(f"`entropy=` is a share above 0, such as 1e-7, but it is {threshold!r}")
     tables.listed_trie()
     # With counts, visits are numbers of positions in the training text. Without, they are shares.
-    positions = int(tables.counts.raw[1].sum(dtype=np.int64)) if tables.counts else 1
+    positions = tables.counts.n_tokens if tables.counts else 1
     return _shrunk(tables, eos, partial(_above, math.log1p(threshold) * positions))
 
 

@@ -203,9 +203,10 @@ class Directory:
     def _begin_check(self, name: str) -> Callable[[], int]:
         """A function that gives the file's checksum. A large file's is begun on another thread."""
         file = self._opened(name)
-        if name in (TABLES_FILE, INDEX_FILE) and os.fstat(file.fileno()).st_size > LARGE_BYTES:
-            return started(partial(checksum_of_map, file))
-        return partial(checksum, file)
+        if os.fstat(file.fileno()).st_size <= LARGE_BYTES:
+            return partial(checksum, file)
+        is_mapped = name in (TABLES_FILE, INDEX_FILE)  # a map of the counts would exceed a budget
+        return started(partial(checksum_of_map if is_mapped else checksum, file))
 
     def finish_checks(self, *names: str) -> None:
         """Compare the checksums of the named files, or of all that are still unchecked."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from tinyllm.arrays.by_order import ByOrder
 from tinyllm.arrays.grams import parents_of, place_of, sorted_values, tally, tokens_of
+from tinyllm.arrays.probing_table import LN_10
 from tinyllm.arrays.symbols import EOS, START, UNK
 from tinyllm.arrays.tables import Tables
 from tinyllm.arrays.trie import ABSENT, Trie
@@ -126,8 +127,11 @@ class Block(NamedTuple):
 class Assembly:
     """Builds tables one order after another, in as little memory as lets each be sorted."""
 
-    def __init__(self, vocab_size: int, sizes: Sequence[int], repeat: Repeat) -> None:
-        self._repeat, self._order = repeat, len(sizes)
+    def __init__(
+        self, vocab_size: int, sizes: Sequence[int], repeat: Repeat, *, has_suffixes: bool = False
+    ) -> None:
+        """If the file is known to have the suffix of every gram, those are not looked for."""
+        self._repeat, self._order, self._may_lack_suffixes = repeat, len(sizes), not has_suffixes
         self.trie = Trie.rooted(vocab_size, sizes)
         # Every token is a unigram, so order 0 is never reached.
         self._probs = ByOrder(np.zeros(len(self.trie.keys.flat)), [2])
@@ -142,7 +146,7 @@ class Assembly:
 
     def from_log10(self, logs: Floats) -> Floats:
         """10 to each power. If one underflows, as -999 does, it is kept for `Tables.log_zero`."""
-        values: Floats = 10.0**logs
+        values: Floats = np.exp(logs * LN_10)  # several times as fast as a power
         if not values.all():
             self._logs_of_zero.add(float(logs.min()))
         return values
@@ -151,7 +155,8 @@ class Assembly:
         """Turn entries into a block for `add`, by finding their parents. Any thread may call it."""
         k = len(entries.columns)
         parents = self.trie.find(entries.columns[:-1])
-        if self.trie.has_suffixes and not self.trie.find(entries.columns[1:]).all():
+        is_in_doubt = self._may_lack_suffixes and self.trie.has_suffixes
+        if is_in_doubt and not self.trie.find(entries.columns[1:]).all():
             self.trie.has_suffixes = False
         gammas = entries.gammas if k < self._order else np.empty(0)
         orphans = entries.columns[:, parents == ABSENT]

@@ -43,7 +43,8 @@ def pruned(model: Loaded, how: Shrinking) -> Loaded:
     if how.n_rules != 1:
         raise ValueError("pruning takes thresholds such as [0, 1, 1], `max_grams=` or `entropy=`")
     if how.thresholds is not None:
-        tables, tokens = prune(tables, how.thresholds, reserved=tokenizer.reserved)
+        counts, reserved = tables.known_counts(), tokenizer.reserved
+        tables, tokens = prune(counts, tables.estimated, how.thresholds, reserved=reserved)
         return Loaded(tables, tokenizer.only(tokens), origin.derived())
     if how.entropy is not None:
         tables = shrink_by_threshold(tables, how.entropy, tokenizer.eos)

@@ -10,14 +10,14 @@ import numpy as np
 
 from tinyllm.arrays.counting import count_in_arrays
 from tinyllm.arrays.counts import Counts, collect
-from tinyllm.arrays.estimation import estimate
+from tinyllm.arrays.estimation import discounts_of, estimate
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import EOS, tallied
 from tinyllm.arrays.tables import Discount
 from tinyllm.common.arguments import checked_discount, checked_order
 from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget, needed
-from tinyllm.estimators.pruning_by_count import checked_thresholds
+from tinyllm.estimators import pruning_by_count
 from tinyllm.files.errors import StrPath
 from tinyllm.files.outputs import scratch_folder
 from tinyllm.formats.counts_file import MAX_COUNT, Settings, check_counts_fit
@@ -28,8 +28,8 @@ from tinyllm.parallel import max_threads, thread_count
 from tinyllm.text.cluster_training import train_shared
 from tinyllm.text.converting import Conversion
 from tinyllm.text.corpus import Corpus, Texts, learned_symbols
-from tinyllm.text.loading import Loaded, LoadOptions, Origin
-from tinyllm.text.refining import Shrinking, pruned
+from tinyllm.text.loading import LoadOptions
+from tinyllm.text.refining import Shrinking
 from tinyllm.text.tokenizer.base import Tokenizer
 from tinyllm.text.tokenizer.by_name import new_tokenizer
 from tinyllm.text.tokenizer.fixed_vocabulary import NO_LIMITS, Limits
@@ -106,7 +106,7 @@ def train_to_file(
     executor: Executor | None = None,
     limits: Limits = NO_LIMITS,
 ) -> Written:
-    """Count a corpus, estimate, perhaps `prune`, and give the model to `writer`, within `memory`.
+    """Count a corpus, estimate, perhaps `prune`, and export the model by `writer`, within `memory`.
 
     The counts go through a temporary file only if the model does not fit, or workers do the work.
     """
@@ -116,14 +116,14 @@ def train_to_file(
             f'For text, pass `tokenizer="words"`. To name tokens by number, train a directory, and '
             f"export that with `ids=True`"
         )
-    shrinking = Shrinking(None if prune is None else checked_thresholds(prune, n))
+    thresholds = None if prune is None else pruning_by_count.checked_thresholds(prune, n)
     parent, settings = writer.scratch_parent, Settings(n, discount, 0)
     with scratch_folder(parent, parent, shared=executor is not None) as scratch:
         if executor is None:
             budget = Budget.of(memory, scratch)
             with max_threads(budget.threads):
                 counted = _count(corpus, n, limits.learner(tokenizer), budget, limits)
-                written, is_done = _write_or_spill(*counted, settings, shrinking, writer, budget)
+                written, is_done = _write_or_spill(*counted, settings, thresholds, writer, budget)
             if is_done:
                 return written
             del counted  # the vocabulary takes room that the estimating needs
@@ -132,7 +132,7 @@ def train_to_file(
             written = train_to_directory(corpus, scratch, n, tokenizer, discount, **how)
         resources: dict[str, Any] = {"memory": memory, "temp_dir": temp_dir, "executor": executor}
         conversion = Conversion(
-            scratch, LoadOptions(verify=False), shrinking, tune=None, **resources
+            scratch, LoadOptions(verify=False), Shrinking(thresholds), tune=None, **resources
         )
         done = conversion.write(writer, parent)
     return written._replace(grams=done.grams, settings=Settings(n, discount, done.vocab_size))
@@ -143,7 +143,7 @@ def _write_or_spill(
     learned: Tokenizer,
     left_out: LeftOut,
     settings: Settings,
-    shrinking: Shrinking,
+    thresholds: list[int] | None,
     writer: Writer,
     budget: Budget,
 ) -> tuple[Written, bool]:
@@ -152,16 +152,22 @@ def _write_or_spill(
     Also returns whether the model is finished.
     """
     n, discount, _ = settings = settings._replace(vocab_size=learned.vocab_size)
-    held, fits = _while_fitting(blocks, n, "prune" if shrinking.n_rules else writer.job, budget)
+    held, fits = _while_fitting(blocks, n, "prune" if thresholds else writer.job, budget)
     if not fits:
         blocks = chain(_emptying(held), blocks)
         written = write_counts(Path(budget.temp_dir), learned.stored(), settings, blocks, left_out)
         return written, False
-    counts = collect(_emptying(held), n, learned.vocab_size)
-    model = Loaded(estimate(counts, discount), learned, Origin())
-    tables, learned, _ = pruned(model, shrinking) if shrinking.n_rules else model
+    counts = collect(_emptying(held), n, learned.vocab_size, scored=False)
+    tokens = counts.n_tokens
+    if thresholds:
+        estimated = discounts_of(counts, discount)
+        tables, kept = pruning_by_count.prune(
+            counts, estimated, thresholds, reserved=learned.reserved
+        )
+        learned = learned.only(kept)
+    else:
+        tables = estimate(counts, discount)
     writer.write(tables, learned)
-    tokens = int(counts.raw[1].sum(dtype=np.int64))
     settings = Settings(n, discount, tables.vocab_size)
     return Written(tokens, tables.sizes, settings, learned.name, left_out.unk_share), True
 

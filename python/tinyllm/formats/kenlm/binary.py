@@ -174,6 +174,7 @@ def _listed_words(data: bytes, count: int) -> list[bytes]:
     *words, rest = data.split(b"\0", count)
     complete = len(words) == count and not rest
     opens_with_unk = words[:1] == [b"<unk>"] and words.count(b"<unk>") == 1
-    if not complete or not opens_with_unk or re.search(rb"[ \t\r\n]|\0\0", data):
+    has_gaps = any(gap in data for gap in (b" ", b"\t", b"\r", b"\n", b"\0\0"))
+    if not complete or not opens_with_unk or has_gaps:
         raise ValueError(f"{DAMAGED}: it does not end with its {count} words")
     return words

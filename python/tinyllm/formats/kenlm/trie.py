@@ -48,13 +48,16 @@ class _PackedGrams(NamedTuple):
     high_bits: Ints | None  # if pointers are compressed, the first row with each value of them
 
     def numbers(self, field: _Field, rows: slice) -> Ints:
-        bit_offsets = np.arange(rows.start, rows.stop, dtype=np.int64) * self.width + field.offset
+        start, stop = (row * self.width + field.offset for row in (rows.start, rows.stop))
+        bit_offsets = np.arange(start, stop, self.width, dtype=np.int64)
         return self.data.read(bit_offsets, (1 << field.bits) - 1)
 
     def word_at(self, row: int) -> int:
         return self.data.read_one(row * self.width, (1 << self.word.bits) - 1)
 
     def values(self, field: _Field, rows: slice) -> Array:
+        if not field.bits:  # the top order has no backoff
+            return np.zeros(rows.stop - rows.start, np.float32)
         numbers = self.numbers(field, rows)
         if field.levels is not None:
             return field.levels.take(numbers)
@@ -63,11 +66,14 @@ class _PackedGrams(NamedTuple):
 
     def pointers(self, size: int) -> Ints:
         """Where each gram's children begin, and where the last one's end."""
-        pointers = self.numbers(self.children, slice(0, size + 1))
-        if self.high_bits is not None:
-            high = self.high_bits.searchsorted(np.arange(size + 1, dtype=np.int64), "right") - 1
-            pointers |= high << self.children.bits
-        return pointers
+
+        def of_span(rows: slice) -> Ints:
+            pointers = self.numbers(self.children, rows)
+            if self.high_bits is not None:
+                pointers |= _owners(self.high_bits, rows) << self.children.bits
+            return pointers
+
+        return np.concatenate(list(pmap(of_span, spans(0, size + 1))))
 
 
 class ReversedTrie:
@@ -104,7 +110,7 @@ class ReversedTrie:
             return _without_orphans(assembly, entries)
 
         require_memory("import", self._sizes)
-        assembly = Assembly(vocab_size, self._sizes, _refuse_repeat)
+        assembly = Assembly(vocab_size, self._sizes, _refuse_repeat, has_suffixes=True)
         unigrams = self._unigrams
         columns, pointers = ids[None], unigrams["children"][: len(ids) + 1]
         entries = _entries(
@@ -140,13 +146,24 @@ def _read(
     words = grams.numbers(grams.word, span)
     if words.max() >= len(ids):
         raise ValueError(f"{DAMAGED}: a gram has the word {words.max()}, of {len(ids)}")
-    suffix = pointers.searchsorted(np.arange(span.start, span.stop, dtype=np.int64), "right") - 1
+    suffix = _owners(pointers, span)
     columns = np.vstack([ids.take(words), suffixes.take(suffix, 1)])
     columns[0, _unfound_copies(grams, pointers, span, words, suffix)] = UNUSED
     if kept.size:
         kept[:, span] = columns
     values = grams.values(grams.prob, span), grams.values(grams.backoff, span)
     return _entries(assembly, columns, *values)
+
+
+def _owners(firsts: Ints, span: slice) -> Ints:
+    """For each row of the span, the last i at which `firsts[i]` is at most that row."""
+    low, high = firsts.searchsorted([span.start, span.stop - 1], "right")
+    steps = np.bincount(
+        firsts[low:high].clip(span.start, span.stop - 1) - span.start,
+        minlength=span.stop - span.start,
+    )
+    owners: Ints = steps.cumsum() + (low - 1)
+    return owners
 
 
 def _unfound_copies(
