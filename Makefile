@@ -38,7 +38,7 @@ examples: $(VENV)/with-test
 # 100,000 inputs for each parser, under a cap on memory and time.
 fuzz: $(VENV)/with-fuzz
 	for parser in safetensors model_file token_file arpa directory compiled quantized version_1 \
-			probing trie small_trie phrases; do \
+			probing trie small_trie phrases csv_table tsv_table json_lines word_list; do \
 		$(RUN) python/tests/formats/test_fuzz.py $$parser || exit 1; \
 	done
 

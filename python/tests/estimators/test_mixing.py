@@ -240,3 +240,11 @@ def test_models_that_cannot_be_mixed():
     ):
         with pytest.raises(ValueError, match=reason):
             TextLM.mix(models, weights=[1, 1])
+
+
+def test_a_file_of_unigrams_is_not_accused_of_knowing_the_tuning_text(babble, write):
+    lines = [f"{math.log10(1 / 13)} {word}" for word in ["</s>", *"abcdefghijkl"]]
+    write("flat.arpa", ["\\data\\", "ngram 1=13", "\\1-grams:", *lines, "\\end\\"])
+    other = TextLM.train(babble(0, 200), 2, tokenizer="verbatim")
+    mixed = TextLM.mix(["flat.arpa", other], tune=babble(1, 200))
+    assert mixed.mixture.part_ppl[0] == approx(13, rel=1e-12, abs=0)

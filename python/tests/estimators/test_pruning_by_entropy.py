@@ -218,3 +218,8 @@ def test_a_threshold_keeps_what_its_grams_need(babble, listed, sums_to_one, tiny
     for wrong in 0, -1, 2, "1e-7", math.nan:
         with pytest.raises(ValueError, match="is a share above 0"):
             model.pruned(entropy=wrong)
+
+
+def test_a_threshold_leaves_a_unigram_model_without_counts_whole():
+    model = without_counts(TextLM.train(HAND, 1))
+    assert model.pruned(entropy=1e-7).logprob("a b") == model.logprob("a b")

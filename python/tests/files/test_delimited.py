@@ -99,3 +99,8 @@ def test_the_filter_writes_a_table_or_records(tinyllm, write):
     assert [*row[:2], float(row[2]), *row[3:]] == ["01", "a", ppl, "0", "head"]
     write("twice.csv", ["text,x,x", "a,1,2"])
     assert "named 'x'" in tinyllm.fails("lm filter --model m --data twice.csv --field text --out k")
+
+
+def test_a_bare_quotation_mark_shows_that_a_tsv_file_quotes_nothing(write):
+    write("t.tsv", ["id\ttext", '1\t"the cat"', '2\tthe 5" dog'])
+    assert read("t.tsv") == [(2, '"the cat"'), (3, 'the 5" dog')]

@@ -1,6 +1,7 @@
 """A folder or a pattern stands for its files."""
 
 import os
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,23 @@ def test_outputs_mirror_the_tree_and_are_never_inputs(tree, tinyllm):
         assert reason in tinyllm.fails(f"lm filter --model m --max-ppl 9 --data web --out {out}")
     assert "lies in" in tinyllm.fails("lm index --train web --out web/index")
     assert sorted(os.listdir("web")) == ["de", "en"]
+
+
+def test_the_advised_pattern_has_the_case_of_the_names(tree):
+    tree("d/a.jsonl.gz", "d/B.JSONL", "d/notes.txt")
+    with pytest.raises(ValueError, match=r"\*\.JSONL' 'd/\*\*/\*\.jsonl\.gz'"):
+        Corpus("d")
+
+
+def test_spanish_is_not_taken_for_a_tar_file(write):
+    text = "a " * 125 + " va a gustar mucho"
+    assert text[257:263] == "ustar "
+    assert TextLM.train(Corpus(write("es.txt", text)), 1).count("gustar") == 1
+
+
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_file_is_known_under_any_name(form, write):
+    with tarfile.open("archive.txt", "w", format=form) as archive:
+        archive.add(write("a.txt", "a b"))
+    with pytest.raises(ValueError, match="tar files cannot be read"):
+        Corpus("archive.txt")

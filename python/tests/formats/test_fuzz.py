@@ -24,6 +24,7 @@ if __name__ == "__main__":
     untraced = ["tinyllm.arrays.probing_table", "tinyllm.arrays.lexicon"]
 
 with atheris.instrument_imports(["tinyllm"], untraced) if __name__ == "__main__" else nullcontext():
+    from tinyllm.files.inputs import Reading
     from tinyllm.formats.tables_file import open_tables
     from tinyllm.io.safetensors import load_safetensors, save_safetensors
     from tinyllm.io.tokens import open_tokens
@@ -62,6 +63,10 @@ def seeds():
         small_trie: (KENLM / "small-trie.bin").read_bytes(),
         phrases: two_parts + two_parts[16:],
         version_1: (MODELS / "compiled-words/model.tables").read_bytes(),
+        csv_table: '\ufeffid;text;\r\n1;"a b ""c""\nb";\r\n2;a b é b;\r\n'.encode(),
+        tsv_table: 'id\ttext\n1\t"a b" c\n2\ta b é b\n'.encode(),
+        json_lines: '{"m": [{"text": "a b"}, {"text": "c"}]}\n{"m": {"text": ["é"]}}\n'.encode(),
+        word_list: "<eps> 0\na 1\nb(2) B\nb\n#0 3\né\n".encode(),
     }
 
 
@@ -108,6 +113,38 @@ def phrases(data):
         assert len(index.find(phrase, 99)) <= index.count(phrase)
         assert all(0 < p <= 1 for _, p in index.predict(phrase) + index.predict())
     assert len(index.overlap([*TEXTS, "a b " * 40], 2).share) == 4
+
+
+def records(name, field, data):
+    """A file that can be read can also be written again, with the same texts."""
+    corpus = Corpus(written(name, data), field=field)
+    if texts := texts_of(corpus):
+        PhraseIndex.open("input.index").decontaminate(corpus, f"copy.{name}", 99)
+        assert texts_of(Corpus(f"copy.{name}", field=field)) == texts
+
+
+def texts_of(corpus):
+    return [text for batch in corpus.files[0].records(Reading()) for text in batch.texts]
+
+
+def csv_table(data):
+    records("input.csv", "text", data)
+
+
+def tsv_table(data):
+    records("input.tsv", "text", data)
+
+
+def json_lines(data):
+    records("input.jsonl", "m.text", data)
+
+
+def word_list(data):
+    try:
+        TextLM.train(TEXTS, 1, vocab=written("input.txt", data))
+    except ValueError as error:
+        if "`vocab=`" not in str(error):  # a list that does not suit the text is no fault of a file
+            raise
 
 
 def directory(data):
@@ -174,7 +211,7 @@ def mutated(data, rng):
 
 TABLES = compiled, quantized, version_1, probing  # mapped, so damage can reach the scores
 PARSERS = [safetensors, model_file, token_file, arpa, directory, compiled, quantized, version_1]
-PARSERS += [probing, trie, small_trie, phrases]
+PARSERS += [probing, trie, small_trie, phrases, csv_table, tsv_table, json_lines, word_list]
 
 
 @pytest.mark.parametrize("parser", PARSERS)

@@ -1,4 +1,5 @@
 import io
+import json
 import math
 import pickle
 import shutil
@@ -14,6 +15,7 @@ from tokenizers import Tokenizer
 import tinyllm.kenlm as stand_in
 from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
+from tinyllm.text.filter import Rules, filter_corpus
 
 
 @pytest.fixture
@@ -167,6 +169,10 @@ def test_a_run_of_unknown_characters_pays_for_each(peer, train, held_out):
     cut = [" ".join(pieces) for pieces in peer.encode(texts, out_type=str)]
     for sentences in texts, cut:
         assert [module.score(text) * math.log(10) for text in sentences] == expected
+    model.export("m.binary")
+    exported = TextLM.load("m.binary", tokenizer="sp.model")
+    assert exported.scores(texts).logprob == approx(model.scores(texts).logprob, rel=1e-6, abs=0)
+    assert exported.logprob(texts[0]) == approx(model.logprob(texts[0]), rel=1e-6, abs=0)
     state = stand_in.State()
     module.BeginSentenceWrite(state)
     by_word = sum(module.BaseScore(state, word, state) for word in ["字字字", "</s>"])
@@ -185,3 +191,12 @@ def test_a_word_that_is_one_unknown_run_pays_for_each_character(train):
     p = model.lm.prob([], peer.unk_id()) / (p1[peer.unk_id()] / p1.min()) ** 3
     assert model.prob("", "字字字") == approx(p, rel=1e-12, abs=0)
     assert model.advance(model.start(), "字字字")[0] == approx(math.log(p), rel=1e-12, abs=0)
+
+
+def test_a_longer_unknown_run_brings_no_text_closer_to_a_domain(peer, train, write):
+    general = TextLM.train([*train, *["字"] * 500], 2, tokenizer=peer)
+    domain = TextLM.train(train[:50], 2, tokenizer=peer)
+    corpus = Corpus(write("in.txt", [f"{train[99]} {'字' * n}" for n in (1, 3)]))
+    filter_corpus(domain, corpus, "out.jsonl", Rules(minus=general))
+    short, long = map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines())
+    assert long["diff"] == approx(short["diff"], rel=1e-12, abs=0)

@@ -36,12 +36,14 @@ Values = ByOrder | Rounded | Logarithms
 State = tuple[int, ...]
 EMPTY: State = (ROOT,)
 
+LOG_ZERO = -99.0  # what ARPA and KenLM's files have as the log10 of 0
 MAX_RECENT = 1024
 FINGERPRINT_SAMPLES = 1024
 
 NO_COUNTS = (
     "this needs counts, which ARPA, KenLM, compiled, pruned, mixed and baseline models lack: use "
-    "the model as trained. This one can still be compiled, exported, or pruned with `max_grams=`"
+    "the model as trained. This one can still be compiled, exported, or pruned with `max_grams=` "
+    "or by entropy"
 )
 UNLISTED = (
     "a KenLM probing file holds only hashes of its grams, so it can be scored, but not converted, "
@@ -68,7 +70,7 @@ class Tables:
     The values that it gives for markers, such as <s>, mean nothing.
     """
 
-    log_zero = -99.0  # the log10 of a value of 0. Another toolkit's file may have its own.
+    log_zero = LOG_ZERO  # the log10 of a value of 0. Another toolkit's file may have its own.
     is_unverified = False  # whether they are mapped from a file that no checksum has vouched for
 
     def __init__(
@@ -80,7 +82,7 @@ class Tables:
         counts: Counts | None = None,
         is_tuned: bool = False,
     ) -> None:
-        """The last three say how Kneser-Ney made the tables, as far as that is known.
+        """`estimated`, `counts` and `is_tuned` say how the tables were made, if that is known.
 
         `estimated` has each order's discounts, or None for an order that used the fallback.
         """

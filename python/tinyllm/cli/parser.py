@@ -183,7 +183,7 @@ def _add_filter(lm: Any) -> None:
     ppl = number(float, 0)
     rank = number(float, -1e300)
     add("--out", required=True, metavar="F", help="a file, - for stdout, or DIR/ for a file each")
-    add("--rejected", metavar="F", help="likewise, for the rest; it also takes malformed records")
+    add("--rejected", metavar="F", help="write the rest here, malformed records included")
     add("--max-ppl", type=ppl, metavar="P", help="reject above this perplexity")
     add("--min-ppl", type=ppl, metavar="P", help="reject below this perplexity")
     add("--keep", type=flags.percentage, metavar="SHARE", help="keep the best share, such as 10%%")

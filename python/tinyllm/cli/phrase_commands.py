@@ -13,7 +13,7 @@ from tinyllm.files.outputs import refuse_overwriting
 from tinyllm.formats.directory import model_files
 from tinyllm.text.corpus import Corpus
 from tinyllm.text.phrases.index import PhraseIndex
-from tinyllm.text.phrases.overlap import MATCH_FIELDS, Overlap
+from tinyllm.text.phrases.overlap import MATCH_FIELDS, NO_DOCUMENT, Overlap
 from tinyllm.text.tokenizer.base import Tokenizer
 
 
@@ -76,8 +76,8 @@ def _print_overlaps(
             totals.update(found.totals())
             places = places_of(corpus, file, records, args.id_field)
             sys.stdout.writelines(_lines(places, found, args.matched))
-    if not totals:  # "none matched" would pass for a clean result
-        raise ValueError("there is no document to check")
+    if not totals:
+        raise ValueError(NO_DOCUMENT)
     return dict(totals)
 
 
@@ -100,10 +100,4 @@ def _described(opened: PhraseIndex) -> Result:
 
 def _prepared(tokenizer: Tokenizer) -> Result:
     """The fields that say which differences between two texts the index overlooks."""
-    ignored = {
-        "case": tokenizer.options.lowercase,
-        "punctuation": tokenizer.options.strip_punctuation,
-    }
-    if tokenizer.name == "letters":
-        ignored = dict.fromkeys(["case", "punctuation", "symbols", "compatibility forms"], True)
-    return {"tokenizer": tokenizer.name, "ignores": [name for name, on in ignored.items() if on]}
+    return {"tokenizer": tokenizer.name, "ignores": tokenizer.ignored()}

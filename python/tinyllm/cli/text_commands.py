@@ -76,7 +76,7 @@ def generate(args: Namespace, progress: Progress) -> Result:
 
 
 def filter_documents(args: Namespace, progress: Progress) -> Result:
-    from tinyllm.text.filter import Rules, filter_corpus  # the other commands start faster so
+    from tinyllm.text.filter import Rules, filter_corpus  # here, to spare the other commands
 
     given = {name: getattr(args, name) for name in vars(Rules())}
     rules = Rules(**{name: value for name, value in given.items() if value is not None})

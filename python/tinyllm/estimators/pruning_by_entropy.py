@@ -51,6 +51,8 @@ def shrink_by_threshold(tables: Tables, threshold: float, eos: int | None = None
     if not isinstance(threshold, Real) or not 0 < threshold <= 1:
         raise ValueError(f"`entropy=` is a share above 0, such as 1e-7, but it is {threshold!r}")
     tables.listed_trie()
+    if tables.order == 1:  # unigrams always stay
+        return tables
     # With counts, visits are numbers of positions in the training text. Without, they are shares.
     positions = tables.counts.n_tokens if tables.counts else 1
     return _shrunk(tables, eos, partial(_above, math.log1p(threshold) * positions))
@@ -123,7 +125,7 @@ def _update_losses(
 
 
 def _above(least: float, trie: Trie, suffix: Sequence[Ints], losses: ByOrder) -> ByOrder:
-    """Mark the unigrams, the grams that lose at `least` so much, and their parents and suffixes."""
+    """Mark the unigrams, the grams whose loss reaches `least`, and their parents and suffixes."""
     kept = ByOrder(losses.flat >= least, losses.sizes)
     kept.flat[: trie.starts[2]] = kept.flat[trie.starts[:-1]] = True  # the second is each ABSENT
     for k in range(trie.order, 2, -1):

@@ -119,6 +119,8 @@ def refuse_training_text(
     never seen. The training text is full of the first kind, and has none of the second.
     """
     n = tables.order
+    if n == 1 and not tables.counts:  # nothing in such tables shows what was seen once
+        return
     windows = sliding_window_view(np.concatenate([no_history(n), *symbols]), n)
     windows = windows[:: len(windows) // MAX_SAMPLE + 1]
     grams = np.unique(windows[(windows[:, 1:] >= 0).all(1) & (windows[:, 0] >= START)], axis=0)

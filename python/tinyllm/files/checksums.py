@@ -12,6 +12,7 @@ from tinyllm.files.errors import StrPath, json_object
 from tinyllm.files.outputs import links, writing
 
 CONFIG_FILE = "config.json"
+COUNTS_FILE = "model.safetensors"
 READ_BYTES = 1 << 19
 
 
@@ -41,14 +42,15 @@ def checksum_of_map(file: BinaryIO) -> int:
         return zlib.crc32(memory)
 
 
-def listing(path: StrPath) -> tuple[Path, dict[str, object]] | None:
-    """Look for a config that lists this file's checksum, or is this file, following links.
+def config_that_lists(path: StrPath) -> tuple[Path, dict[str, object]] | None:
+    """Look for a config with checksums to which this file belongs, following links.
 
     Returns the file's path in that config's folder, and all the checksums that the config lists.
+    The counts belong to it even without a checksum, since release 0.1.0 gave them none.
     """
     for link in links(path):
         with suppress(OSError, ValueError):
             listed = json_object((link.parent / CONFIG_FILE).read_bytes()).get("crc32")
-            if isinstance(listed, dict) and link.name in (CONFIG_FILE, *listed):
+            if isinstance(listed, dict) and link.name in (CONFIG_FILE, COUNTS_FILE, *listed):
                 return link, listed
     return None

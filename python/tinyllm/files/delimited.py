@@ -70,30 +70,40 @@ def rows(lines: Iterable[str], header: Header) -> Iterator[tuple[int, list[str]]
         raise ValueError(f"the quotation marks of row {number + 1} do not pair: {error}") from None
 
 
+class _Table(NamedTuple):
+    n_rows: int
+    digest: int  # a hash of the cells
+    has_bare_mark: bool  # whether a cell holds a quotation mark, but does not begin with one
+
+
 def with_quoting(
     header: Header, lines: Callable[[], AbstractContextManager[Iterable[str]]]
 ) -> Header:
     """Read a TSV file both ways. Excel and pandas quote its cells, but many programs never do."""
 
-    def read(way: Header) -> tuple[int, int] | None:
-        """The number of rows and a hash of their cells, or None if they make no table."""
-        n_rows = digest = 0
+    def read(way: Header) -> _Table | None:
+        """What the file holds if it is read in this way, or None if that makes no table."""
+        n_rows, digest, has_bare_mark = 0, 0, False
         try:
             with lines() as opened:
                 for _, cells in rows(opened, way):
                     n_rows, digest = n_rows + 1, hash((digest, *cells))
+                    has_bare_mark = has_bare_mark or any(cell.find('"') > 0 for cell in cells)
         except ValueError:
             return None
-        return n_rows, digest
+        return _Table(n_rows, digest, has_bare_mark)
 
     bare = header._replace(is_quoted=False)
     as_quoted, as_bare = read(header), read(bare)
-    if as_quoted and as_bare and as_quoted[0] != as_bare[0]:
+    if not as_bare:
+        return header
+    if as_quoted and as_quoted.n_rows != as_bare.n_rows:
         raise ValueError(
-            f"it has {as_quoted[0]:,} rows if quotation marks enclose cells, but {as_bare[0]:,} if "
-            f"they are only text, and nothing says which: save it as CSV or JSON Lines"
+            f"it has {as_quoted.n_rows:,} rows if quotation marks enclose cells, but "
+            f"{as_bare.n_rows:,} if they are only text, and nothing says which: save it as CSV or "
+            f"JSON Lines"
         )
-    return bare if as_bare and as_quoted in (None, as_bare) else header
+    return bare if as_bare.has_bare_mark or as_quoted in (None, as_bare) else header
 
 
 def as_bytes(table: Iterable[Iterable[object]], like: Header) -> bytes:

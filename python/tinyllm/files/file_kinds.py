@@ -18,7 +18,7 @@ PACKED = {
     ".lzma": (rb"\x5d\x00\x00.{2}\xff{8}", "pipe it in: xz -dc FILE | tinyllm ... -"),
     ".7z": (rb"7z\xbc\xaf\x27\x1c", "pipe it in: 7z e -so FILE | tinyllm ... -"),
     ".zip": (rb"PK\x03\x04", "pipe it in: unzip -p FILE | tinyllm ... -"),
-    ".tar": (rb"(?s).{257}ustar[\x00 ]", "pipe it in: tar -xOf FILE | tinyllm ... -"),
+    ".tar": (rb"(?s).{257}ustar(?:  )?\x00", "pipe it in: tar -xOf FILE | tinyllm ... -"),
 }
 SAFETENSORS = "a safetensors model file"
 TABLES = "the tables of a compiled model"
@@ -62,7 +62,7 @@ def model_kind(head: bytes) -> str | None:
     return next((kind for kind, magic in MODELS.items() if re.search(magic, head)), None)
 
 
-def refuse_packed(path: str, head: bytes) -> None:
+def refuse_packed_input(path: str, head: bytes) -> None:
     """Refuse an input in one of the PACKED formats, or whose decompressed `head` is compressed."""
     for suffix, (magic, way_out) in PACKED.items():
         if suffixes(path)[0] == suffix or re.match(magic, head):
@@ -71,7 +71,7 @@ def refuse_packed(path: str, head: bytes) -> None:
         raise ValueError("it is compressed twice; decompress it once first")
 
 
-def refuse_packing(path: str) -> None:
+def refuse_packed_output(path: str) -> None:
     """Refuse an output whose name asks for one of the PACKED formats."""
     if (suffix := suffixes(path)[0]) in PACKED:
         raise ValueError(f"{path}: {suffix} cannot be written; use {', '.join(COMPRESSED)} or none")

@@ -50,7 +50,7 @@ def _refuse_mixture(folder: str, paths: list[str]) -> None:
         return
     if os.path.exists(os.path.join(folder, CONFIG_FILE)):
         raise ValueError(f"{folder} seems to hold a model or an index, not text")
-    endings = sorted({"".join(suffixes(path)) for path in paths if names_records(path)})
+    endings = sorted({x[-len("".join(suffixes(x))) :] for x in paths if names_records(x)})
     patterns = (os.path.join(glob.escape(folder), "**", "*" + ending) for ending in endings)
     raise ValueError(
         f"{folder} holds records, but also other files, such as {others[0]}. To read only the "

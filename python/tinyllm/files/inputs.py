@@ -43,7 +43,7 @@ class File:
         self, path: str, fields: Sequence[str], encoding: str | None, plain: bool = False
     ) -> None:
         self.path, self.encoding, self.plain = path, encoding, plain
-        self.header: dict[str, int] | None = None
+        self.token_header: dict[str, int] | None = None
         self.fields = tuple(fields)
         self.schema: parquet.Schema | None = None
         self.table: delimited.Header | None = None
@@ -65,11 +65,11 @@ class File:
         suffix = suffixes(self.path)[0]
         self._has_lf, self._is_wide = b"\n" in head, file_kinds.is_wide(head)
         text = head.decode(self.encoding or "utf-8", "replace")
-        file_kinds.refuse_packed(self.path, head)
+        file_kinds.refuse_packed_input(self.path, head)
         if kind := file_kinds.model_kind(head):
             raise ValueError(f"this is {kind}, not text")
         if suffix == ".bin" or tokens.has_magic(head):
-            self.header = tokens.parse_header(io.BytesIO(head))
+            self.token_header = tokens.parse_header(io.BytesIO(head))
             self.fields = ()
         elif suffix == parquet.SUFFIX or head.startswith(parquet.MAGIC):
             if self.path == "-" or not os.path.isfile(self.path) or suffixes(self.path)[1]:
@@ -116,7 +116,7 @@ class File:
 
         Only uncompressed UTF-8 text can be read from the middle. Any other file is one range.
         """
-        is_text = not self.header and not self.columns and not self._is_wide
+        is_text = not self.token_header and not self.columns and not self._is_wide
         if not is_text or self.encoding not in (None, "utf-8") or is_compressed(self.path):
             return [self]
         ranges = []
@@ -166,7 +166,7 @@ class File:
         """The content, cut anywhere. Unless `untouched`, it has LF for line ends, and no BOM."""
         raw = reading.raw and not self.encoding
         with self._open() as binary:
-            if self.header:
+            if self.token_header:
                 raise ValueError("a token file has no lines or documents; give the text instead")
             if not (raw and reading.untouched):
                 self._refuse_wide()

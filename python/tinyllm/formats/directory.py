@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.tables import NO_COUNTS, Tables
 from tinyllm.common.arguments import MAX_VOCAB_SIZE, checked_int
-from tinyllm.files.checksums import CONFIG_FILE, checksum, checksum_of_map
+from tinyllm.files.checksums import CONFIG_FILE, COUNTS_FILE, checksum, checksum_of_map
 from tinyllm.files.errors import FileError, StrPath, blame, json_object
 from tinyllm.files.folder_swap import settled
 from tinyllm.files.outputs import links, writing
@@ -28,7 +28,6 @@ from tinyllm.parallel import started
 FORMAT = 1
 MODEL, INDEX = "ngram", "phrases"  # what a directory holds, as its `tl_arch` says
 KINDS = {MODEL: "an n-gram model", INDEX: "a phrase index"}
-COUNTS_FILE = "model.safetensors"
 TABLES_FILE = "model.tables"
 INDEX_FILE = "index.phrases"
 WORDS_FILE = "model.words.txt"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from tinyllm.files import file_kinds, parquet
-from tinyllm.files.checksums import CONFIG_FILE
+from tinyllm.files.checksums import CONFIG_FILE, COUNTS_FILE
 from tinyllm.files.compression import compressor, suffixes
 from tinyllm.files.errors import StrPath
 from tinyllm.files.folder_swap import settled, swap
@@ -24,7 +24,7 @@ from tinyllm.files.outputs import (
     refuse_overwriting,
     scratch_folder,
 )
-from tinyllm.formats.directory import COUNTS_FILE, COURSE_TOKENIZER_FILE, KINDS, MODEL, OWN_FILES
+from tinyllm.formats.directory import COURSE_TOKENIZER_FILE, KINDS, MODEL, OWN_FILES
 
 PROBING_SUFFIXES = ".binary", ".bin", ".klm"
 
@@ -89,7 +89,7 @@ def check_outputs(
     """Check outputs that are single files, such as ARPA, documents or JSON, before any work."""
     names = [os.fspath(output) for output in outputs]
     for output in names:
-        file_kinds.refuse_packing(output)
+        file_kinds.refuse_packed_output(output)
         if parquet.is_named(output):
             if not documents or suffixes(output)[1]:
                 raise ValueError(f"{output}: Parquet is for documents, and is compressed already")

@@ -6,11 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from tinyllm.arrays.symbols import START
-from tinyllm.arrays.tables import Tables
+from tinyllm.arrays.tables import LOG_ZERO, Tables
 from tinyllm.arrays.trie import ROOT
 from tinyllm.common.array_types import Floats, Ints
-
-LOG_ZERO = -99.0  # what such a file has as the log10 of 0
 
 
 class Listing(Protocol):

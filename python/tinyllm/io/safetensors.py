@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinyllm.files.checksums import checksum, listing
+from tinyllm.files.checksums import checksum, config_that_lists
 from tinyllm.files.errors import StrPath, blame
 from tinyllm.files.outputs import writing
 from tinyllm.files.safetensors import (
@@ -28,7 +29,7 @@ def save_safetensors(
 
     A failure leaves an earlier file as it was. A file of a model directory is never replaced.
     """
-    if os.path.isfile(path) and (listed := listing(path)):
+    if os.path.isfile(path) and (listed := config_that_lists(path)):
         raise ValueError(
             f"{listed[0]} is part of a model directory, whose counts or tables would be lost: "
             f"choose another path, or replace the whole directory with TextLM.save"
@@ -48,7 +49,8 @@ def load_safetensors(path: StrPath) -> tuple[dict[str, NDArray[Any]], dict[str, 
     Raises ValueError if the file is malformed, or fails the checksum in its model directory.
     """
     with open(path, "rb") as file, blame(path):
-        if (listed := listing(path)) and listed[1].get(listed[0].name) != checksum(file):
+        own, checksums = config_that_lists(path) or (Path(path), {})
+        if own.name in checksums and checksums[own.name] != checksum(file):
             raise ValueError(
                 "it fails its checksum in config.json: it is damaged, was changed, or is another "
                 "model's. To use it anyway, copy it out of its directory"

@@ -89,8 +89,8 @@ def interpolate(
     total = np.bincount(history, weights=adjusted)  # T(h)
     sizes = np.bincount(history)
     first_grams = sizes.cumsum() - sizes  # of each history: 0, 2, 3 and 5 in the example
-    # D1 N1 + D2 N2 + D3 N3+, which is the sum of `taken` for each history. Unlike bincount,
-    # reduceat adds in pairs, so long sums do not drift.
+    # D1 N1 + D2 N2 + D3 N3+, which is the sum of `taken` from each first gram up to the next.
+    # bincount could add these too, but its long sums drift.
     removed = np.add.reduceat(taken, first_grams)
     gamma = removed / total
     # (a - D) / T + gamma p_lower over one denominator, so that a certain token gets exactly 1.

@@ -25,6 +25,7 @@ from tinyllm.arrays.grams import Grams
 from tinyllm.arrays.symbols import START
 from tinyllm.common.array_types import Ints
 from tinyllm.common.memory import Budget
+from tinyllm.files.checksums import COUNTS_FILE
 from tinyllm.files.outputs import writing
 from tinyllm.formats.counts_file import Settings, layout, tensors_of, write_tensors
 from tinyllm.formats.directory import (

@@ -194,9 +194,7 @@ def _parents(grams: Grams, lower: list[Sorted]) -> Ints:
     """The position of each gram's parent, found by walking down the trie a symbol at a time."""
     differs = np.zeros(grams.size, bool)
     prefix = np.zeros(grams.size, np.int64)  # which of the distinct prefixes each gram has
-    nodes: Ints = np.zeros(
-        1, np.int64
-    )  # the position of each of those, which is looked for only once
+    nodes: Ints = np.zeros(1, np.int64)  # the position of each of those, which is sought once
     for tokens, order in zip(grams.columns, lower):
         differs |= changes(tokens)
         heads = differs.nonzero()[0]

@@ -53,7 +53,8 @@ def compile_model(
     """Write the bytes of `TextLM.load(model).compile(out)`, but within `memory`, or on workers.
 
     `prune`, `max_grams`, `prune_entropy` and `tune` refine the model first, as `pruned` and `tuned`
-    do. What does not fit in `memory` waits in `temp_dir`. The last four are as for `TextLM.load`.
+    do. What does not fit in `memory` waits in `temp_dir`. `verify`, `tokenizer`, `lowercase`
+    and `strip_punctuation` are as for `TextLM.load`.
     """
     loading = LoadOptions(verify, tokenizer, lowercase, strip_punctuation)
     shrinking = Shrinking(prune, max_grams, prune_entropy)

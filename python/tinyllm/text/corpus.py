@@ -108,7 +108,7 @@ def stream(texts: Texts | File, tokenizer: Tokenizer, *, learn: bool = False) ->
         if not isinstance(source, File) or source.fields:
             batches = (records.texts for records in documents(source, tokenizer))
             yield from _cleaned(tokenizer.stream_documents, tokenizer.documents, batches, learn)
-        elif source.header:
+        elif source.token_header:
             yield Encoded(np.array([START], np.int8), 0)
             for ids in source.ids(tokenizer.vocab_size):
                 yield Encoded(narrowed(ids), tokenizer.bytes_in(len(ids)))

@@ -29,7 +29,7 @@ COURSE_CHARACTERS_FILE = "tinyllm_char.json"
 
 
 class Mixture(NamedTuple):
-    """How a model was mixed. The last three fields are about the text that it was tuned on."""
+    """How a model was mixed. `part_ppl`, `ppl` and `tokens` are of the text it was tuned on."""
 
     method: str
     weights: list[float]
@@ -68,7 +68,7 @@ class Loaded(NamedTuple):
 
 
 class LoadOptions(NamedTuple):
-    """How to open a model. The last three are for a file that does not store its tokenizer."""
+    """How to open a model. All but `verify` are for a file that does not store its tokenizer."""
 
     verify: bool = True
     tokenizer: Any = None  # as for training, or a model's directory
@@ -152,7 +152,7 @@ def open_model(path: StrPath, how: LoadOptions) -> Iterator[Opened]:
             with open(path, "rb") as file:
                 yield _OpenedCounts(CountsFile(file), given, origin)
         else:
-            file_kinds.refuse_packed(path, stream.peek())
+            file_kinds.refuse_packed_input(path, stream.peek())
             source = path if kind == file_kinds.KENLM else stream
             yield _OpenedForeign(source, given, options, origin)
 

@@ -48,6 +48,8 @@ class Completions:
         if not isinstance(beginning, str):
             raise ValueError(f"`starts_with=` takes a str, but found {beginning!r:.60}")
         typed = self._tokenizer.clean(self._tokenizer.document(beginning))
+        if not beginning.endswith(" "):  # cleaning may put spaces around a Chinese character
+            typed = typed.strip(self._tokenizer.separator)
 
         def opening(token: int) -> str:
             return self._labels[token][: len(typed)]

@@ -20,7 +20,7 @@ import numpy as np
 from tinyllm.arrays.lexicon import Fields, Lexicon, Split, joined_words, split_characters
 from tinyllm.arrays.symbols import EOS, START, UNK
 from tinyllm.common.arguments import MAX_VOCAB_SIZE
-from tinyllm.common.array_types import Ints, Mask
+from tinyllm.common.array_types import Array, Ints
 from tinyllm.files import inputs
 from tinyllm.files.inputs import Reading
 from tinyllm.files.records import Text
@@ -347,7 +347,7 @@ class Verbatim(VocabularyTokenizer):
     def is_typed_unk(self, word: Text | int) -> bool:
         return isinstance(word, str) and self._altered(word).strip() == "<unk>"
 
-    def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
+    def unknown(self, texts: list[Text], symbols: Ints) -> Array:
         outside = super().unknown(texts, symbols)
         if outside.any() and "<unk>" in self.clean("\n".join(texts)):
             # The same texts again, with a tokenizer to which <unk> alone is a word.
@@ -438,6 +438,9 @@ class Letters(Words):
         stretches = _MARKER.split(super().clean(text))  # every second one is a marker, and stays
         stretches[::2] = map(letters_of, stretches[::2])
         return "".join(stretches)
+
+    def ignored(self) -> list[str]:
+        return ["case", "punctuation", "symbols", "compatibility forms"]
 
 
 class Chars(VocabularyTokenizer):

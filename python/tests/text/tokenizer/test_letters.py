@@ -62,3 +62,8 @@ def test_it_serves_a_model(tinyllm, write):
     assert kenlm.Model("m").score("我的 Cat!") == kenlm.Model("m").score("我 的 cat")
     listed = TextLM.train(["A b"], 1, tokenizer="letters", vocab=["a", "<eps>", "#1"])
     assert listed.words == ("</s>", "<unk>", "a")
+
+
+def test_a_chinese_character_is_completed():
+    model = TextLM.train(["我们好"], 2, tokenizer="letters")
+    assert [word for word, _ in model.predict(starts_with="我")] == ["我"]

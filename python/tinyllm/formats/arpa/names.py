@@ -8,9 +8,7 @@ from typing import Any
 from tinyllm.files.errors import json_object
 
 NOTE = b"# tinyllm-ngram "
-ANY_BYTES = (
-    "surrogateescape"  # the codec's handler that keeps the bytes of a word that is not UTF-8
-)
+ANY_BYTES = "surrogateescape"  # the codec's handler that keeps the bytes of a word not in UTF-8
 
 _OLD_CAPITAL_UNK = "<U+003C>UNK>"  # how release 0.2.0 wrote the word <UNK>
 _UNSAFE_IN_PIECES = re.compile(r"\s|\0|^<(?=(s|/s|unk|UNK)>$)")

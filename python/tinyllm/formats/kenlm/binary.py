@@ -67,7 +67,7 @@ class KenlmFile(ForeignFile):
         self._listed = _listed_words(sections.rest(), n_words)
 
     def with_own_words(self, *, as_exported: bool) -> tuple[Tables, list[bytes]]:
-        """`build_binary` never lists <UNK>, so a file that does was written here."""
+        """The model and its words. <UNK> stays a word, since `build_binary` never lists it."""
         return super().with_own_words(as_exported=True)
 
     def _words(self) -> dict[bytes, None]:

@@ -109,6 +109,9 @@ class Judge:
         # A small model finds an unknown word likelier than a large one finds a rare word. Unless
         # that is evened out, the documents with the strangest words seem the closest to the domain.
         self._unknown_surcharge = max(_unknown_word_nll(general) - _unknown_word_nll(model), 0)
+        # One <unk> among subwords can cover many characters. Each further one costs ln M.
+        ratio = general.unknown_words.class_size / model.unknown_words.class_size
+        self._character_surcharge = max(math.log(ratio), 0)
 
     def __call__(
         self, rules: Rules, as_json: bool, with_rejected: bool, records: Records
@@ -118,7 +121,7 @@ class Judge:
         ranks = ppl = scores.ppl
         fields: list[Any] = [ppl, scores.oov]
         if self._general is not None:
-            ranks = self._differences(self._general, scores, records)
+            ranks = self._differences(self._general, scored.batch, scores, records.texts)
             fields.append(ranks)
         unknown = _unknown_shares(self.model.tokenizer, records.texts, scored.batch, scores)
         verdicts = _verdicts(rules, scores, unknown, records.texts)
@@ -133,10 +136,15 @@ class Judge:
         counts = Counter(dict(zip(VERDICTS, np.bincount(verdicts).tolist())))
         return Judged(documents, ranks[wanted], counts)
 
-    def _differences(self, general: TextLM, own: Scores, records: Records) -> Floats:
+    def _differences(self, general: TextLM, batch: Batch, own: Scores, texts: list[Text]) -> Floats:
         """The model's cross-entropy minus the general one's, in nats (Moore and Lewis, 2010)."""
-        other = general.scored(records.texts).scores()
+        other = general.scored(texts).scores()
         ours = own.nll + self._unknown_surcharge * own.oov
+        if (tokenizer := self.model.tokenizer).cuts_words:
+            characters = tokenizer.unknown(tokenizer.documents(texts), batch.symbols)
+            ours += self._character_surcharge * (
+                np.add.reduceat(characters, batch.firsts) - own.oov
+            )
         theirs = other.nll
         found = np.full(len(ours), math.inf)
         usable = (own.tokens > 0) & (ours + theirs < math.inf)

@@ -22,7 +22,7 @@ from tinyllm.text.filter.division import (
 )
 from tinyllm.text.filter.gained import Gained, documents_with
 from tinyllm.text.filter.outputs import append
-from tinyllm.text.phrases.overlap import MATCH_FIELDS, Overlap
+from tinyllm.text.phrases.overlap import MATCH_FIELDS, NO_DOCUMENT, Overlap
 
 EVIDENCE = Gained(dict(zip(MATCH_FIELDS, ["string", "string", "int64"])), "rename it")
 
@@ -40,7 +40,7 @@ def decontaminate(
     """Write the documents that are not matched to `out`, and the rest to `rejected`, if given."""
     files = checked_corpus(corpus).files
     for file in files:
-        if file.header:
+        if file.token_header:
             raise ValueError(f"{file.path}: a token file has no documents to write; give the text")
     kept_side = Side(corpus, out, takes_records(out, files), Gained({}))
     rejected_side = Side(corpus, rejected, takes_records(rejected or "-", files), EVIDENCE)
@@ -53,8 +53,8 @@ def decontaminate(
                         records, found, kept_side, rejected_side, partial(append, written)
                     )
         refuse_all_malformed(corpus, verdicts)
-        if not verdicts:  # "none matched" would pass for a clean result
-            raise ValueError("there is no document to check")
+        if not verdicts:
+            raise ValueError(NO_DOCUMENT)
         division.write()
     n_rejected = verdicts["matched"] + verdicts["malformed"]
     return {

@@ -50,7 +50,7 @@ def read_source(
     """
     is_one = False
     if isinstance(source, File):
-        if source.header:
+        if source.token_header:
             return Contents(ids=[_ids_in(source, tokenizer)])
         is_one = whole_files and not source.fields
     else:
@@ -123,11 +123,11 @@ def _one_line(text: Text, tokenizer: Tokenizer) -> Text:
 
 def _ids_in(file: File, tokenizer: Tokenizer) -> Iterator[Ints]:
     """A token file's ids in blocks. A file that plainly has another vocabulary is refused."""
-    assert file.header
+    assert file.token_header
     if isinstance(tokenizer, VocabularyTokenizer):
         raise ValueError(f"{file.path}: an index of {tokenizer.name} takes text, not a token file")
     if tokenizer.vocab_size == UNSTATED:
-        return file.ids(file.header["vocab_size"] or UNSTATED)
+        return file.ids(file.token_header["vocab_size"] or UNSTATED)
     return file.ids(tokenizer.vocab_size)
 
 

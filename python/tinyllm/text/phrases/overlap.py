@@ -9,6 +9,7 @@ import numpy as np
 
 from tinyllm.common.array_types import Floats, Ints, Mask
 
+NO_DOCUMENT = "there is no document to check"  # "none matched" would pass for a clean result
 MATCH_FIELDS = "match_text", "match_file", "match_line"  # the names of a `Match` in JSON
 
 

@@ -15,7 +15,7 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate, chain, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from tinyllm.text.phrases.suffix_sort import END, sorted_suffixes
 
 NEAR = 4  # most phrases are rare, so their range is first sought among so few suffixes
 
-Phrase = Sequence[int] | Ints  # codes, none of which is END
+Codes = Sequence[int] | Ints  # codes, none of which is END
 
 
 class Anchors(NamedTuple):
@@ -80,7 +80,7 @@ class IndexPart:
         found: Ints = self._high[slots].astype(np.int64) << 16 | self._low[slots]
         return found
 
-    def search(self, phrase: Phrase, *, whole: bool = True) -> tuple[int, int]:
+    def search(self, phrase: Codes, *, whole: bool = True) -> tuple[int, int]:
         """The range of slots that begin with the phrase. Unless `whole`, only the first of them."""
         low, high, firsts = self._views
         try:
@@ -197,11 +197,16 @@ class Search:
             codes[inside] = part.codes.take(positions[inside] - origin)
         return self._known(codes)
 
-    def _occurrences(self, phrase: Phrase, anchors: Anchors) -> Iterator[Ints]:
-        """The positions at which the phrase occurs, in blocks and in no order."""
+    def _occurrences(
+        self, phrase: Codes, anchors: Anchors, is_late: Callable[[int], bool] = lambda _: False
+    ) -> Iterator[Ints]:
+        """The positions at which the phrase occurs, in blocks and in no order.
+
+        A caller that needs none from some position on can say so through `is_late`.
+        """
         in_parts = (
             positions + origin
-            for part, origin in zip(self.parts, self.starts)
+            for origin, part in takewhile(lambda x: not is_late(x[0]), zip(self.starts, self.parts))
             for positions in part.blocks_of_positions(*part.search(phrase))
         )
         crossing = self._crossing(phrase)
@@ -212,7 +217,7 @@ class Search:
                 positions = positions[self._at(positions + len(phrase)) == END]
             yield positions
 
-    def count(self, phrase: Phrase, anchors: Anchors = ANYWHERE) -> int:
+    def count(self, phrase: Codes, anchors: Anchors = ANYWHERE) -> int:
         if anchors.opens or anchors.closes:
             return sum(map(len, self._occurrences(phrase, anchors)))
         total = len(self._crossing(phrase)) if self.seams else 0
@@ -221,14 +226,18 @@ class Search:
             total += stop - first
         return total
 
-    def occurs(self, phrase: Phrase) -> bool:
+    def occurs(self, phrase: Codes) -> bool:
         in_a_part = any(part.search(phrase, whole=False)[1] for part in self.parts)
         return in_a_part or bool(self.seams and self._crossing(phrase))
 
-    def earliest(self, phrase: Phrase, limit: int, anchors: Anchors = ANYWHERE) -> list[int]:
+    def earliest(self, phrase: Codes, limit: int, anchors: Anchors = ANYWHERE) -> list[int]:
         """The positions of the phrase's first `limit` occurrences."""
         found = np.empty(0, np.int64)
-        for positions in self._occurrences(phrase, anchors):
+
+        def is_late(position: int) -> bool:
+            return bool(np.count_nonzero(found < position) >= limit)
+
+        for positions in self._occurrences(phrase, anchors, is_late):
             found = np.append(found, positions)
             if len(found) > 2 * limit:
                 found = np.partition(found, limit)[:limit]
@@ -262,11 +271,11 @@ class Search:
         counts[END] = 0
         return counts.nonzero()[0], counts[counts > 0]
 
-    def longest_ending(self, text: Phrase) -> int:
+    def longest_ending(self, text: Codes) -> int:
         """The length of the text's longest ending that occurs in the index."""
         return largest(lambda length: self.occurs(text[len(text) - length :]), 0, len(text))
 
-    def _crossing(self, phrase: Phrase) -> list[int]:
+    def _crossing(self, phrase: Codes) -> list[int]:
         """The positions at which the phrase occurs across a seam."""
         wanted, found = np.array(phrase, np.int64).tobytes(), []
         for i in self.seams:

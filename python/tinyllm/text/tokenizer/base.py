@@ -139,6 +139,11 @@ class Tokenizer:
         text = self.unmarked(text.lower() if self._options.lowercase else text)
         return text.translate(WITHOUT_PUNCTUATION) if self._options.strip_punctuation else text
 
+    def ignored(self) -> list[str]:
+        """The differences between two texts that `clean` removes, by name."""
+        chosen = {"case": self._options.lowercase, "punctuation": self._options.strip_punctuation}
+        return [name for name, is_on in chosen.items() if is_on]
+
     def unmarked(self, text: str) -> str:
         """The text without the <s> that follow its newlines, and the </s> that precede them."""
         return text

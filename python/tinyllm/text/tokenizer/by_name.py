@@ -44,7 +44,9 @@ def new_tokenizer(
             "a sequence is a line or a file: choose `lines=True` or `whole_files=True`"
         )
     files = corpus.files if corpus else []
-    token_files = [(file.path, file.header["vocab_size"]) for file in files if file.header]
+    token_files = [
+        (file.path, file.token_header["vocab_size"]) for file in files if file.token_header
+    ]
     learned = isinstance(name, str) and name in vocabulary.BY_NAME
     if token_files and (options != Options() or learned):
         raise ValueError(f"{token_files[0][0]}: a token file has no words, lines or case")

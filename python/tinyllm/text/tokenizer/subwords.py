@@ -16,7 +16,7 @@ import numpy as np
 
 from tinyllm.arrays.symbols import EOS, START, UNK
 from tinyllm.common.arguments import MAX_VOCAB_SIZE, checked_int
-from tinyllm.common.array_types import Floats, Ints, Mask
+from tinyllm.common.array_types import Floats, Ints
 from tinyllm.files.inputs import Reading, split_lines
 from tinyllm.files.records import Text
 from tinyllm.formats.arpa.names import escaped_piece
@@ -121,17 +121,7 @@ class Subwords(Tokenizer):
         return self._ids([with_lf(text).rpartition("\n")[2] if self.options.lines else text])[0]
 
     def unknown(self, texts: list[Text], symbols: Ints) -> Floats:
-        """Count each unknown character as a word, since one <unk> can stand for a page of them.
-
-        Not every segmenter says where a piece lies, so the <unk> of a sequence share them equally.
-        """
-        counts: Floats = np.where(symbols == self.unk, 1.0, 0.0)
-        sequences = [sequence for text in texts for sequence in self._sequences(text)]
-        cuts = np.append((symbols[1:] == START).nonzero()[0] + 1, len(symbols))
-        for i in set(cuts.searchsorted(counts.nonzero()[0], "right").tolist()):
-            own = slice(cuts[i - 1] if i else 0, cuts[i])
-            counts[own] *= unknown_characters(self, sequences[i], symbols[own]) / counts[own].sum()
-        return counts
+        return unknown_counts(self, [x for text in texts for x in self._sequences(text)], symbols)
 
     def decode(self, ids: list[int]) -> str:
         spelled = [token for token in ids if token != self.eos and token < self.segmenter.size]
@@ -192,6 +182,19 @@ def continuation(tokenizer: Tokenizer, prompt: Text, ids: list[int]) -> str:
     return after[len(commonprefix([before, after])) :]  # noqa: RUF071
 
 
+def unknown_counts(tokenizer: Tokenizer, sequences: list[str], symbols: Ints) -> Floats:
+    """`Tokenizer.unknown` for subwords, where each unknown character counts as a word.
+
+    Not every segmenter says where a piece lies, so the <unk> of a sequence share them equally.
+    """
+    counts: Floats = np.where(symbols == tokenizer.unk, 1.0, 0.0)
+    cuts = np.append((symbols[1:] == START).nonzero()[0] + 1, len(symbols))
+    for i in set(cuts.searchsorted(counts.nonzero()[0], "right").tolist()):
+        own = slice(cuts[i - 1] if i else 0, cuts[i])
+        counts[own] *= unknown_characters(tokenizer, sequences[i], symbols[own]) / counts[own].sum()
+    return counts
+
+
 def unknown_characters(tokenizer: Tokenizer, text: str, symbols: Ints) -> int:
     """How many characters of a text are in the <unk> among its `symbols`, and not in subwords."""
     known = tokenizer.decode(symbols[(symbols >= 0) & (symbols != tokenizer.unk)].tolist())
@@ -249,8 +252,8 @@ class Pieces(Verbatim):
     def token(self, word: Text) -> int:
         return Tokenizer.token(self, word)  # a word of the text need not be a word of the model
 
-    def unknown(self, texts: list[Text], symbols: Ints) -> Mask:
-        return Tokenizer.unknown(self, texts, symbols)  # a typed <unk> is cut up like any text
+    def unknown(self, texts: list[Text], symbols: Ints) -> Floats:
+        return unknown_counts(self, self._joined(texts)[0].split("\n"), symbols)
 
     def _words_of(self, chunk: str) -> str:
         lines = utf8(self.clean(chunk)).decode().split("\n")
