@@ -29,7 +29,6 @@ from tinyllm.files.checksums import COUNTS_FILE
 from tinyllm.files.outputs import writing
 from tinyllm.formats.counts_file import Settings, layout, tensors_of, write_tensors
 from tinyllm.formats.directory import (
-    COUNTS_FILE,
     LeftOut,
     Preprocessing,
     Written,
