@@ -24,8 +24,6 @@ from tinyllm.common.array_types import Array, Ints
 from tinyllm.parallel import spans
 from tinyllm.text.phrases.suffix_sort import END, sorted_suffixes
 
-NEAR = 4  # most phrases are rare, so their range is first sought among so few suffixes
-
 Codes = Sequence[int] | Ints  # codes, none of which is END
 
 
@@ -81,7 +79,7 @@ class IndexPart:
         return found
 
     def search(self, phrase: Codes, *, whole: bool = True) -> tuple[int, int]:
-        """The range of slots that begin with the phrase. Unless `whole`, only the first of them."""
+        """The range of slots that begin with the phrase. Unless `whole`, only one of them."""
         low, high, firsts = self._views
         try:
             if isinstance(phrase, np.ndarray) and phrase.max() >> 8 * self._width == 0:
@@ -92,6 +90,8 @@ class IndexPart:
             first, stop = firsts[group], firsts[group + 1]
         except struct.error, IndexError:  # it has a larger code than this part
             return 0, 0
+        if len(phrase) == 1 and not self._shift and first < stop:  # the table has the answer
+            return first, stop if whole else first + 1
         data = self._data
         offset = self._offset
         width = self._width
@@ -101,15 +101,21 @@ class IndexPart:
             start = offset + (low[slot] | high[slot] << 16) * width
             return data[start : start + size]
 
-        slots = range(stop)
-        first = bisect_left(slots, wanted, first, key=opening)
-        if first == stop or opening(first) != wanted:
-            return 0, 0
-        if not whole:
-            return first, first + 1
-        if first + NEAR < stop and opening(first + NEAR) != wanted:
-            stop = first + NEAR
-        return first, bisect_right(slots, wanted, first + 1, stop, key=opening)
+        while first < stop:  # both ends of the range lie one way, until a slot within it is met
+            middle = (first + stop) >> 1
+            start = offset + (low[middle] | high[middle] << 16) * width
+            found = data[start : start + size]
+            if found < wanted:
+                first = middle + 1
+            elif found > wanted:
+                stop = middle
+            elif not whole:
+                return middle, middle + 1
+            else:
+                slots = range(stop)
+                first = bisect_left(slots, wanted, first, middle, key=opening)
+                return first, bisect_right(slots, wanted, middle + 1, stop, key=opening)
+        return 0, 0
 
     def blocks_of_positions(self, first: int, stop: int) -> Iterator[Ints]:
         return map(self.positions, spans(first, stop))
