@@ -5,7 +5,6 @@ as `Entries`, unsorted and perhaps pruned, and an `Assembly` turns them into tab
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +43,13 @@ class ForeignFile:
         To KenLM, <UNK> is <unk>. With `as_exported`, which is for a file that this library wrote,
         they stay two words if the file has both.
         """
-        listed, id_of = self._words(), {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
+        listed, markers = self._words(), {b"<s>": START, b"</s>": EOS, b"<unk>": UNK}
         if not (as_exported and b"<unk>" in listed):
-            id_of[b"<UNK>"] = UNK
-        words = [word for word in listed if word not in id_of]
-        id_of.update(zip(words, count(UNK + 1)))
+            markers[b"<UNK>"] = UNK
+        id_of, shift = dict(markers), UNK + 1 - len(markers)
+        for word in listed:  # which may repeat
+            id_of.setdefault(word, len(id_of) + shift)
+        words = list(id_of)[len(markers) :]
         return self._tables(id_of, len(words) + UNK + 1), words
 
     def with_ids(

@@ -70,8 +70,8 @@ class KenlmFile(ForeignFile):
         """The model and its words. <UNK> stays a word, since `build_binary` never lists it."""
         return super().with_own_words(as_exported=True)
 
-    def _words(self) -> dict[bytes, None]:
-        return dict.fromkeys(self._listed)
+    def _words(self) -> list[bytes]:
+        return self._listed
 
     def _tables(self, id_of: dict[bytes, int], vocab_size: int) -> Tables:
         ids = np.fromiter(map(id_of.__getitem__, self._listed), np.int32, len(self._listed))
