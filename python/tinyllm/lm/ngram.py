@@ -9,7 +9,8 @@ the course's chapter.
 
 import os
 import reprlib
-from collections import Counter, defaultdict
+from bisect import bisect
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,14 +50,6 @@ def continuation_counts(grams: list[Gram], longer_grams: Iterable[Gram]) -> Ints
     return np.array([before.get(gram, 0) for gram in grams], np.int64)
 
 
-def followers_of(grams: list[Gram]) -> dict[Gram, list[int]]:
-    """For each history h among these grams hw, the tokens w that were seen after it."""
-    followers = defaultdict(list)
-    for gram in grams:
-        followers[gram[:-1]].append(gram[-1])
-    return followers
-
-
 def choose_discounts(adjusted: Ints, discount: Discount) -> Discounts:
     """One order's D1, D2 and D3, from the adjusted counts of its grams (2.5)."""
     if discount != "modified":
@@ -71,11 +64,11 @@ def choose_discounts(adjusted: Ints, discount: Discount) -> Discounts:
 def estimate(counts: RawCounts, discount: Discount, vocab_size: int) -> Estimate:
     """From the uniform distribution up, interpolate each order with the one below it (2.4)."""
     n = len(counts)
-    model = Estimate(n, vocab_size, counts, p={(): 1 / vocab_size}, gamma={}, followers={}, d={})
+    model = Estimate(n, vocab_size, counts, grams={}, p={(): 1 / vocab_size}, gamma={}, d={})
     for k in range(1, n + 1):
         # The formulas take arrays, with an entry for each gram in this ascending order.
-        grams = sorted(counts[k])
-        raw = np.array(list(map(counts[k].get, grams)), np.int64)
+        grams = model.grams[k] = sorted(counts[k])
+        raw = np.fromiter(map(counts[k].get, grams), np.int64)
         continuation = continuation_counts(grams, counts[k + 1]) if k < n else None
         begins_with_start = np.array([gram[0] == START for gram in grams], bool)
         adjusted = kn.adjusted_counts(raw, continuation, begins_with_start)
@@ -84,14 +77,13 @@ def estimate(counts: RawCounts, discount: Discount, vocab_size: int) -> Estimate
         taken = kn.discount_taken(adjusted, model.d[k])
 
         # Number the histories. The six bigrams of the hand example get 0, 0, 1, 2, 2 and 3.
-        followers = followers_of(grams)
-        history = np.arange(len(followers)).repeat([len(seen) for seen in followers.values()])
+        grams_per_history = Counter([gram[:-1] for gram in grams])
+        history = np.arange(len(grams_per_history)).repeat(list(grams_per_history.values()))
         p_lower = np.array([model.p[gram[1:]] for gram in grams])  # at order 1, p[()] = 1 / V
         p, gamma = kn.interpolate(adjusted, taken, history, p_lower)
 
         model.p.update(zip(grams, p.tolist()))
-        model.gamma.update(zip(followers, gamma.tolist()))
-        model.followers.update(followers)
+        model.gamma.update(zip(grams_per_history, gamma.tolist()))
     return model
 
 
@@ -113,9 +105,9 @@ class Estimate:
     n: int
     vocab_size: int
     counts: RawCounts
+    grams: dict[int, list[Gram]]  # the seen grams of each order, ascending
     p: dict[Gram, float]  # p(w | h) of each seen gram hw: p[b, c] is 11/18, and p[()] is 1 / V
     gamma: dict[Gram, float]  # of each seen history: gamma[b,] is 1/3
-    followers: dict[Gram, list[int]]  # the tokens seen after each history: followers[b,] is [a, c]
     d: dict[int, Discounts]  # D1, D2 and D3 of each order
 
     def prob(self, history: Gram, token: int) -> float:
@@ -132,13 +124,22 @@ class Estimate:
             weight *= self.gamma.get(h, 1.0)
         return weight * self.p[()]
 
+    def grams_after(self, history: Gram) -> list[Gram]:
+        """The seen grams hw of one history h. Sorted, they lie between h and hV.
+
+        In the hand example, those of b are ba and bc, and (1,) < (1, 0) < (1, 2) < (1, 3).
+        """
+        grams = self.grams[len(history) + 1]
+        return grams[bisect(grams, history) : bisect(grams, (*history, self.vocab_size))]
+
     def logprobs(self, history: Gram) -> Floats:
         """ln p(w | h) of every token w at once."""
         seen = []
         for h in endings(history):
             if h in self.gamma:
-                p = np.array([self.p[(*h, token)] for token in self.followers[h]])
-                seen.append(kn.Successors(np.array(self.followers[h]), p, self.gamma[h]))
+                grams = self.grams_after(h)
+                tokens, p = [gram[-1] for gram in grams], [self.p[gram] for gram in grams]
+                seen.append(kn.Successors(np.array(tokens), np.array(p), self.gamma[h]))
         return np.log(kn.distribution(seen, p_below=np.full(self.vocab_size, self.p[()])))
 
     def nll(self, ids: Gram | Ints) -> Floats:
@@ -154,7 +155,7 @@ class Estimate:
 
     def raw_counts(self, k: int) -> tuple[Ints, Ints]:
         """The grams of order k, ascending with one in each row, and how often each occurred."""
-        grams = sorted(self.counts[k])
+        grams = self.grams[k]
         raw = np.array([self.counts[k][gram] for gram in grams], np.int64)
         return np.array(grams, np.int32).reshape(len(grams), k), raw
 
