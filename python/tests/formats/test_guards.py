@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import Corpus, TextLM
 from tinyllm.text.filter import Rules, filter_corpus
 
@@ -261,3 +262,14 @@ def test_a_derived_model_never_replaces_its_texts(model, how):
         with pytest.raises(ValueError, match="also an input"):
             derived.export(text)
         assert Path(text).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["bytes", "words", "checked"])
+def test_the_module_never_saves_over_a_directorys_counts(name, fitted, course):
+    """The first two come from release 0.1.0, which gave its counts no checksum."""
+    path = Path(shutil.copytree(course / "fixtures/models" / name, "m"), "model.safetensors")
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="part of a model directory"):
+        fitted([[0, 1]], 2).save(path)
+    assert path.read_bytes() == before
+    assert NGramLM.load(path).vocab_size == TextLM.load("m").lm.vocab_size

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_allclose
 
-from tinyllm.lm.ngram import NGramLM
 from tinyllm.text import TextLM
 
 MODELS = next(filter(Path.exists, (p / "course/fixtures/models" for p in Path(__file__).parents)))
@@ -67,14 +66,3 @@ def test_damaged_grams_of_version_1_are_refused_even_unverified(keys):
     tables.write_bytes(data.replace(sound, struct.pack("<4q", *keys)))
     with pytest.raises(ValueError, match="its grams of order 1 are damaged"):
         TextLM.load("m", verify=False)
-
-
-@pytest.mark.parametrize("name", ["bytes", "words", "checked"])
-def test_the_module_never_saves_over_a_directorys_counts(name, fitted):
-    """The first two come from release 0.1.0, which gave its counts no checksum."""
-    path = Path(shutil.copytree(MODELS / name, "m"), "model.safetensors")
-    before = path.read_bytes()
-    with pytest.raises(ValueError, match="part of a model directory"):
-        fitted([[0, 1]], 2).save(path)
-    assert path.read_bytes() == before
-    assert NGramLM.load(path).vocab_size == TextLM.load("m").lm.vocab_size
