@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tinyllm.text import Corpus, TextLM
+from tinyllm.text import Corpus, PhraseIndex, TextLM
 from tinyllm.text.tokenizer.base import Tokenizer
 
 
@@ -104,3 +104,9 @@ def test_the_filter_writes_a_table_or_records(tinyllm, write):
 def test_a_bare_quotation_mark_shows_that_a_tsv_file_quotes_nothing(write):
     write("t.tsv", ["id\ttext", '1\t"the cat"', '2\tthe 5" dog'])
     assert read("t.tsv") == [(2, '"the cat"'), (3, 'the 5" dog')]
+
+
+def test_one_column_is_written_with_commas_so_that_it_reads_again(write):
+    corpus = Corpus(write("t.csv", ["text;", "yes, and no;"]), field="text")
+    PhraseIndex.build(["other words"], "index").decontaminate(corpus, "clean.csv")
+    assert read("clean.csv") == [(2, "yes, and no")]

@@ -119,7 +119,8 @@ def _as_table(output: Output, batches: Iterator[bytes]) -> Iterator[bytes]:
     like, delimiter = tables[0], delimited.DELIMITERS[suffixes(output.name)[0]]
     if any(x.is_quoted for x in tables) or delimiter == ",":
         like = like._replace(is_quoted=True)
-    if (like.delimiter, delimiter) != (";", ","):
+    # With one column there would be no semicolon to show that commas are only text.
+    if (like.delimiter, delimiter) != (";", ",") or len(columns) == 1:
         like = like._replace(delimiter=delimiter)
     yield (delimited.BOM.encode() if like.has_bom else b"") + delimited.as_bytes([columns], like)
     for data in batches:
