@@ -118,7 +118,8 @@ def phrases(data):
 def records(name, field, data):
     """A file that can be read can also be written again, with the same texts."""
     corpus = Corpus(written(name, data), field=field)
-    if texts := texts_of(corpus):
+    # Without its blank lines, a file with NULs can look like UTF-16, and is then rightly refused.
+    if (texts := texts_of(corpus)) and 0 not in data:
         PhraseIndex.open("input.index").decontaminate(corpus, f"copy.{name}", 99)
         assert texts_of(Corpus(f"copy.{name}", field=field)) == texts
 
