@@ -44,11 +44,8 @@ class Stretch(NamedTuple):
 
 def index_tokenizer(name: Any, options: Options, corpus: Corpus | None) -> Tokenizer:
     """The tokenizer for a new index. Token files are taken as ids even under the default name."""
-    stated = (
-        [file.token_header["vocab_size"] for file in corpus.files if file.token_header]
-        if corpus
-        else []
-    )
+    files = corpus.files if corpus else []
+    stated = [file.token_header["vocab_size"] for file in files if file.token_header]
     if stated and name in ("letters", "words", "ids"):
         # As in training, token files go under the name `bytes`, and bring their own vocabulary.
         chosen = new_tokenizer("bytes", options, corpus, None if any(stated) else UNSTATED)
